@@ -1,0 +1,1 @@
+"""SVMs, k-NN votes and calibrated probabilities."""

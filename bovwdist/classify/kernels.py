@@ -1,0 +1,78 @@
+"""SVM kernels. Each is 1 between a vector and itself, and acts on magnitudes, with the sign restored."""
+
+import numpy as np
+
+from bovwdist.kernels import signed_root, unit_rows
+from bovwdist.retrieval.neighbours import pairwise_distances
+
+EXPLICIT = ("linear", "hellinger", "chi2")  # have a feature map, so a model is one weight vector per class
+RADIAL = ("rbf", "cauchy")  # functions of the linear kernel
+_SLAB = 4096  # columns mapped at once
+
+# Vedaldi and Zisserman's homogeneous kernel map. 2xy / (x + y) is sqrt(xy) sech(w / 2) with w = log(x / y);
+# the map keeps the first two terms of that function's Fourier series.
+_PERIOD = 7.92
+_FREQUENCY = 2 * np.pi / _PERIOD
+_GRID = (np.arange(4096) + 0.5) / 4096 * _PERIOD - _PERIOD / 2
+_TERMS = np.array([np.mean(1 / np.cosh(_GRID / 2)), 2 * np.mean(np.cos(_FREQUENCY * _GRID) / np.cosh(_GRID / 2))])
+_AMPLITUDES = np.sqrt(_TERMS / _TERMS.sum()).astype(np.float32)
+
+
+def base_kernel(kernel: str) -> str:
+    """The kernel whose Gram matrix is stored."""
+    return "linear" if kernel in RADIAL else kernel
+
+
+def normalise(rows: np.ndarray, kernel: str) -> np.ndarray:
+    """In place: to unit L2 length for the linear kernel; else to unit L1, which the maps turn into unit L2."""
+    if base_kernel(kernel) == "linear":
+        return unit_rows(rows)
+    for row in rows:
+        row /= np.abs(row).sum() or 1
+    return rows
+
+
+def _mapped(rows: np.ndarray, kernel: str) -> np.ndarray:
+    if kernel != "chi2":
+        return signed_root(rows) if kernel == "hellinger" else rows
+    root, phase = signed_root(rows), np.float32(_FREQUENCY) * np.log(np.maximum(np.abs(rows), np.float32(1e-30)))
+    mapped = np.empty((len(rows), 3, rows.shape[1]), np.float32)
+    np.multiply(root, _AMPLITUDES[0], out=mapped[:, 0])
+    root *= _AMPLITUDES[1]
+    np.multiply(root, np.cos(phase), out=mapped[:, 1])
+    np.multiply(root, np.sin(phase), out=mapped[:, 2])
+    return mapped.reshape(len(rows), -1)
+
+
+def feature_map(rows: np.ndarray, kernel: str) -> np.ndarray:
+    """Unit vectors whose dot products are an EXPLICIT kernel. `rows` is overwritten."""
+    return _mapped(normalise(rows, kernel), kernel)
+
+
+def gram(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
+    """A base kernel between normalised rows. Passing one array twice halves the work."""
+    if kernel == "intersection":  # between unit-L1 vectors, sum min(x, y) = 1 - |x - y| / 2
+        return 1 - pairwise_distances(a, b, "manhattan") / 2
+    if kernel == "linear":
+        return a @ b.T
+    products = np.zeros((len(a), len(b)), np.float32)
+    for start in range(0, a.shape[1], _SLAB):
+        left = _mapped(a[:, start : start + _SLAB], kernel)
+        products += left @ (left if b is a else _mapped(b[:, start : start + _SLAB], kernel)).T
+    return products
+
+
+def mean_squared_distance(linear_gram: np.ndarray) -> float:
+    return max(2 - 2 * float(linear_gram.mean(dtype=np.float64)), 1e-6)
+
+
+def finish(base: np.ndarray, kernel: str, sigma_squared: float) -> np.ndarray:
+    """In place, from the base kernel to exp(-d**2 / sigma**2) or 1 / (1 + d**2 / sigma**2)."""
+    if kernel in RADIAL:
+        base -= 1
+        base *= np.float32(2 / sigma_squared)
+        if kernel == "rbf":
+            np.exp(base, out=base)
+        else:
+            np.reciprocal(np.subtract(1, base, out=base), out=base)
+    return base

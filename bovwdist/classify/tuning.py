@@ -1,0 +1,52 @@
+"""Cross-validation within the training images: to choose C and a kernel's width, and to compare variants."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.classify import kernels, svm
+from bovwdist.config.settings import Svm
+from bovwdist.evaluation.scores import accuracy
+
+INNER_FOLDS = 3
+_C_VALUES = (1.0, 0.1, 10.0, 100.0)  # the first wins a tie
+_WIDTHS = (1.0, 0.25, 4.0)  # times the mean squared distance
+
+
+class Choice(NamedTuple):
+    c: float
+    width: float
+    accuracy: float | None  # None if there was nothing to validate on, or no need
+
+
+def needs_tuning(settings: Svm) -> bool:
+    return settings.c == "auto" or (settings.width == "auto" and settings.kernel in kernels.RADIAL)
+
+
+def untuned(settings: Svm) -> Choice:
+    return Choice(*(1.0 if value == "auto" else float(value) for value in (settings.c, settings.width)), None)
+
+
+def tune(base: np.ndarray, labels: np.ndarray, folds: np.ndarray, settings: Svm, per_class: bool, seed: int) -> Choice:
+    """Search the width at the first C, then C at the best width. Images in fold -1 are only trained on."""
+    tested = folds >= 0
+    if not tested.any():
+        return untuned(settings)
+    spread, (_, labels) = kernels.mean_squared_distance(base), np.unique(labels, return_inverse=True)
+
+    def validate(c: float, width: float) -> Choice:
+        predicted = np.full(len(labels), -1)
+        for fold in np.unique(folds[tested]):
+            train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
+            rows = kernels.finish(base[train], settings.kernel, width * spread)
+            costs = svm.image_costs(labels[train], c, settings.balanced)
+            coefficients = svm.solve(rows.take(train, axis=1), labels[train], labels.max() + 1, costs, seed)
+            predicted[test] = svm.decision(coefficients, rows.take(test, axis=1)).argmax(axis=0)
+        return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))
+
+    best = validate(*untuned(settings)[:2])
+    if settings.width == "auto" and settings.kernel in kernels.RADIAL:
+        best = max([best, *(validate(best.c, width) for width in _WIDTHS[1:])], key=lambda choice: choice.accuracy or 0)
+    if settings.c == "auto":
+        best = max([best, *(validate(c, best.width) for c in _C_VALUES[1:])], key=lambda choice: choice.accuracy or 0)
+    return best

@@ -1,0 +1,1 @@
+"""All of Dask's plumbing: clusters, tasks that are computed once, and progress."""

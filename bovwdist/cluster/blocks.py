@@ -1,0 +1,81 @@
+"""Blocks of rows that stay on the workers while the driver asks for one sum after another."""
+
+import operator
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bovwdist.cluster.engine import Engine
+
+if TYPE_CHECKING:
+    from distributed import Future
+
+Loader = Callable[[], np.ndarray]
+_FAN_IN = 16
+_scheduler_setting = threading.Lock()
+
+
+class ResidentBlocks:
+    """If a worker dies, Dask loads its blocks from the store again."""
+
+    def __init__(self, engine: Engine, loaders: Sequence[Loader]) -> None:
+        self._engine, self._loaders = engine, loaders
+
+    @cached_property
+    def _blocks(self) -> list["Future"]:
+        return self._engine.client.map(operator.call, self._loaders, key=_names("block", len(self._loaders)))
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
+        client = self._engine.client
+        parts = client.map(_Applied(function, arguments), self._blocks, key=_names("sums", len(self._blocks)))
+        while len(parts) > _FAN_IN:
+            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
+            parts = client.map(_add, groups, key=_names("add", len(groups)))
+        return _add(self._engine.results(parts))
+
+
+class _Applied:
+    """Dask would look inside plain arguments, for futures and tasks."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __call__(self, block: np.ndarray) -> Any:
+        return self.function(block, *self.arguments)
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    return [f"{prefix}-{uuid.uuid4().hex}" for _ in range(count)]
+
+
+def _add(parts: Sequence[Any]) -> Any:
+    return reduce(operator.add, parts)
+
+
+def minibatch_centres(loaders: Sequence[Loader], start: np.ndarray, seed: int) -> np.ndarray:
+    """One pass of dask-ml's mini-batch k-means over shuffled blocks.
+
+    Each batch needs the one before, so the pass runs within the calling task and holds one block at a time.
+    """
+    import dask
+    import dask.array
+    from dask_ml.wrappers import Incremental
+    from sklearn.cluster import MiniBatchKMeans
+
+    words, width = start.shape
+    batch = max(2048, words)  # the first batch needs a row for every word
+    means = MiniBatchKMeans(words, init=start, n_init=1, compute_labels=False, reassignment_ratio=0, random_state=seed)
+    model = Incremental(means, shuffle_blocks=False, random_state=seed)
+    with _scheduler_setting, dask.config.set(scheduler="synchronous"):
+        pending = np.zeros((0, width), np.float32)
+        for index, loader in enumerate(loaders):
+            pending = np.concatenate([pending, loader()[:, :width]])
+            if len(pending) >= batch or (index == len(loaders) - 1 and not hasattr(model, "estimator_")):
+                model.partial_fit(dask.array.from_array(pending, chunks=(batch, width), name=False))
+                pending = pending[:0]
+    return model.cluster_centers_.astype(np.float32)

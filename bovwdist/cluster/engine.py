@@ -1,0 +1,189 @@
+"""Runs the tasks whose outputs the store lacks. The cluster starts only when there is one."""
+
+import contextlib
+import itertools
+import os
+import queue
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from bovwdist.cluster.connect import Placement, connect
+from bovwdist.cluster.progress import Progress
+from bovwdist.cluster.tasks import Job, Stage, Task
+from bovwdist.errors import BovwError
+from bovwdist.store import Store
+from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
+from bovwdist.store import arrays
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Value = TypeVar("Value")
+NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
+_IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
+_REPAIRS_PER_OUTPUT = 3
+
+
+class Engine(contextlib.ExitStack):
+    def __init__(self, store: Store, placement: Placement, progress: Progress) -> None:
+        super().__init__()
+        self.store, self.progress, self._placement = store, progress, placement
+        self._client: Client | None = None
+        self._known: dict[str, Output] = {}  # met earlier in this run
+        self._worker_addresses: dict[str, set[str]] = {}
+        self._workers_seen = time.monotonic()
+
+    @property
+    def client(self) -> "Client":
+        if self._client is None:
+            self._client = self.enter_context(connect(self._placement))
+            self._workers_seen = time.monotonic()
+        return self._client
+
+    def run(self, stage: Stage, tasks: Iterable[Task]) -> list[Output]:
+        return [outputs[0] for outputs in self.run_parts(stage, tasks)]
+
+    def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
+        with self.progress.timing(stage):
+            keys, jobs = self._remaining(stage, list(tasks))
+            for job, outputs in self._execute(jobs):
+                self._accept(stage, job, outputs)
+        return [[self._known[key] for key in own] for own in keys]
+
+    def drive(self, stage: Stage, task: Task) -> Output:
+        """Run a task on the driver, with this engine as its first argument, so that it can steer the workers."""
+        with self.progress.timing(stage):
+            keys, jobs = self._remaining(stage, [task])
+            for job in jobs:
+                self._accept(stage, job, job.execute(self))
+        return self._known[keys[0][0]]
+
+    def keep(self, stage: Stage, result: Result) -> Output:
+        """Store what the driver has made itself, addressed by its content."""
+
+        def kept(_: Engine, digest: str) -> Result:
+            return result
+
+        digests = {name: arrays.digest_of(array) for name, array in result.arrays.items()}
+        return self.drive(stage, Task(kept, fingerprint([digests, result.info])))
+
+    def repairing(self, work: Callable[[], Value]) -> Value:
+        """Run `work`; if it reads a damaged output, forget that one and start over, reusing all the rest."""
+        repairs: list[str] = []
+        while True:
+            try:
+                return work()
+            except DamagedOutput as damage:
+                repairs.append(damage.output.key)
+                self.store.revoke(damage.output)
+                if repairs.count(damage.output.key) > _REPAIRS_PER_OUTPUT:
+                    raise
+                self._known.pop(damage.output.key, None)
+                self.progress.note(f"Damaged output of the stage {damage.output.stage} was found and computed again.")
+
+    def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
+        keys = [task.keys(stage) for task in tasks]
+        stored = self.store.receipts(stage.name, list({key for own in keys for key in own} - self._known.keys()))
+        jobs, claimed = [], set()
+        for task, own in zip(tasks, keys, strict=True):
+            new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}
+            claimed.update(new)
+            self._known |= {key: stored[key] for key in new if key in stored and task.wanted.isdisjoint(stored[key].gaps)}
+            if missing := {key: index for key, index in new.items() if key not in self._known}:
+                jobs.append(Job(self.store, stage, task, missing))
+                self.progress.count(stage, total=task.size)
+            elif new:
+                self.progress.count(stage, reused=1, total=task.size, done=task.size, skipped=task.size)
+        return keys, jobs
+
+    def _accept(self, stage: Stage, job: Job, outputs: Sequence[Output]) -> None:
+        self._known |= {output.key: output for output in outputs}
+        self.progress.finished(stage, job.size, outputs)
+
+    def _execute(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Output]]]:
+        waiting = iter(jobs)
+        running: dict[Future, Job] = {}
+        done: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        try:
+            while True:
+                if len(running) <= _IN_FLIGHT // 2 and (batch := list(itertools.islice(waiting, _IN_FLIGHT // 2))):
+                    names = [f"{job.stage}-{job.keys[0][:12]}{os.urandom(6).hex()}" for job in batch]
+                    with self._explained():
+                        futures = self.client.map(Job.execute, batch, key=names)
+                    for job, future in zip(batch, futures, strict=True):
+                        running[future] = job
+                        future.add_done_callback(done.put)
+                if not running:
+                    return
+                finished = [self._wait(done)]
+                while not done.empty():
+                    finished.append(done.get())
+                for future, outputs in zip(finished, self.results(finished), strict=True):
+                    yield running.pop(future), outputs
+        finally:
+            if running:
+                with contextlib.suppress(Exception):
+                    self.client.cancel(list(running))
+
+    def results(self, futures: Sequence["Future"]) -> list[Any]:
+        """Like `Client.gather`, but it gives up, with a reason, when nothing can ever finish."""
+        import asyncio
+
+        async def gather() -> list[Any]:
+            return await self.client.gather(list(futures), asynchronous=True)
+
+        with self._explained():
+            pending = asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
+            done: queue.SimpleQueue[Any] = queue.SimpleQueue()
+            pending.add_done_callback(done.put)
+            return self._wait(done).result()
+
+    def _wait(self, done: "queue.SimpleQueue[Value]") -> Value:
+        while True:
+            try:
+                return done.get(timeout=1)
+            except queue.Empty:
+                pass
+            if self.client.status not in ("running", "connecting"):
+                raise BovwError("the connection to the scheduler was lost; the same command resumes")
+            idle = 0 if self.look_at_workers() else time.monotonic() - self._workers_seen
+            if idle > NO_WORKER_SECONDS:
+                raise BovwError(f"the cluster has had no worker for {idle:,.0f} seconds; the same command resumes")
+            if idle > 10:
+                self.progress.note("The run has had to wait for workers to join the cluster.")
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        from distributed import KilledWorker
+        from distributed.client import ClosedClientError
+        from distributed.comm import CommClosedError
+
+        try:
+            yield
+        except KilledWorker as error:
+            raise BovwError(
+                f"every worker that ran the task {error.task} died, most likely for lack of memory; "
+                "try fewer workers or a smaller images.max_side. Finished work is kept"
+            ) from error
+        except (CancelledError, CommClosedError, ClosedClientError) as error:
+            raise BovwError("the connection to the scheduler was lost; the same command resumes") from error
+
+    def look_at_workers(self) -> int:
+        """Copy the scheduler's view of its workers into the progress, and return their number."""
+        try:
+            workers = self._client.scheduler_info(n_workers=-1)["workers"] if self._client else {}
+        except Exception:  # the scheduler is away, which the tasks' own futures will report
+            return 0
+        rows = []
+        for address, worker in workers.items():
+            lives = self._worker_addresses.setdefault(str(worker["name"]), set())
+            lives.add(address)
+            row = {"name": str(worker["name"]), "address": address, "threads": worker["nthreads"]}
+            rows.append(row | {"memory": worker["metrics"].get("memory", 0), "restarts": len(lives) - 1})
+        if rows:
+            self._workers_seen = time.monotonic()
+        if self._client:
+            self.progress.update(workers=rows, dask_dashboard=self._client.dashboard_link)
+        return len(rows)

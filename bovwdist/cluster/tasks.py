@@ -1,0 +1,66 @@
+"""A task is a function and its arguments. Together they are the address of its output."""
+
+import os
+import resource
+import socket
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bovwdist.store import Store
+from bovwdist.store.outputs import Output, Result, fingerprint
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    version: int  # raise it whenever the same inputs would give another output
+    unit: str = "tasks"
+
+
+class Task:
+    """`function(*arguments)` returns a `Result`.
+
+    With `parts`, `function(*arguments, parts)` returns one `Result` for each. Every part has its own address,
+    and only those that are missing are computed, so one pass over the images can feed many encoders.
+    An earlier output serves only if it has no gap at the `wanted` positions.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        parts: Sequence[Any] | None = None,
+        wanted: frozenset[int] = frozenset(),
+        size: int = 1,
+    ) -> None:
+        self.function, self.arguments, self.parts, self.wanted, self.size = function, arguments, parts, wanted, size
+
+    def keys(self, stage: Stage) -> list[str]:
+        shared = fingerprint([stage.name, stage.version, self.function.__name__, self.arguments])
+        return [shared] if self.parts is None else [fingerprint([shared, part]) for part in self.parts]
+
+
+class Job:
+    """What is sent to a worker: the parts of a task that remain to be done."""
+
+    def __init__(self, store: Store, stage: Stage, task: Task, missing: dict[str, int]) -> None:
+        self.store, self.stage, self.function, self.arguments = store, stage.name, task.function, task.arguments
+        self.keys, self.size = list(missing), task.size
+        self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
+
+    def execute(self, *leading: Any) -> list[Output]:
+        started = time.time()
+        arguments = (*leading, *self.arguments)
+        results: Sequence[Result] = (
+            [self.function(*arguments)] if self.parts is None else self.function(*arguments, self.parts)
+        )
+        cost = {
+            "started": round(started, 3),
+            "seconds": round((time.time() - started) / len(results), 4),
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+            "worker": f"{socket.gethostname()}:{os.getpid()}",
+        }
+        return [self.store.save(self.stage, key, result, cost) for key, result in zip(self.keys, results, strict=True)]

@@ -1,0 +1,94 @@
+"""From an image's descriptors to one vector: VQ, VLAD, Fisher or the plain mean."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+
+import numpy as np
+
+from bovwdist.config.settings import Encoding
+from bovwdist.encoding.pyramid import Pyramid
+from bovwdist.errors import InputError
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.kernels import signed_root, unit_rows
+from bovwdist.vocabulary import Words
+from bovwdist.vocabulary.gmm import Mixture
+from bovwdist.vocabulary.kmeans import Codebook
+from bovwdist.vocabulary.projection import Projection
+from bovwdist.vocabulary.sums import CHUNK, Sums
+
+
+@dataclass(frozen=True)
+class Encoder:
+    settings: Encoding
+    projection: Projection
+    words: Words | None  # the mean needs none
+
+    @cached_property
+    def _pyramid(self) -> Pyramid:
+        return Pyramid(self.settings.grids)
+
+    @property
+    def length(self) -> int:
+        per_region = self.projection.width
+        if isinstance(self.words, Mixture):
+            per_region = 2 * self.words.means.size
+        elif isinstance(self.words, Codebook):
+            per_region = len(self.words.centres) if self.settings.kind == "vq" else self.words.centres.size
+        return per_region * len(self._pyramid.membership)
+
+    def encode(self, descriptors: Descriptors) -> np.ndarray:
+        """A float32 vector of unit length, unless it holds raw counts. No descriptors give zeros."""
+        if not len(descriptors.rows):
+            return np.zeros(self.length, np.float32)
+        if descriptors.rows.shape[1] != len(self.projection.mean):
+            widths = f"{descriptors.rows.shape[1]} wide, but the vocabulary was fitted on {len(self.projection.mean)}"
+            raise InputError(f"these descriptors are {widths}")
+        if self.settings.kind == "vq" and self.settings.counts:
+            return self._counts(descriptors).ravel().astype(np.float32)
+        return unit_rows(unit_rows(self._regions(descriptors).astype(np.float32, copy=False)).ravel())
+
+    def _regions(self, descriptors: Descriptors) -> np.ndarray:
+        """One row per region of the pyramid, before it is brought to unit length."""
+        if self.words is None:
+            in_region = self._pyramid.membership[:, self._pyramid.cells(descriptors.points)]
+            return in_region @ self.projection.apply(descriptors)[:, : self.projection.width]
+        if self.settings.kind == "vq":
+            return np.sqrt(self._counts(descriptors))
+        words, pyramid = self.words, self._pyramid
+        sums = reduce(operator.add, (words.sums(*chunk, pyramid.cell_count) for chunk in self._chunks(descriptors)))
+        return signed_root(self._fisher(sums, words)) if isinstance(words, Mixture) else self._vlad(sums)
+
+    def _chunks(self, descriptors: Descriptors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        cells = self._pyramid.cells(descriptors.points)
+        for start in range(0, len(cells), 2 * CHUNK):
+            chunk = slice(start, start + 2 * CHUNK)
+            yield self.projection.apply(Descriptors(descriptors.rows[chunk], descriptors.points[chunk])), cells[chunk]
+
+    def _counts(self, descriptors: Descriptors) -> np.ndarray:
+        assert isinstance(self.words, Codebook)
+        words, cell_count = len(self.words.centres), self._pyramid.cell_count
+        slots = np.concatenate([cells * words + self.words.nearest(rows) for rows, cells in self._chunks(descriptors)])
+        return self._pyramid.pool(np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words))
+
+    def _vlad(self, sums: Sums) -> np.ndarray:
+        residuals = unit_rows(signed_root(self._pyramid.pool(sums.first)))
+        return residuals.reshape(len(residuals), -1)
+
+    def _fisher(self, sums: Sums, mixture: Mixture) -> np.ndarray:
+        """With z = (x - mean) / deviation: all of sum q z / sqrt(weight), then sum q (z**2 - 1) / sqrt(2 weight).
+
+        The formula's 1 / N is left out, since normalisation cancels it.
+        """
+        mass, first, second = map(self._pyramid.pool, (sums.mass, sums.first, sums.second))
+        weights = mixture.weights[:, None]
+        blocks = np.empty((len(mass), 2, *mixture.means.shape), np.float32)
+        blocks[:, 0] = first / np.sqrt(mixture.variances * weights)
+        blocks[:, 1] = (second / mixture.variances - mass[..., None]) / np.sqrt(2 * weights)
+        return blocks.reshape(len(mass), -1)
+
+
+def channel_scales(weights: Sequence[float]) -> list[float]:
+    """Scales under which the dot product of two joined vectors is the weighted mean over channels."""
+    return [float(np.sqrt(weight / sum(weights))) for weight in weights]

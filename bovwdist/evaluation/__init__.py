@@ -1,0 +1,1 @@
+"""Splits, and the scores of classification and retrieval."""

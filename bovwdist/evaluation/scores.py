@@ -1,0 +1,63 @@
+"""Scores of a classifier. A prediction of -1 stands for an image without features, and is always wrong."""
+
+from typing import Any
+
+import numpy as np
+
+_Z = 1.96
+
+
+def credit(truth: np.ndarray, per_class: bool) -> np.ndarray:
+    """What each image adds to the accuracy if it is labelled rightly."""
+    counts = np.bincount(truth)
+    return 1 / (counts[truth] * np.count_nonzero(counts)) if per_class else np.full(len(truth), 1 / len(truth))
+
+
+def accuracy(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> float:
+    """The mean of the classes' recalls, or else the share of all images."""
+    return round(float(credit(truth, per_class) @ (truth == predicted)), 12)
+
+
+def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> dict[str, Any]:
+    """With Wilson's 95% interval. Uneven weights count as the fewer equal ones that would be as noisy."""
+    share, count = accuracy(truth, predicted, per_class), 1 / float(np.sum(credit(truth, per_class) ** 2))
+    centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
+    half = _Z * np.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2)) / (1 + _Z**2 / count)
+    interval = [float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))]
+    return {"accuracy": share, "interval": interval, "tested": len(truth)}
+
+
+def ranks_of_relevant(scores: np.ndarray, relevant: np.ndarray) -> np.ndarray:
+    """The places, from 1, of the relevant items, best first. Ties go against them; at -inf they are never found."""
+    others, own = np.sort(scores[~relevant]), np.sort(scores[relevant])[::-1]
+    places = np.arange(1, len(own) + 1) + len(others) - np.searchsorted(others, own)
+    return np.where(own > -np.inf, places, np.inf)
+
+
+def average_precision(ranks: np.ndarray) -> float:
+    return float(np.mean(np.arange(1, len(ranks) + 1) / ranks))
+
+
+def class_average_precisions(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each class, how well its score ranks the test images. NaN if it has none."""
+    precisions = np.full(scores.shape[1], np.nan)
+    for label in np.unique(truth):
+        precisions[label] = average_precision(ranks_of_relevant(scores[:, label], truth == label))
+    return precisions
+
+
+def confusion(truth: np.ndarray, predicted: np.ndarray) -> list[list[int]]:
+    """The cells that are not empty, as [true class, predicted class, images]."""
+    cells, counts = np.unique(np.stack([truth, predicted], axis=1), axis=0, return_counts=True)
+    return np.column_stack([cells, counts]).tolist()
+
+
+def class_table(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> list[dict[str, Any]]:
+    tested, chosen, right = (
+        np.bincount(labels, minlength=class_count).tolist()
+        for labels in (truth, predicted[predicted >= 0], truth[truth == predicted])
+    )
+    return [
+        {"tested": n, "recall": hits / n if n else None, "precision": hits / picks if picks else None}
+        for n, picks, hits in zip(tested, chosen, right, strict=True)
+    ]

@@ -1,0 +1,84 @@
+"""Which images train and which are tested. An image's lot depends on its content and the seed alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from bovwdist.config.settings import Split
+
+NEVER = -1
+
+
+@dataclass(frozen=True)
+class Partition:
+    folds: np.ndarray  # per row, the fold in which it is tested, or NEVER
+    trainable: np.ndarray  # mask of the rows that train every fold but their own
+    halved_classes: tuple[int, ...] = ()  # too small for train_per_class or test_per_class
+    copies_across: tuple[int, ...] = ()  # rows given as test images whose content is also trained on
+
+    @property
+    def tested(self) -> np.ndarray:
+        return self.folds != NEVER
+
+    def rounds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Masks of the training and the test rows of each fold."""
+        for fold in np.unique(self.folds[self.tested]):
+            yield self.trainable & (self.folds != fold), self.folds == fold
+
+
+def lots(ids: np.ndarray, seed: int) -> np.ndarray:
+    """A random number for each content id, by splitmix64."""
+    value = np.ascontiguousarray(ids[:, :8]).view("<u8").ravel() + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        value = (value ^ value >> np.uint64(shift)) * np.uint64(factor)
+    return value ^ value >> np.uint64(31)
+
+
+def ranks_in_class(labels: np.ndarray, lot: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each image's place in its class by lot, and the size of that class."""
+    order, sizes = np.lexsort((lot, labels)), np.bincount(labels)
+    ranks = np.empty(len(labels), np.int64)
+    ranks[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
+    return ranks, sizes[labels]
+
+
+def stratified_folds(labels: np.ndarray, lot: np.ndarray, count: int) -> np.ndarray:
+    """Copies share a lot, and so a fold. The only image of a class is never tested."""
+    _, first, inverse = np.unique(lot, return_index=True, return_inverse=True)
+    ranks, sizes = ranks_in_class(labels[first], lot[first])
+    earlier = np.cumsum([0, *np.bincount(labels[first])])[labels[first]]  # evens out the folds' sizes
+    return np.where(sizes > 1, (ranks + earlier) % count, NEVER)[inverse]
+
+
+def stratified_sample(labels: np.ndarray, lot: np.ndarray, most: int) -> np.ndarray:
+    """Ascending indices of up to `most` images, taking from the classes in turn."""
+    return np.sort(np.lexsort((lot, ranks_in_class(labels, lot)[0]))[:most])
+
+
+def partition(labels: np.ndarray, lot: np.ndarray, sides: np.ndarray, split: Split) -> Partition:
+    """`labels` is -1 for rows that take no part; `sides` is 1 and 2 where the images came with a split."""
+    rows = np.flatnonzero(labels >= 0)
+    folds, trainable = np.full(len(labels), NEVER, np.int32), labels >= 0
+    if split.kind != "holdout":
+        folds[rows] = stratified_folds(labels[rows], lot[rows], split.folds)
+        return Partition(folds, trainable)
+
+    if (sides[rows] == 2).any():
+        copies = (sides[rows] == 2) & np.isin(lot[rows], lot[rows[sides[rows] == 1]])
+        folds[rows[(sides[rows] == 2) & ~copies]] = 0
+        return Partition(folds, trainable & (folds == NEVER), copies_across=tuple(rows[copies].tolist()))
+
+    _, first, inverse = np.unique(lot[rows], return_index=True, return_inverse=True)
+    ranks, sizes = ranks_in_class(labels[rows[first]], lot[rows[first]])
+    if split.train_per_class:
+        training = np.full(len(sizes), split.train_per_class)
+    elif split.test_per_class:
+        training = sizes - split.test_per_class
+    else:
+        training = np.clip(np.rint(sizes * split.train_fraction), 1, np.maximum(sizes - 1, 1))
+    halved = ((training >= sizes) | (training < 1)) & bool(split.train_per_class or split.test_per_class)
+    training = np.where(halved, (sizes + 1) // 2, training)
+    tested = (ranks >= training) & (ranks < training + (split.test_per_class or len(rows)))
+    trainable[rows], folds[rows[tested[inverse]]] = (ranks < training)[inverse], 0
+    return Partition(folds, trainable, tuple(np.unique(labels[rows[first[halved]]]).tolist()))

@@ -1,0 +1,79 @@
+"""From pixels to local descriptors. Runs, queries and estimators all come through `describe`."""
+
+import cv2
+import numpy as np
+
+from bovwdist.config.settings import Features
+from bovwdist.features import colour, dense_sift, keypoints, plugins
+from bovwdist.features.descriptors import Descriptors
+
+SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
+_WIDTHS = {"dense-sift": dense_sift.WIDTH, "sift": 128, "dense-colour": colour.DENSE_WIDTH}
+
+
+def is_stored(features: Features) -> bool:
+    """Keypoints and plug-ins are slow to find and small to keep; dense descriptors are the opposite."""
+    return features.store or features.kind in ("sift", "orb") or plugins.is_plugin(features)
+
+
+def describe(image: np.ndarray, features: Features) -> Descriptors:
+    """Descriptors of an 8-bit grey or RGB image. A blank or tiny image has none."""
+    return unpack(extract(image, features), features) if is_stored(features) else _compute(image, features)
+
+
+def extract(image: np.ndarray, features: Features) -> Descriptors:
+    """Descriptors in the form that is stored: bytes, except where their range is not known."""
+    found = _compute(image, features)
+    if features.kind in ("dense-sift", "dense-colour"):
+        return Descriptors(np.rint(found.rows * 255).astype(np.uint8), found.points)
+    return found
+
+
+def unpack(stored: Descriptors, features: Features) -> Descriptors:
+    match features.kind:
+        case "sift":
+            return Descriptors(keypoints.sift_rows(stored.rows, features.root), stored.points)
+        case "orb":
+            return Descriptors(keypoints.orb_rows(stored.rows.astype(np.uint8, copy=False)), stored.points)
+        case "dense-sift" | "dense-colour":
+            return Descriptors(stored.rows / np.float32(255), stored.points)
+    return stored
+
+
+def _compute(image: np.ndarray, features: Features) -> Descriptors:
+    nothing = Descriptors.none(_WIDTHS.get(features.kind, 0))
+    if min(image.shape[:2]) < SMALLEST_SIDE or _is_blank(image):
+        return nothing
+    if features.side:
+        image = resized(image, features.side)
+    match features.kind:
+        case "dense-sift":
+            found = dense_sift.dense_sift(to_gray(image), features.step, features.bin_size, features.scales, features.root)
+            return found if found.rows[:1].any() or found.rows.any() else nothing
+        case "dense-colour":
+            return colour.dense_colour(_to_rgb(image), features.step, features.bin_size, features.scales)
+        case "hsv":
+            return colour.fine_histogram(_to_rgb(image))
+        case "sift":
+            return Descriptors(*keypoints.sift_bytes(to_gray(image), features.max_points, features.contrast))
+        case "orb":
+            return Descriptors(*keypoints.orb_bytes(to_gray(image), features.max_points))
+    return plugins.describe_with_plugin(_to_rgb(image), features)
+
+
+def _is_blank(image: np.ndarray) -> bool:
+    return bool((image[len(image) // 2] == image[0, 0]).all() and (image == image[0, 0]).all())
+
+
+def resized(image: np.ndarray, long_side: int) -> np.ndarray:
+    factor = long_side / max(image.shape[:2])
+    size = [max(1, round(length * factor)) for length in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+
+
+def to_gray(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
+
+
+def _to_rgb(image: np.ndarray) -> np.ndarray:
+    return image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)

@@ -1,0 +1,1 @@
+"""From bytes to pixels, and from paths to labels."""

@@ -1,0 +1,160 @@
+"""The one path from a file's bytes to an upright, opaque, 8-bit RGB image of the working size."""
+
+import io
+import math
+import warnings
+from typing import IO
+
+import cv2
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+
+from bovwdist.errors import UnreadableImage
+
+pillow_heif.register_heif_opener(thumbnails=False)
+
+# Raster formats only: Pillow hands some others, such as EPS, to outside programs.
+FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000", "ICO", "QOI", "PCX", "TGA")
+_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
+_DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def image_suffixes() -> set[str]:
+    return {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | {".mpo"}
+
+
+def is_image(file: IO[bytes]) -> bool:
+    """Whether Pillow knows the header."""
+    try:
+        _open(file)
+    except UnidentifiedImageError:
+        return False
+    except Exception:  # it has an image's signature, and decoding will say what is wrong with it
+        return True
+    return True
+
+
+def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
+    """(height, width, 3), no longer than `max_side`. Of several frames, the first."""
+    if not data:
+        raise UnreadableImage("empty file")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _decode(data, max_side, max_megapixels)
+    except UnreadableImage:
+        raise
+    except UnidentifiedImageError:
+        raise UnreadableImage("not an image in a known format") from None
+    except MemoryError:
+        raise  # the machine's fault, which must not be remembered as the file's
+    except Exception as error:  # decoders raise whatever their parsing trips over
+        reason = str(error).split(" (")[0].strip() or type(error).__name__
+        raise UnreadableImage(f"damaged image: {reason}") from error
+
+
+def _open(file: IO[bytes]) -> Image.Image:
+    Image.MAX_IMAGE_PIXELS = None  # limits.megapixels takes its place
+    return Image.open(file, formats=FORMATS)
+
+
+def _decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
+    image = _open(io.BytesIO(data))
+    if image.width * image.height > max_megapixels * 1e6:
+        raise UnreadableImage(f"more than {max_megapixels:g} megapixels (limits.megapixels)")
+    stored_size = image.size
+    shrink = min(1, max_side / max(stored_size))
+    if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
+        image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
+    deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+    image.load()
+    orientation, profile = _orientation(image), image.info.get("icc_profile")
+
+    if deep_colour and image.format in ("PNG", "TIFF"):  # Pillow keeps the high byte alone
+        image = _deep_colour(data, image)
+    elif image.mode in _DEEP_MODES:
+        image = _deep_gray(image)
+    if image.has_transparency_data:
+        opaque = image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(opaque, mask=opaque)
+    elif image.mode not in ("RGB", "L", "CMYK"):
+        image = image.convert("RGB")
+    if shrink < 1:
+        sides = stored_size if (image.width > image.height) == (stored_size[0] > stored_size[1]) else stored_size[::-1]
+        size = (max(1, round(sides[0] * shrink)), max(1, round(sides[1] * shrink)))
+        image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
+    if orientation in _UPRIGHT:
+        image = image.transpose(_UPRIGHT[orientation])
+    if image.mode == "CMYK" and profile:
+        image = _through_profile(image, profile)
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # broken metadata does not make a broken picture
+        return 1
+
+
+def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
+    """Inks mean little without the profile of the press that they were mixed for."""
+    try:
+        return ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+    except ImageCms.PyCMSError:
+        return image
+
+
+def _deep_gray(image: Image.Image) -> Image.Image:
+    values = np.asarray(image)
+    gray = _eight_bits(values)
+    if "transparency" in image.info:
+        gray[values == image.info["transparency"]] = 255
+    return Image.fromarray(gray)
+
+
+def _deep_colour(data: bytes, high_bytes: Image.Image) -> Image.Image:
+    if any(high > 63 for _, high in high_bytes.getextrema()[:3]):  # type: ignore[misc]
+        return high_bytes  # all 16 bits are in use, so the high byte is the picture
+    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None or values.ndim != 3 or values.shape[1::-1] != high_bytes.size:
+        return high_bytes
+    image = Image.fromarray(_eight_bits(values[..., 2::-1]))
+    if values.shape[2] == 4:
+        image.putalpha(Image.fromarray(_eight_bits(values[..., 3])))
+    return image
+
+
+def _eight_bits(values: np.ndarray) -> np.ndarray:
+    """Cameras save 10, 12 or 14 bits in 16-bit files, so white is the least such depth that holds every value."""
+    if values.dtype.kind == "f":
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0), float(values.max())
+    whites = [1] * (values.dtype.kind == "f") + [2**depth - 1 for depth in _SENSOR_DEPTHS]
+    white = next((white for white in whites if high - low <= white), high - low)
+    flat = values.reshape(len(values), -1)
+    flat = flat.astype(np.uint16 if flat.dtype.itemsize == 2 and low == 0 else np.float32, copy=False)
+    return cv2.convertScaleAbs(flat, alpha=255 / white, beta=-low * 255 / white).reshape(values.shape)
+
+
+def jpeg_bytes(rgb: np.ndarray, quality: int = 75) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def from_array(array: np.ndarray) -> np.ndarray:
+    """Check pixels that a caller holds in memory."""
+    array = np.asarray(array)
+    if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] == (3,)):
+        found = f"{array.dtype} of shape {array.shape}"
+        raise UnreadableImage(f"an image must be uint8 of shape (height, width) or (height, width, 3), not {found}")
+    return np.ascontiguousarray(array)

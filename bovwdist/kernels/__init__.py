@@ -1,0 +1,65 @@
+"""How Numba kernels are compiled here, and the array helpers that they share."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+
+from bovwdist.kernels.simd import LANES
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Not the whole of fastmath: kernels rely on infinities.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+
+
+def kernel(function: Function, **changes: Any) -> Function:
+    """Compile on first use, for one thread, and keep the machine code on disk."""
+    try:
+        return cast(Function, numba.njit(cache=True, **_OPTIONS | changes)(function))
+    except RuntimeError:  # no writable cache folder, as in many containers
+        return cast(Function, numba.njit(**_OPTIONS | changes)(function))
+
+
+def strict_kernel(function: Function) -> Function:
+    """Without fused multiply-adds, which round a * b - c * d differently from its mirror image."""
+    return kernel(function, fastmath={"reassoc", "nsz"})
+
+
+def inline(function: Function) -> Function:
+    """Compile into each kernel that calls it."""
+    return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
+
+
+def whole_lanes(count: int) -> int:
+    """`count` rounded up to a whole number of SIMD vectors."""
+    return -(-count // LANES) * LANES
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """An empty float32 array that starts on a cache line, so that no vector load straddles two."""
+    size = int(np.prod(shape))
+    spare = np.empty(size + LANES, np.float32)
+    start = -spare.ctypes.data // 4 % LANES
+    return spare[start : start + size].reshape(shape)
+
+
+def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
+    """An aligned float32 copy whose last axis is filled up to whole vectors."""
+    width = array.shape[-1]
+    copy = aligned(*array.shape[:-1], whole_lanes(width))
+    copy[..., :width] = array
+    copy[..., width:] = fill
+    return copy
+
+
+def unit_rows(rows: np.ndarray) -> np.ndarray:
+    """Scale the last axis to unit length, in place. Zero rows stay zero."""
+    lengths = np.sqrt(np.vecdot(rows, rows))[..., None]
+    rows /= np.where(lengths > 0, lengths, 1)
+    return rows
+
+
+def signed_root(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.sqrt(np.abs(values)), values)

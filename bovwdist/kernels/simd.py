@@ -1,0 +1,135 @@
+"""A vector of 16 floats for Numba kernels, with the usual operators.
+
+Left to itself, LLVM vectorises only innermost loops, at half the width of AVX-512, and keeps no tile in
+registers. These vectors say exactly what is meant, and LLVM maps them to whatever the CPU has.
+`load` and `store` take a flat index into a contiguous float32 array and check no bounds.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+LANES = 16
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_FUSE = ("contract",)
+
+
+class _VectorType(types.Type):
+    def __init__(self) -> None:
+        super().__init__(name=f"float32x{LANES}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+_vector = _VectorType()
+
+
+def _broadcast(builder: Any, scalar: Any) -> Any:
+    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, _INTEGERS(None))
+
+
+def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
+    """An intrinsic over vectors. A number among its operands is spread over the lanes."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = [
+            value if kind == _vector else _broadcast(builder, context.cast(builder, value, kind, types.float32))
+            for value, kind in zip(values, signature.args, strict=True)
+        ]
+        return emit(builder, *operands)
+
+    typers = {
+        1: lambda _, a: (result(a), generate),
+        2: lambda _, a, b: (result(a, b), generate),
+        4: lambda _, a, b, c, d: (result(a, b, c, d), generate),
+    }
+    return intrinsic(typers[arity])
+
+
+def _llvm(name: str, result: Any = _FLOATS, flags: tuple[str, ...] = ()) -> Callable[..., Any]:
+    def emit(builder: Any, *operands: Any) -> Any:
+        signature = ir.FunctionType(result, [operand.type for operand in operands])
+        function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
+        return builder.call(function, operands, fastmath=flags)
+
+    return emit
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(data, [values[1]]), _FLOATS.as_pointer())
+
+
+def _is_flat_floats(array: Any) -> bool:
+    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+
+
+def _type_load(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(_address(context, builder, signature, values), align=4)
+
+    return (_vector(array, types.intp), generate) if _is_flat_floats(array) else None
+
+
+def _type_store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.store(values[2], _address(context, builder, signature, values), align=4)
+
+    return (types.void(array, types.intp, _vector), generate) if _is_flat_floats(array) else None
+
+
+def _emit_select(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), if_less, otherwise)
+
+
+def _emit_bits(relation: str, builder: Any, a: Any, b: Any) -> Any:
+    return builder.zext(builder.bitcast(builder.fcmp_ordered(relation, a, b), ir.IntType(LANES)), ir.IntType(64))
+
+
+def _emit_power_of_two(builder: Any, exponents: Any) -> Any:
+    biased = builder.add(builder.fptosi(exponents, _INTEGERS), _INTEGERS([127] * LANES))
+    return builder.bitcast(builder.shl(biased, _INTEGERS([23] * LANES)), _FLOATS)
+
+
+def _emit_total(builder: Any, vector: Any) -> Any:
+    return _llvm("vector.reduce.fadd", ir.FloatType(), ("reassoc", "nsz"))(builder, ir.FloatType()(0), vector)
+
+
+load = intrinsic(_type_load)
+store = intrinsic(_type_store)
+splat = _operation(1, _vector, lambda builder, a: a)
+absolute = _operation(1, _vector, _llvm("fabs"))
+sqrt = _operation(1, _vector, _llvm("sqrt"))
+floor = _operation(1, _vector, _llvm("floor"))
+power_of_two = _operation(1, _vector, _emit_power_of_two)  # of whole numbers from -126 to 127
+minimum = _operation(2, _vector, lambda builder, a, b: _emit_select(builder, a, b, a, b))
+maximum = _operation(2, _vector, lambda builder, a, b: _emit_select(builder, b, a, a, b))
+where_less = _operation(4, _vector, _emit_select)  # (a, b, x, y) -> x where a < b, else y
+lanes_at_most = _operation(2, types.int64, partial(_emit_bits, "<="))  # bit i is set where a[i] <= b[i]
+lanes_below = _operation(2, types.int64, partial(_emit_bits, "<"))
+total = _operation(1, types.float32, _emit_total)
+largest = _operation(1, types.float32, _llvm("vector.reduce.fmax", ir.FloatType(), ("nnan",)))
+
+
+def _define(operators: tuple[Any, ...], instruction: str, flags: tuple[str, ...]) -> None:
+    apply = _operation(2, _vector, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=flags))
+    for symbol in operators:
+        overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _vector in (a, b) else None)
+
+
+_define((operator.add, operator.iadd), "fadd", _FUSE)
+_define((operator.sub, operator.isub), "fsub", _FUSE)
+_define((operator.mul, operator.imul), "fmul", _FUSE)
+_define((operator.truediv,), "fdiv", ("fast",))  # a reciprocal estimate, refined once: good to 2 or 3 ulp

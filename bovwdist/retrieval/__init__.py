@@ -1,0 +1,1 @@
+"""Distances, nearest neighbours, search and geometric checks."""

@@ -1,0 +1,68 @@
+"""The short vectors that search runs on, and how each mode scores a hit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bovwdist.kernels import unit_rows
+
+_SPARE_AXES = 32
+_POWER_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class SearchProjection:
+    mean: np.ndarray  # (width,)
+    axes: np.ndarray  # (dimensions, width)
+
+    @classmethod
+    def fit(cls, sample: np.ndarray, dimensions: int, whitening: float, seed: int) -> "SearchProjection":
+        """Randomised PCA of unit vectors; `sample` is overwritten. `whitening` = 1 evens out the axes wholly."""
+        count, width = sample.shape
+        random, dimensions = np.random.default_rng(seed), min(dimensions, width)
+        mean = unit_rows(sample).sum(axis=0) / np.float32(count + 1)  # so that a lone image is not centred away
+        sample -= mean
+        basis = random.standard_normal((count, min(count, dimensions + _SPARE_AXES)), np.float32)
+        for _ in range(_POWER_ROUNDS if basis.shape[1] < count else 0):
+            basis = _orthonormal(sample @ (basis.T @ sample).T)
+        spanning = (basis if basis.shape[1] < count else np.eye(count, dtype=np.float32)).T @ sample
+        energies, mixes = np.linalg.eigh((spanning @ spanning.T).astype(np.float64))
+        kept = np.flatnonzero(energies > 1e-5 * energies[-1])[::-1][:dimensions]
+        axes = (mixes[:, kept] / np.sqrt(energies[kept])).T.astype(np.float32) @ spanning
+        # A small collection spans few axes. Random ones keep what is new in a query, or in an image added later.
+        spare = random.standard_normal((dimensions - len(axes), width), np.float32)
+        spare = (spare - (spare @ axes.T) @ axes) / np.float32(np.sqrt(max(len(spare), 1)))
+        scales = (energies[kept] / np.median(energies[kept])) ** (-whitening / 2)
+        return cls(mean, np.vstack([axes * np.minimum(scales, 2)[:, None].astype(np.float32), spare]))
+
+    def apply(self, vectors: np.ndarray) -> np.ndarray:
+        """Unit vectors, whose dot product is the similarity. `vectors` is overwritten."""
+        unit_rows(vectors)
+        vectors -= self.mean
+        return unit_rows(vectors @ self.axes.T)
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    """Through the small Gram matrix, which is several times faster than QR. Empty directions become zero."""
+    wide = columns.astype(np.float64)
+    energies, mixes = np.linalg.eigh(wide.T @ wide)
+    scales = np.where(energies > 1e-12 * energies[-1], np.maximum(energies, 1e-300) ** -0.5, 0)
+    return (wide @ (mixes * scales)).astype(np.float32)
+
+
+def colour_scores(query: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """1 for the same histogram and 0 for the farthest possible, falling with the Euclidean distance."""
+    gaps = colours - query
+    return 1 - np.sqrt(np.vecdot(gaps, gaps) / 2)
+
+
+def blend_scores(similarity: np.ndarray, classes: np.ndarray, probabilities: np.ndarray, weight: float) -> np.ndarray:
+    """Similarity, mixed with the probability that the query is of each hit's class. Class -1 gets none."""
+    return np.float32(1 - weight) * similarity + (weight * np.append(probabilities, 0)).astype(np.float32)[classes]
+
+
+def best_first(scores: np.ndarray, count: int) -> np.ndarray:
+    """Indices of the `count` highest finite scores. Equal scores go by index."""
+    cut = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    within = np.flatnonzero((scores >= cut) & (scores > -np.inf))
+    return within[np.argsort(-scores[within], kind="stable")[:count]]

@@ -1,0 +1,122 @@
+"""Zarr v3 arrays that are written whole and once, and that never read back wrong.
+
+Zarr takes a missing chunk for zeros. So it only encodes here: chunks are fetched by name and checked
+against their CRC, which also makes reading a few rows cost a few small reads and nothing more.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import google_crc32c
+import numpy as np
+import xxhash
+
+from bovwdist.store import files
+
+_CHUNK_BYTES = 1 << 20
+_CHECKSUM_BYTES = 4
+_GROUP_METADATA = b'{"zarr_format": 3, "node_type": "group"}'
+
+
+class Damage(Exception):
+    """A chunk is missing, or is not what was written."""
+
+
+class ArraySpec(NamedTuple):
+    shape: Sequence[int]
+    dtype: str
+    chunk_rows: int
+    compressed: bool
+    digest: str
+
+
+def digest_of(array: np.ndarray) -> str:
+    state = xxhash.xxh3_128(f"{array.dtype.name}{array.shape}".encode())
+    state.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return state.hexdigest()
+
+
+def write_group(url: str, arrays: Mapping[str, np.ndarray]) -> dict[str, ArraySpec]:
+    import zarr
+    from zarr.codecs import Crc32cCodec, ZstdCodec
+
+    specs: dict[str, ArraySpec] = {}
+    contents: dict[str, bytes | memoryview] = {f"{url}/zarr.json": _GROUP_METADATA} if arrays else {}
+    for name, array in arrays.items():
+        chunk_count = max(1, round(array.nbytes / _CHUNK_BYTES))
+        # Floats hardly compress, and are read the most.
+        compressed = array.dtype.kind != "f"
+        spec = ArraySpec(array.shape, array.dtype.name, max(1, -(-len(array) // chunk_count)), compressed, digest_of(array))
+        encoded: dict = {}
+        zarr.create_array(
+            encoded,
+            shape=array.shape,
+            dtype=array.dtype,
+            chunks=(spec.chunk_rows, *(max(1, length) for length in array.shape[1:])),
+            compressors=[*([ZstdCodec(level=1)] if compressed else []), Crc32cCodec()],
+            chunk_key_encoding={"name": "default", "separator": "."},
+            config={"write_empty_chunks": True},
+            zarr_format=3,
+        )[...] = array
+        contents |= {f"{url}/{name}/{key}": buffer.as_numpy_array().data for key, buffer in encoded.items()}
+        specs[name] = spec
+    files.write_many(contents)
+    return specs
+
+
+def read_array(url: str, spec: ArraySpec) -> np.ndarray:
+    array = read_rows(url, spec, np.arange(spec.shape[0]))
+    if digest_of(array) != spec.digest:
+        raise Damage(f"{url} does not match its digest")
+    return array
+
+
+def read_rows(url: str, spec: ArraySpec, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+    """The given rows, which must ascend. Only their chunks are fetched."""
+    out = np.empty((len(rows), *spec.shape[1:]), spec.dtype) if out is None else out
+    if not out.size:
+        return out
+    chunks, starts = np.unique(rows // spec.chunk_rows, return_index=True)
+    urls = [f"{url}/c.{chunk}{'.0' * (len(spec.shape) - 1)}" for chunk in chunks]
+    ends = [*starts[1:], len(rows)]
+    at_once = 1 if files.is_local(url) else 16
+    for first in range(0, len(urls), at_once):
+        for index, data in enumerate(files.read_many(urls[first : first + at_once]), first):
+            wanted = rows[starts[index] : ends[index]] % spec.chunk_rows
+            values = _decode(urls[index], data, spec)
+            contiguous = wanted[-1] - wanted[0] + 1 == len(wanted)
+            out[starts[index] : ends[index]] = values[wanted[0] : wanted[-1] + 1] if contiguous else values[wanted]
+    return out
+
+
+def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
+    if data is None:
+        raise Damage(f"{url} is missing")
+    # Over any message followed by its own CRC-32C, the CRC is this constant; checking so saves a copy.
+    if len(data) <= _CHECKSUM_BYTES or google_crc32c.value(data) != 0x48674BC7:
+        raise Damage(f"{url} fails its checksum")
+    payload = memoryview(data)[:-_CHECKSUM_BYTES]
+    if spec.compressed:
+        from numcodecs import Zstd
+
+        payload = memoryview(Zstd().decode(payload))
+    shape = (spec.chunk_rows, *spec.shape[1:])
+    if len(payload) != math.prod(shape) * np.dtype(spec.dtype).itemsize:
+        raise Damage(f"{url} has the wrong length")
+    return np.frombuffer(payload, spec.dtype).reshape(shape)
+
+
+def pack_text(texts: Sequence[str]) -> np.ndarray:
+    """Each text and a NUL, as bytes. Zarr's strings cannot hold a file name that is not UTF-8."""
+    return np.frombuffer("".join(f"{text}\0" for text in texts).encode(errors="surrogateescape"), np.uint8)
+
+
+def unpack_text(packed: np.ndarray) -> list[str]:
+    return packed.tobytes().decode(errors="surrogateescape").split("\0")[:-1]
+
+
+def pack_ragged(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All rows in one array, and the offsets at which each part starts and ends."""
+    filled = [part for part in parts if len(part)]
+    return np.concatenate(filled or parts[:1]), np.cumsum([0, *map(len, parts)])

@@ -1,0 +1,124 @@
+"""k-means: each descriptor belongs wholly to its nearest word."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from bovwdist.errors import TooFewDescriptors
+from bovwdist.kernels import kernel, padded, simd
+from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.vocabulary.sums import Sums, product_rows
+
+_CANDIDATES_PER_WORD = 4
+_FEWEST_CANDIDATES = 8192
+
+
+@dataclass(frozen=True)
+class Codebook:
+    centres: np.ndarray  # (words, width) float32
+
+    @cached_property
+    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The nearest centre to x has the largest x.c - |c|**2 / 2."""
+        centres = padded(self.centres)
+        return centres, padded(centres.T), padded(-0.5 * np.vecdot(centres, centres), fill=-np.inf)
+
+    def nearest(self, rows: np.ndarray) -> np.ndarray:
+        """The word of each padded row."""
+        _, weights, bias = self._operands
+        return _nearest(rows, weights, bias, product_rows(weights))
+
+    def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
+        words, width = self.centres.shape
+        slots = cells * words + self.nearest(rows)
+        first = np.zeros((cell_count, words, rows.shape[1]), np.float32)
+        error = _add_residuals(rows, self._operands[0], slots, first)
+        mass = np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words)
+        return Sums(mass.astype(np.float64), first[..., :width].astype(np.float64), np.zeros(0), -error)
+
+    def improved(self, sums: Sums) -> "Codebook":
+        """One Lloyd round. A word that attracted nothing stays where it is."""
+        return Codebook((self.centres + sums.first[0] / np.maximum(sums.mass[0], 1)[:, None]).astype(np.float32))
+
+    @staticmethod
+    def has_converged(before: float, after: float) -> bool:
+        return after - before <= 1e-3 * abs(after)
+
+
+def seed_centres(blocks: Iterable[np.ndarray], words: int, width: int, seed: int) -> np.ndarray:
+    """k-means++ over distinct rows, reading only as many shuffled blocks as that takes."""
+    wanted = max(_CANDIDATES_PER_WORD * words, _FEWEST_CANDIDATES)
+    distinct: dict[bytes, np.ndarray] = {}
+    for row in (row for block in blocks for row in block):
+        distinct.setdefault(row.tobytes(), row)
+        if len(distinct) == wanted:
+            break
+    if len(distinct) < words:
+        raise TooFewDescriptors(too_few_message(len(distinct), words))
+    candidates = np.stack(list(distinct.values()))
+    return candidates[_spread_out(candidates, np.random.default_rng(seed).random(words)), :width]
+
+
+def too_few_message(found: int, words: int) -> str:
+    if not found:
+        return "no features were found in the images that the vocabulary is fitted on"
+    return (
+        f"the images give {found:,} distinct descriptors, too few for {words:,} words; "
+        f"set vocabulary.words to {max(1, found // 10):,}, or add images"
+    )
+
+
+@kernel
+def _spread_out(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """Pick each row with a probability proportional to its squared distance from those picked before."""
+    width = rows.shape[1]
+    picked = np.empty(len(draws), np.int64)
+    gaps = np.full(len(rows), 1e30)
+    for turn in range(len(draws)):
+        choice = min(np.searchsorted(np.cumsum(gaps), draws[turn] * gaps.sum(), side="right"), len(rows) - 1)
+        picked[turn] = choice
+        for row in range(len(rows)):
+            energy = simd.splat(0)
+            for column in range(0, width, LANES):
+                difference = load(rows, row * width + column) - load(rows, choice * width + column)
+                energy += difference * difference
+            gaps[row] = min(gaps[row], simd.total(energy))
+    return picked
+
+
+@kernel
+def _nearest(rows: np.ndarray, weights: np.ndarray, bias: np.ndarray, at_once: int) -> np.ndarray:
+    words = len(bias)
+    nearest = np.empty(len(rows), np.int64)
+    scores = np.empty((at_once, words), np.float32)
+    for start in range(0, len(rows), at_once):
+        block = rows[start : start + at_once]
+        np.dot(block, weights, scores[: len(block)])
+        for row in range(len(block)):
+            best, where = simd.splat(-np.inf), simd.splat(0)
+            for word in range(0, words, LANES):
+                score = load(scores, row * words + word) + load(bias, word)
+                where = simd.where_less(best, score, word, where)
+                best = simd.maximum(best, score)
+            lane = trailing_zeros(simd.lanes_at_most(simd.largest(best), best)) % LANES
+            store(scores, row * words, where)
+            nearest[start + row] = int(scores[row, lane]) + lane
+    return nearest
+
+
+@kernel
+def _add_residuals(rows: np.ndarray, centres: np.ndarray, slots: np.ndarray, first: np.ndarray) -> float:
+    words, width = centres.shape
+    error = 0.0
+    for row in range(len(rows)):
+        energy = simd.splat(0)
+        centre, target = slots[row] % words * width, slots[row] * width
+        for column in range(0, width, LANES):
+            residual = load(rows, row * width + column) - load(centres, centre + column)
+            store(first, target + column, load(first, target + column) + residual)
+            energy += residual * residual
+        error += simd.total(energy)
+    return error

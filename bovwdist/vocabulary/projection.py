@@ -1,0 +1,95 @@
+"""PCA and whitening from summed moments, and the descriptor's position as two more coordinates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.kernels import aligned, kernel, padded
+from bovwdist.vocabulary.sums import product_rows
+
+_WHITENING_FLOOR = 0.01  # of the largest eigenvalue, so that noise is not blown up
+
+
+@dataclass(frozen=True)
+class Moments:
+    count: int
+    total: np.ndarray
+    products: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> "Moments":
+        rows = rows.astype(np.float64)
+        return cls(len(rows), rows.sum(axis=0), rows.T @ rows)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        return Moments(self.count + other.count, self.total + other.total, self.products + other.products)
+
+
+@dataclass(frozen=True)
+class Projection:
+    mean: np.ndarray  # (input width,)
+    axes: np.ndarray  # (input width, output width); no columns means no PCA
+    unit_length: bool = False
+    xy_scale: float = 0
+
+    @classmethod
+    def fit(cls, moments: Moments, dimensions: int, whiten: bool, xy: float) -> "Projection":
+        """Keep up to `dimensions` axes; 0 keeps the descriptor as it is, unless it is to be whitened.
+
+        With `xy` = 1, x and y each spread as widely as the descriptor's largest component.
+        """
+        mean = moments.total / moments.count
+        variances, axes = np.linalg.eigh(moments.products / moments.count - np.outer(mean, mean))
+        kept = dimensions or (len(mean) if whiten else 0)
+        variances, axes = np.maximum(variances[::-1], 1e-20), axes[:, ::-1][:, :kept]
+        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])  # LAPACK's sign is arbitrary
+        spread = np.sqrt(variances[0])
+        if whiten:
+            scales = 1 / np.sqrt(variances[:kept] + _WHITENING_FLOOR * variances[0])
+            axes, spread = axes * scales, spread * scales[0] / np.sqrt(variances[:kept] @ scales**2)
+        xy_scale = float(xy * spread * np.sqrt(12))  # a uniform position has variance 1/12
+        return cls(mean.astype(np.float32), axes.astype(np.float32), whiten, xy_scale)
+
+    @property
+    def width(self) -> int:
+        return (self.axes.shape[1] or len(self.mean)) + (2 if self.xy_scale else 0)
+
+    @cached_property
+    def _affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """Axes and offset, with columns of zeros for the position and for padding."""
+        axes = padded(np.pad(self.axes, [(0, 0), (0, self.width - self.axes.shape[1])]))
+        return axes, (self.mean.astype(np.float64) @ axes).astype(np.float32)
+
+    def apply(self, descriptors: Descriptors) -> np.ndarray:
+        """`width` columns, then zeros up to whole SIMD vectors: the form that vocabularies work on."""
+        rows = np.ascontiguousarray(descriptors.rows, np.float32)
+        if self.axes.size:
+            axes, offset = self._affine
+            projected = aligned(len(rows), axes.shape[1])
+            _project(rows, axes, offset, self.unit_length, product_rows(axes), projected)
+        else:
+            projected = padded(np.pad(rows, [(0, 0), (0, 2)]) if self.xy_scale else rows)
+        if self.xy_scale:
+            projected[:, self.width - 2 : self.width] = (descriptors.points - np.float32(0.5)) * self.xy_scale
+        return projected
+
+
+@kernel
+def _project(
+    rows: np.ndarray, axes: np.ndarray, offset: np.ndarray, unit_length: bool, at_once: int, out: np.ndarray
+) -> None:
+    for start in range(0, len(rows), at_once):
+        block = out[start : start + at_once]
+        np.dot(rows[start : start + at_once], axes, block)
+        for row in range(len(block)):
+            for column in range(len(offset)):
+                block[row, column] -= offset[column]
+            if unit_length:
+                energy = np.float32(1e-30)
+                for column in range(len(offset)):
+                    energy += block[row, column] * block[row, column]
+                scale = np.float32(1) / np.sqrt(energy)
+                for column in range(len(offset)):
+                    block[row, column] *= scale

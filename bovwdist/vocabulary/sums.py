@@ -1,0 +1,34 @@
+"""The statistics that train a vocabulary and encode an image. They add, so they spread over any cluster."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+CHUNK = 2048  # rows summed in float32, while they are in cache, before they join the float64 totals
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Per image cell and word, with `q` a descriptor's share in the word and `d` its offset from the centre."""
+
+    mass: np.ndarray  # (cells, words): sum of q
+    first: np.ndarray  # (cells, words, width): sum of q d
+    second: np.ndarray  # (cells, words, width): sum of q d**2; empty for k-means
+    objective: float  # log-likelihood, or minus the squared error, summed over descriptors
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(
+            self.mass + other.mass,
+            self.first + other.first,
+            self.second + other.second,
+            self.objective + other.objective,
+        )
+
+    @property
+    def mean_objective(self) -> float:
+        return self.objective / float(self.mass.sum())
+
+
+def product_rows(weights: np.ndarray) -> int:
+    """Rows to multiply at once. BLAS skips its packing step for products under a million multiplications."""
+    return 96 if 96 * weights.size <= 1_000_000 else 256
