@@ -49,5 +49,7 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
     buffer = io.StringIO()
     writer = csv.writer(buffer)
     for part in ([header], rows):
-        writer.writerows([guard_cell(encodable(cell)) if isinstance(cell, str) else cell for cell in row] for row in part)
+        writer.writerows(
+            [guard_cell(encodable(cell)) if isinstance(cell, str) else cell for cell in row] for row in part
+        )
     return buffer.getvalue().encode()

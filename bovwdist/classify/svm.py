@@ -146,7 +146,12 @@ def _admit(chosen: np.ndarray, images: np.ndarray, violations: np.ndarray, room:
 
 
 def improve_on_block(
-    features: np.ndarray, labels: np.ndarray, costs: np.ndarray, coefficients: np.ndarray, weights: np.ndarray, seed: int
+    features: np.ndarray,
+    labels: np.ndarray,
+    costs: np.ndarray,
+    coefficients: np.ndarray,
+    weights: np.ndarray,
+    seed: int,
 ) -> None:
     """One step of the streaming solver: optimise a block's coefficients with all others held still.
 

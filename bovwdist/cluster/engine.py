@@ -13,9 +13,8 @@ from bovwdist.cluster.connect import Placement, connect
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Job, Stage, Task
 from bovwdist.errors import BovwError
-from bovwdist.store import Store
+from bovwdist.store import Store, arrays
 from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
-from bovwdist.store import arrays
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -90,7 +89,9 @@ class Engine(contextlib.ExitStack):
         for task, own in zip(tasks, keys, strict=True):
             new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}
             claimed.update(new)
-            self._known |= {key: stored[key] for key in new if key in stored and task.wanted.isdisjoint(stored[key].gaps)}
+            self._known |= {
+                key: stored[key] for key in new if key in stored and task.wanted.isdisjoint(stored[key].gaps)
+            }
             if missing := {key: index for key, index in new.items() if key not in self._known}:
                 jobs.append(Job(self.store, stage, task, missing))
                 self.progress.count(stage, total=task.size)

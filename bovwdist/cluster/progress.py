@@ -84,7 +84,12 @@ class Progress:
         seconds = row["seconds"] + (time.monotonic() - since if since else 0)
         rate = (row["done"] - row.pop("skipped")) / seconds if seconds else 0  # reused work says nothing of speed
         left = round((row["total"] - row["done"]) / rate, 1) if rate and since and row["total"] > row["done"] else None
-        return row | {"seconds": round(seconds, 2), "active": since is not None, "rate": round(rate, 2), "seconds_left": left}
+        return row | {
+            "seconds": round(seconds, 2),
+            "active": since is not None,
+            "rate": round(rate, 2),
+            "seconds_left": left,
+        }
 
     @contextlib.contextmanager
     def published(self, store: Store, before_beat: Callable[[], None]) -> Iterator[None]:
@@ -107,7 +112,10 @@ class Progress:
             yield
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
-            self.update(state="failed", error="interrupted; the same command resumes" if interrupted else str(error) or repr(error))
+            self.update(
+                state="failed",
+                error="interrupted; the same command resumes" if interrupted else str(error) or repr(error),
+            )
             stop.set()
             farewell = threading.Thread(target=_quietly, args=(write,), daemon=True)
             farewell.start()

@@ -60,7 +60,8 @@ class Job:
         cost = {
             "started": round(started, 3),
             "seconds": round((time.time() - started) / len(results), 4),
-            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024),
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            * (1 if sys.platform == "darwin" else 1024),
             "worker": f"{socket.gethostname()}:{os.getpid()}",
         }
         return [self.store.save(self.stage, key, result, cost) for key, result in zip(self.keys, results, strict=True)]

@@ -9,7 +9,9 @@ import numpy as np
 class Pyramid:
     def __init__(self, grids: Sequence[tuple[int, int]]) -> None:
         """`grids` gives each level as (rows, columns)."""
-        y_starts, x_starts = (sorted({Fraction(i, n) for n in counts for i in range(n)}) for counts in zip(*grids, strict=True))
+        y_starts, x_starts = (
+            sorted({Fraction(i, n) for n in counts for i in range(n)}) for counts in zip(*grids, strict=True)
+        )
         self._y_cuts, self._x_cuts = (np.array(starts[1:], np.float32) for starts in (y_starts, x_starts))
         cells = [(y, x) for y in y_starts for x in x_starts]
         regions = [(rows, columns, i, j) for rows, columns in grids for i in range(rows) for j in range(columns)]

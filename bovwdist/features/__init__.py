@@ -48,7 +48,9 @@ def _compute(image: np.ndarray, features: Features) -> Descriptors:
         image = resized(image, features.side)
     match features.kind:
         case "dense-sift":
-            found = dense_sift.dense_sift(to_gray(image), features.step, features.bin_size, features.scales, features.root)
+            found = dense_sift.dense_sift(
+                to_gray(image), features.step, features.bin_size, features.scales, features.root
+            )
             return found if found.rows[:1].any() or found.rows.any() else nothing
         case "dense-colour":
             return colour.dense_colour(_to_rgb(image), features.step, features.bin_size, features.scales)

@@ -28,7 +28,9 @@ def _count_paper_bins(pixels: np.ndarray, hue_bin_of_degree: np.ndarray) -> np.n
         red, green, blue = np.int32(values[3 * index]), np.int32(values[3 * index + 1]), np.int32(values[3 * index + 2])
         value = max(red, green, blue)
         chroma = value - min(red, green, blue)
-        sixths = green - blue if value == red else blue - red + 2 * chroma if value == green else red - green + 4 * chroma
+        sixths = (
+            green - blue if value == red else blue - red + 2 * chroma if value == green else red - green + 4 * chroma
+        )
         sixths += 6 * chroma if sixths < 0 else 0
         degrees[index] = np.int32(np.float32(120 * sixths + chroma) / np.float32(max(2 * chroma, 1)))
         saturation = np.int32(5 * chroma > value) + np.int32(10 * chroma > 7 * value)

@@ -110,7 +110,10 @@ def _orientation(image: Image.Image) -> int:
 def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
     """Inks mean little without the profile of the press that they were mixed for."""
     try:
-        return ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        return (
+            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
+            or image
+        )
     except ImageCms.PyCMSError:
         return image
 

@@ -13,7 +13,18 @@ from bovwdist.errors import InputError
 from bovwdist.images.layout import side_named
 from bovwdist.text import counted, encodable, examples, unguard_cell
 
-_PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imagefile", "imageid", "img")
+_PATH_HEADERS = (
+    "path",
+    "filepath",
+    "imagepath",
+    "file",
+    "filename",
+    "image",
+    "imagename",
+    "imagefile",
+    "imageid",
+    "img",
+)
 _WEAK_PATH_HEADERS = ("photo", "name", "id")
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
 _SIDE_HEADERS = ("split", "subset")
@@ -34,7 +45,9 @@ class _Row(NamedTuple):
     side: str
 
 
-def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
+def match_table(
+    table: LabelTable, paths: Sequence[str], roots: Sequence[str]
+) -> tuple[list[str], list[str], list[str]]:
     """Each image's label and side, and notes on rows and images that were left over."""
     finder = _Finder(paths, [*roots, posixpath.dirname(table.location)])
     rows = _read_rows(table, finder)
@@ -50,7 +63,9 @@ def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -
         if len(images) > 1:
             raise InputError(f"{where}: {row.path!r} could be {examples([paths[i] for i in images])}; add its folder")
         if images and row.label and (earlier := chosen.setdefault(images[0], row)).label != row.label:
-            raise InputError(f"{where}: {row.path!r} is {row.label!r} here and {earlier.label!r} on line {earlier.line}")
+            raise InputError(
+                f"{where}: {row.path!r} is {row.label!r} here and {earlier.label!r} on line {earlier.line}"
+            )
 
     notes = []
     if unmatched := [row.path for row, images in zip(rows, found, strict=True) if not images]:
@@ -103,7 +118,9 @@ def _cells(location: str, text: str, delimiter: str, most: int | None = None) ->
     return lines
 
 
-def _find_columns(location: str, text: str, finder: "_Finder") -> tuple[list[tuple[int, list[str]]], int, int, int | None]:
+def _find_columns(
+    location: str, text: str, finder: "_Finder"
+) -> tuple[list[tuple[int, list[str]]], int, int, int | None]:
     """The header and the rows after it, then the columns of the path, the label and the side."""
     heads = {delimiter: _cells(location, text, delimiter, _HEADER_WITHIN) for delimiter in _DELIMITERS}
     for delimiter, head in heads.items():
@@ -126,11 +143,15 @@ def _find_columns(location: str, text: str, finder: "_Finder") -> tuple[list[tup
     raise InputError(f"{location} needs a header row with the columns 'path' and 'label'")
 
 
-def _checked(location: str, lines: list[tuple[int, list[str]]], columns: tuple[int, int]) -> list[tuple[int, list[str]]]:
+def _checked(
+    location: str, lines: list[tuple[int, list[str]]], columns: tuple[int, int]
+) -> list[tuple[int, list[str]]]:
     """A quote that is never closed swallows the rows after it."""
     for line, cells in lines[1:]:
         if any("\n" in cells[column] or "\r" in cells[column] for column in columns if column < len(cells)):
-            raise InputError(f"{location}: the value that ends on line {line} holds a line break; is a quote left open?")
+            raise InputError(
+                f"{location}: the value that ends on line {line} holds a line break; is a quote left open?"
+            )
     return lines
 
 

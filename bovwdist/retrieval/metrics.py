@@ -40,7 +40,9 @@ class Prepared:
 def as_rows(vectors: object, name: str = "X") -> np.ndarray:
     rows = np.asarray(vectors.toarray() if hasattr(vectors, "toarray") else vectors)
     if rows.ndim != 2 or not rows.shape[1] or rows.dtype.kind not in "buif":
-        raise InputError(f"{name} must be a matrix of numbers, one row a vector, not {rows.dtype} of shape {rows.shape}")
+        raise InputError(
+            f"{name} must be a matrix of numbers, one row a vector, not {rows.dtype} of shape {rows.shape}"
+        )
     with np.errstate(over="ignore"):
         single = np.ascontiguousarray(rows, np.float32)
     return single if single is rows or np.array_equal(single, rows) else np.ascontiguousarray(rows, np.float64)
@@ -62,7 +64,9 @@ def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) ->
     if not (np.isfinite(total).all() and (peak <= _LARGEST_VALUE).all()):
         raise InputError(f"the vectors hold NaN, infinity or values beyond {_LARGEST_VALUE:g}")
     if metric in HISTOGRAM_METRICS and (low < 0).any():
-        raise InputError(f"the metric {metric} is for histograms, and these vectors are signed; try cosine or manhattan")
+        raise InputError(
+            f"the metric {metric} is for histograms, and these vectors are signed; try cosine or manhattan"
+        )
 
     weights = np.ones(width) if weights is None else weights
     shift, gain, operand = np.zeros(len(rows)), np.ones(len(rows)), rows.astype(np.float32, copy=False)

@@ -151,13 +151,17 @@ def _lower_ceilings(ceilings: np.ndarray, row: int, value: float) -> float:
 
 
 @kernel
-def _insert_all(distances: np.ndarray, ids: np.ndarray, rows: np.ndarray, others: np.ndarray, values: np.ndarray) -> None:
+def _insert_all(
+    distances: np.ndarray, ids: np.ndarray, rows: np.ndarray, others: np.ndarray, values: np.ndarray
+) -> None:
     k = ids.shape[1]
     for entry in range(len(rows)):
         row, other, value, place = rows[entry], others[entry], values[entry], k
         if other == NOBODY:
             continue
-        while place and (ids[row, place - 1] == NOBODY or (value, other) < (distances[row, place - 1], ids[row, place - 1])):
+        while place and (
+            ids[row, place - 1] == NOBODY or (value, other) < (distances[row, place - 1], ids[row, place - 1])
+        ):
             place -= 1
             if place + 1 < k:
                 distances[row, place + 1], ids[row, place + 1] = distances[row, place], ids[row, place]
@@ -180,7 +184,10 @@ def nearest_neighbors(
     rows = as_rows(X)
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1, not {k!r}")
-    weights, spans = _weights(metric, rows), [slice(start, start + tile_rows) for start in range(0, len(rows), tile_rows)]
+    weights, spans = (
+        _weights(metric, rows),
+        [slice(start, start + tile_rows) for start in range(0, len(rows), tile_rows)],
+    )
     sides = [Side.of(prepare(rows[span], metric, weights), np.arange(len(rows))[span]) for span in spans]
     result = Neighbours.empty(len(rows), k := max(0, min(int(k), len(rows) - 1)))
     for i, j in tile_pairs(len(sides)) if k else ():
@@ -208,7 +215,9 @@ def pairwise_distances(X: object, Y: object = None, metric: str = "euclidean") -
         a_risk, b_risk = (np.where(s.slack < np.inf, s.size / 20 * (s.slack > 0), np.inf).astype("f4") for s in (a, b))
         for start in range(0, len(x), _STRIP_ROWS):
             span = slice(start, start + _STRIP_ROWS)
-            block = np.multiply(products.strip(start, span.stop, 0, scratch)[:, : len(y)], products.scale, distances[span])
+            block = np.multiply(
+                products.strip(start, span.stop, 0, scratch)[:, : len(y)], products.scale, distances[span]
+            )
             block += a_base[span, None] + b_base
             i, j = np.nonzero(~(block > a_risk[span, None] + b_risk))
             if a.metric == EUCLIDEAN:
@@ -221,4 +230,6 @@ def _weights(metric: str, *blocks: np.ndarray) -> np.ndarray | None:
     filled = [block for block in blocks if len(block)]
     if metric != "normalized" or not filled:
         return None
-    return column_weights(np.min([b.min(axis=0) for b in filled], axis=0), np.max([b.max(axis=0) for b in filled], axis=0))
+    return column_weights(
+        np.min([b.min(axis=0) for b in filled], axis=0), np.max([b.max(axis=0) for b in filled], axis=0)
+    )

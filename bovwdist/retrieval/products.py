@@ -25,7 +25,15 @@ Method = Literal["gemm", "tiles", "inverted"]
 PANEL = 4 * LANES  # columns of one register tile
 _TINY = 1e-30  # makes 0 / 0 add nothing
 # Measured cycles for one pair of values in a dense kernel, and for one shared word in the inverted index.
-_DENSE_CYCLES = {EUCLIDEAN: 0.037, COSINE: 0.037, MANHATTAN: 0.07, NORMALIZED: 0.07, CANBERRA: 0.3, CLARK: 0.3, CHI2: 0.3}
+_DENSE_CYCLES = {
+    EUCLIDEAN: 0.037,
+    COSINE: 0.037,
+    MANHATTAN: 0.07,
+    NORMALIZED: 0.07,
+    CANBERRA: 0.3,
+    CLARK: 0.3,
+    CHI2: 0.3,
+}
 _SHARED_WORD_CYCLES = 3.5
 
 
@@ -50,7 +58,9 @@ class Products:
             self.a_base, self.b_base = (side.operand.sum(axis=1, dtype=np.float64) for side in (a, b))
         elif self.method == "tiles":
             self.a_base, self.b_base = np.zeros(len(a)), np.zeros(len(b))
-        self._layout = _postings(b.operand, b.filled) if sparse else _panels(b.operand) if self.method == "tiles" else ()
+        self._layout = (
+            _postings(b.operand, b.filled) if sparse else _panels(b.operand) if self.method == "tiles" else ()
+        )
 
     def strip(self, start: int, end: int, first_column: int, scratch: np.ndarray) -> np.ndarray:
         """Rows `start` to `end` against columns from `first_column`, a multiple of PANEL, in whole panels."""

@@ -51,9 +51,13 @@ class Store:
         except FileNotFoundError:
             return False
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(f"cannot use {self.root} as a store: {getattr(error, 'strerror', None) or error}") from error
+            raise InputError(
+                f"cannot use {self.root} as a store: {getattr(error, 'strerror', None) or error}"
+            ) from error
         if version != FORMAT:
-            raise InputError(f"{self.root} has store format {version}, and this release reads {FORMAT}; upgrade bovwdist")
+            raise InputError(
+                f"{self.root} has store format {version}, and this release reads {FORMAT}; upgrade bovwdist"
+            )
         return True
 
     def write_json(self, name: str, value: Any) -> None:
@@ -64,7 +68,9 @@ class Store:
         attempt = uuid.uuid4().hex[:8]
         info, gaps = json.loads(json.dumps(result.info)), [int(position) for position in result.gaps]
         specs = arrays.write_group(f"{self.root}/data/{stage}/{key}-{attempt}", result.arrays)
-        output = Output(self.root, stage, key, attempt, content_digest(specs, info, gaps), specs, info, gaps, dict(cost))
+        output = Output(
+            self.root, stage, key, attempt, content_digest(specs, info, gaps), specs, info, gaps, dict(cost)
+        )
         self.write_json(f"receipts/{stage}/{key}.json", output.to_json())
         return output
 
@@ -78,7 +84,9 @@ class Store:
             present = self.receipt_keys(stage)
             keys = [key for key in keys if key in present]
         found = {}
-        for key, data in zip(keys, files.read_many([f"{self.root}/receipts/{stage}/{k}.json" for k in keys]), strict=True):
+        for key, data in zip(
+            keys, files.read_many([f"{self.root}/receipts/{stage}/{k}.json" for k in keys]), strict=True
+        ):
             try:
                 output = Output.from_json(self.root, json.loads(data or b""))
             except (ValueError, KeyError, TypeError, AttributeError):

@@ -47,7 +47,9 @@ def write_group(url: str, arrays: Mapping[str, np.ndarray]) -> dict[str, ArraySp
         chunk_count = max(1, round(array.nbytes / _CHUNK_BYTES))
         # Floats hardly compress, and are read the most.
         compressed = array.dtype.kind != "f"
-        spec = ArraySpec(array.shape, array.dtype.name, max(1, -(-len(array) // chunk_count)), compressed, digest_of(array))
+        spec = ArraySpec(
+            array.shape, array.dtype.name, max(1, -(-len(array) // chunk_count)), compressed, digest_of(array)
+        )
         encoded: dict = {}
         zarr.create_array(
             encoded,

@@ -77,7 +77,9 @@ class Output:
         specs = {name: ArraySpec(*spec) for name, spec in saved["specs"].items()}
         output = cls(**{**saved, "root": root, "specs": specs})
         names = [output.stage, output.key, output.attempt, *specs]
-        if output.digest != content_digest(specs, output.info, output.gaps) or any("/" in n or ".." in n for n in names):
+        if output.digest != content_digest(specs, output.info, output.gaps) or any(
+            "/" in n or ".." in n for n in names
+        ):
             raise ValueError("the receipt does not match its digest")
         return output
 

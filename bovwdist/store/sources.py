@@ -211,7 +211,9 @@ class _Lister:
     def _images(self, found: Sequence[File]) -> list[File]:
         """A suffix that says what a file is settles it; otherwise its header does."""
         suffixes = [posixpath.splitext(file.path)[1].lower() for file in found]
-        unknown = [f for f, s in zip(found, suffixes, strict=True) if s not in self._suffixes and s not in _OTHER_SUFFIXES]
+        unknown = [
+            f for f, s in zip(found, suffixes, strict=True) if s not in self._suffixes and s not in _OTHER_SUFFIXES
+        ]
         with ThreadPoolExecutor(1 if any(file.archive for file in unknown) else 16) as pool:
             recognised = {file.path for file, yes in zip(unknown, pool.map(self._sniff, unknown), strict=True) if yes}
         images = []
