@@ -11,7 +11,7 @@ def probabilities(scores: np.ndarray, sharpness: float) -> np.ndarray:
 
 
 def fit_sharpness(scores: np.ndarray, labels: np.ndarray) -> float:
-    """Maximise the likelihood. As in Platt's method the truth is doubted a little, so a clean sweep is not certainty."""
+    """Maximise the likelihood. As in Platt's method the truth is doubted a little, so no result is certain."""
     count, classes = scores.shape
     if not count:
         return DEFAULT_SHARPNESS

@@ -2,7 +2,6 @@
 
 import operator
 import threading
-import uuid
 from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.tasks import Call, unique_names
+from bovwdist.store.outputs import fingerprint
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -26,31 +27,21 @@ class ResidentBlocks:
         self._engine, self._loaders = engine, loaders
 
     @cached_property
+    def digest(self) -> str:
+        return fingerprint(self._loaders)
+
+    @cached_property
     def _blocks(self) -> list["Future"]:
-        return self._engine.client.map(operator.call, self._loaders, key=_names("block", len(self._loaders)))
+        return self._engine.client.map(operator.call, self._loaders, key=unique_names("block", len(self._loaders)))
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
         client = self._engine.client
-        parts = client.map(_Applied(function, arguments), self._blocks, key=_names("sums", len(self._blocks)))
+        parts = client.map(Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)))
         while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
-            parts = client.map(_add, groups, key=_names("add", len(groups)))
+            parts = client.map(_add, groups, key=unique_names("add", len(groups)))
         return _add(self._engine.results(parts))
-
-
-class _Applied:
-    """Dask would look inside plain arguments, for futures and tasks."""
-
-    def __init__(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
-        self.function, self.arguments = function, arguments
-
-    def __call__(self, block: np.ndarray) -> Any:
-        return self.function(block, *self.arguments)
-
-
-def _names(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}-{uuid.uuid4().hex}" for _ in range(count)]
 
 
 def _add(parts: Sequence[Any]) -> Any:

@@ -2,16 +2,17 @@
 
 import contextlib
 import itertools
+import operator
 import os
 import queue
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bovwdist.cluster.connect import Placement, connect
 from bovwdist.cluster.progress import Progress
-from bovwdist.cluster.tasks import Job, Stage, Task
+from bovwdist.cluster.tasks import Call, Job, Stage, Task, unique_names
 from bovwdist.errors import BovwError
 from bovwdist.store import Store, arrays
 from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
@@ -19,7 +20,7 @@ from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Value = TypeVar("Value")
+Key, Value = TypeVar("Key"), TypeVar("Value")
 NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
 _REPAIRS_PER_OUTPUT = 3
@@ -41,22 +42,40 @@ class Engine(contextlib.ExitStack):
             self._workers_seen = time.monotonic()
         return self._client
 
+    @property
+    def used(self) -> list[Output]:
+        """Every output that this run has computed or reused."""
+        return list(self._known.values())
+
     def run(self, stage: Stage, tasks: Iterable[Task]) -> list[Output]:
         return [outputs[0] for outputs in self.run_parts(stage, tasks)]
 
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
         with self.progress.timing(stage):
             keys, jobs = self._remaining(stage, list(tasks))
-            for job, outputs in self._execute(jobs):
-                self._accept(stage, job, outputs)
+            for index, outputs in self._execute(stage, jobs):
+                self._accept(stage, jobs[index], outputs)
         return [[self._known[key] for key in own] for own in keys]
+
+    def run_keyed(self, stage: Stage, tasks: Mapping[Key, Task]) -> dict[Key, Output]:
+        return dict(zip(tasks, self.run(stage, tasks.values()), strict=True))
+
+    def call(self, stage: Stage, calls: Sequence[Call]) -> list[Any]:
+        """Work that leaves no receipt: its small results come back to the driver."""
+        results = {}
+        with self.progress.timing(stage):
+            self.progress.count(stage, total=sum(call.size for call in calls))
+            for index, result in self._execute(stage, calls):
+                results[index] = result
+                self.progress.count(stage, computed=1, done=calls[index].size)
+        return [results[index] for index in range(len(calls))]
 
     def drive(self, stage: Stage, task: Task) -> Output:
         """Run a task on the driver, with this engine as its first argument, so that it can steer the workers."""
         with self.progress.timing(stage):
             keys, jobs = self._remaining(stage, [task])
             for job in jobs:
-                self._accept(stage, job, job.execute(self))
+                self._accept(stage, job, job(self))
         return self._known[keys[0][0]]
 
     def keep(self, stage: Stage, result: Result) -> Output:
@@ -103,26 +122,27 @@ class Engine(contextlib.ExitStack):
         self._known |= {output.key: output for output in outputs}
         self.progress.finished(stage, job.size, outputs)
 
-    def _execute(self, jobs: Sequence[Job]) -> Iterator[tuple[Job, list[Output]]]:
-        waiting = iter(jobs)
-        running: dict[Future, Job] = {}
+    def _execute(self, stage: Stage, calls: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
+        """Each call's index and result, as it finishes."""
+        waiting = iter(range(len(calls)))
+        running: dict[Future, int] = {}
         done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         try:
             while True:
                 if len(running) <= _IN_FLIGHT // 2 and (batch := list(itertools.islice(waiting, _IN_FLIGHT // 2))):
-                    names = [f"{job.stage}-{job.keys[0][:12]}{os.urandom(6).hex()}" for job in batch]
+                    names = unique_names(stage.name, len(batch))
                     with self._explained():
-                        futures = self.client.map(Job.execute, batch, key=names)
-                    for job, future in zip(batch, futures, strict=True):
-                        running[future] = job
+                        futures = self.client.map(operator.call, [calls[index] for index in batch], key=names)
+                    for index, future in zip(batch, futures, strict=True):
+                        running[future] = index
                         future.add_done_callback(done.put)
                 if not running:
                     return
                 finished = [self._wait(done)]
                 while not done.empty():
                     finished.append(done.get())
-                for future, outputs in zip(finished, self.results(finished), strict=True):
-                    yield running.pop(future), outputs
+                for future, result in zip(finished, self.results(finished), strict=True):
+                    yield running.pop(future), result
         finally:
             if running:
                 with contextlib.suppress(Exception):

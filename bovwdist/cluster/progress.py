@@ -66,6 +66,10 @@ class Progress:
             for name, amount in amounts.items():
                 self._stages[stage.name][name] += amount
 
+    def computed(self, stage: Stage) -> int:
+        """How much of a stage was not reused, in its unit."""
+        return self._stages[stage.name]["done"] - self._stages[stage.name]["skipped"]
+
     def finished(self, stage: Stage, size: int, outputs: Sequence[Output]) -> None:
         self.count(stage, computed=1, done=size)
         cost = outputs[0].cost
@@ -92,7 +96,7 @@ class Progress:
         }
 
     @contextlib.contextmanager
-    def published(self, store: Store, before_beat: Callable[[], None]) -> Iterator[None]:
+    def published(self, store: Store, before_beat: Callable[[], object]) -> Iterator[None]:
         """Keep the progress file fresh, and leave the outcome in it."""
         stop = threading.Event()
 

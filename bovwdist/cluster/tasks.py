@@ -5,6 +5,7 @@ import resource
 import socket
 import sys
 import time
+import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,6 +44,21 @@ class Task:
         return [shared] if self.parts is None else [fingerprint([shared, part]) for part in self.parts]
 
 
+class Call:
+    """A function and its arguments, in a form that Dask does not search for futures and nested tasks."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, size: int = 1) -> None:
+        self.function, self.arguments, self.size = function, arguments, size
+
+    def __call__(self, *leading: Any) -> Any:
+        return self.function(*leading, *self.arguments)
+
+
+def unique_names(prefix: str, count: int) -> list[str]:
+    """Dask keys. Reuse is the store's job, so no two are ever alike."""
+    return [f"{prefix}-{uuid.uuid4().hex}" for _ in range(count)]
+
+
 class Job:
     """What is sent to a worker: the parts of a task that remain to be done."""
 
@@ -51,7 +67,7 @@ class Job:
         self.keys, self.size = list(missing), task.size
         self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
 
-    def execute(self, *leading: Any) -> list[Output]:
+    def __call__(self, *leading: Any) -> list[Output]:
         started = time.time()
         arguments = (*leading, *self.arguments)
         results: Sequence[Result] = (

@@ -154,11 +154,14 @@ def _expand(tables: dict[str, Any]) -> tuple[list[Variant], list[dict[str, Any]]
     distinct: dict[str, tuple[Variant, dict[str, Any]]] = {}
     for values in itertools.product(*swept.values()):
         choice, chosen = dict(zip(swept, values, strict=True)), tables
+        # Settings of the classifier that is not in use make no new variant.
+        is_knn = choice.get(("classifier",), tables.get("classifier")) == "knn"
+        unused, default = ("svm", Svm()) if is_knn else ("knn", Knn())
+        if any(key[0] == unused and value != swept[key][0] for key, value in choice.items()):
+            continue
         for key, value in choice.items():
             chosen = _merged(chosen, _nested(key, value))
         variant = _validate(chosen)
-        # Settings of the classifier that is not in use make no new variant.
-        unused, default = ("knn", Knn()) if variant.classifier == "svm" else ("svm", Svm())
         variant = variant.model_copy(update={unused: default})
         shown = {".".join(key): value for key, value in choice.items() if key[0] != unused}
         distinct.setdefault(variant.model_dump_json(), (variant, shown))

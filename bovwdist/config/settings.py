@@ -13,10 +13,11 @@ SearchMode = Literal["similar", "class-colour", "blend"]
 
 FEATURE_KINDS = ("dense-sift", "dense-colour", "sift", "orb", "hsv")
 HISTOGRAM_METRICS = ("normalized", "clark", "chi2")
-_PAPER_VOCABULARIES: dict[str, dict[str, Any]] = {
+_DEFAULT_VOCABULARIES: dict[str, dict[str, Any]] = {
     "fisher": {"words": 64, "sample_per_word": 1000, "pca": 80, "whiten": False, "rounds": 50},
     "vlad": {"words": 64, "sample_per_word": 1000, "pca": 100, "whiten": True, "rounds": 20},
     "vq": {"words": 1024, "sample_per_word": 200, "pca": 0, "whiten": False, "rounds": 10},
+    "mean": {"words": 1, "sample_per_word": 1000, "pca": 0, "max_images": 1000},
 }
 
 
@@ -44,6 +45,7 @@ class Features(Table):
     bin_size: Annotated[int, Field(ge=1, le=64)] = 8
     scales: Annotated[int, Field(ge=1, le=16)] = 5
     root: bool = False
+    mirror: bool = False
     store: bool = False
     max_points: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     contrast: Positive = 0.04
@@ -85,12 +87,8 @@ class Channel(Table):
     def _default_vocabulary_by_encoding(cls, given: Any) -> Any:
         match given:
             case {"encoding": {"kind": str(kind)}} if isinstance(given.get("vocabulary", {}), dict):
-                return {**given, "vocabulary": _PAPER_VOCABULARIES.get(kind, {}) | given.get("vocabulary", {})}
+                return {**given, "vocabulary": _DEFAULT_VOCABULARIES.get(kind, {}) | given.get("vocabulary", {})}
         return given
-
-    @property
-    def needs_vocabulary(self) -> bool:
-        return self.encoding.kind != "mean"
 
 
 class Split(Table):

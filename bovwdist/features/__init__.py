@@ -16,6 +16,11 @@ def is_stored(features: Features) -> bool:
     return features.store or features.kind in ("sift", "orb") or plugins.is_plugin(features)
 
 
+def as_extracted(features: Features) -> Features:
+    """Without the settings that `unpack` applies, so that changing those extracts nothing again."""
+    return features.model_copy(update={"root": False, "mirror": False}) if features.kind == "sift" else features
+
+
 def describe(image: np.ndarray, features: Features) -> Descriptors:
     """Descriptors of an 8-bit grey or RGB image. A blank or tiny image has none."""
     return unpack(extract(image, features), features) if is_stored(features) else _compute(image, features)
@@ -32,6 +37,8 @@ def extract(image: np.ndarray, features: Features) -> Descriptors:
 def unpack(stored: Descriptors, features: Features) -> Descriptors:
     match features.kind:
         case "sift":
+            if features.mirror:
+                stored = Descriptors(*map(np.concatenate, zip(stored, keypoints.mirrored(stored), strict=True)))
             return Descriptors(keypoints.sift_rows(stored.rows, features.root), stored.points)
         case "orb":
             return Descriptors(keypoints.orb_rows(stored.rows.astype(np.uint8, copy=False)), stored.points)

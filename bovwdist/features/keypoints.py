@@ -3,8 +3,12 @@
 import cv2
 import numpy as np
 
+from bovwdist.features.descriptors import Descriptors
+
 _ORB_DEFAULT_POINTS = 500
 _ORB_PATCH = 31
+# A descriptor is aligned with its keypoint, so a mirror reverses its rows of bins and negates its angles.
+_MIRROR_ORDER = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8) % 8].ravel()
 
 
 def sift_bytes(gray: np.ndarray, max_points: int, contrast: float) -> tuple[np.ndarray, np.ndarray]:
@@ -30,6 +34,11 @@ def _detect(detector: cv2.Feature2D, gray: np.ndarray, max_points: int, width: i
         strongest = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")[:max_points]
         rows, points = rows[strongest], points[strongest]
     return rows, points
+
+
+def mirrored(sift: Descriptors) -> Descriptors:
+    """The SIFT keypoints of the image flipped from left to right."""
+    return Descriptors(sift.rows[:, _MIRROR_ORDER], np.abs(sift.points - np.array([1, 0], np.float32)))
 
 
 def sift_rows(packed: np.ndarray, root: bool) -> np.ndarray:

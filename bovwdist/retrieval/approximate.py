@@ -43,9 +43,9 @@ def trained_index(parameters: Mapping[str, np.ndarray]) -> Any:
     return index
 
 
-def encode(parameters: Mapping[str, np.ndarray], vectors: np.ndarray) -> np.ndarray:
+def encode(index: Any, vectors: np.ndarray) -> np.ndarray:
     """One row of bytes per vector: its list, then its code."""
-    return trained_index(parameters).sa_encode(vectors)
+    return index.sa_encode(vectors)
 
 
 class CompressedIndex:

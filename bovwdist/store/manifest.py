@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bovwdist.config.settings import Limits
 from bovwdist.images.labels import Labelling
 from bovwdist.images.layout import TEST, TRAIN
 from bovwdist.store.arrays import digest_of, pack_text
@@ -19,6 +20,7 @@ from bovwdist.store.sources import ID_BYTES, File, Listing
 from bovwdist.text import natural_key
 
 SHARD_IMAGES = 256
+INFLATED = "archives/"  # in the store: compressed tars, which cannot be read out of order, as plain ones
 _FEWEST_SHARDS = 16  # so that a small collection still spreads over a laptop's cores
 _SMALLEST_SHARD = 8
 _SIDES = ("", TRAIN, TEST)
@@ -31,6 +33,7 @@ class Shard:
 
     ids: np.ndarray  # (images, 16) uint8
     files: Sequence[File | None]  # None where the image is gone, or not wanted
+    limits: Limits
 
     @property
     def digest(self) -> str:
@@ -89,7 +92,8 @@ class Manifest:
 
     @cached_property
     def _storage(self) -> tuple[np.ndarray, list[str]]:
-        return self.output.read("storage"), ["", *self.output.read_text("archives")]
+        archives = [located(archive, self.output.root) for archive in self.output.read_text("archives")]
+        return self.output.read("storage"), ["", *archives]
 
     def others(self, kind: str) -> dict[str, str]:
         """Files that have no row, by path, with the reason. `kind` is "ignored" or "failed"."""
@@ -105,18 +109,26 @@ class Manifest:
 
     def spans(self, rows: np.ndarray) -> dict[int, np.ndarray]:
         """Ascending rows, as positions within each shard that holds some of them."""
-        edges = np.searchsorted(rows, self.bounds)
-        return {int(i): rows[edges[i] : edges[i + 1]] - self.bounds[i] for i in np.flatnonzero(np.diff(edges))}
+        shards, starts = np.unique(np.searchsorted(self.bounds, rows, side="right") - 1, return_index=True)
+        return {int(i): own - self.bounds[i] for i, own in zip(shards, np.split(rows, starts[1:]), strict=False)}
 
-    def shard(self, index: int, wanted: np.ndarray) -> Shard:
-        """The whole shard, with files for those rows that the mask `wanted` holds."""
+    def shard(self, index: int, positions: np.ndarray, limits: Limits) -> Shard:
+        """The whole shard, with files at the given positions only."""
         start, end = self.bounds[index : index + 2].tolist()
-        return Shard(self.ids[start:end], [self.file(row) if wanted[row] else None for row in range(start, end)])
+        files: list[File | None] = [None] * (end - start)
+        for position in positions.tolist():
+            files[position] = self.file(start + position)
+        return Shard(self.ids[start:end], files, limits)
 
     def known_ids(self) -> dict[tuple[str, int], bytes]:
         """Content ids by path and stamp, for files that need not be read again."""
         stamps, ids = self._storage[0][:, 1].tolist(), self.ids.view(f"V{ID_BYTES}").ravel().tolist()
         return {(path, stamp): own for path, stamp, own in zip(self.paths, stamps, ids, strict=True) if path and stamp}
+
+
+def located(archive: str, root: str) -> str:
+    """The store's own copy of an archive is named relative to it, so that the store can move."""
+    return f"{root}/{archive}" if archive.startswith(INFLATED) else archive
 
 
 def build_manifest(

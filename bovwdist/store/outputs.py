@@ -69,6 +69,10 @@ class Output:
         except arrays.Damage as damage:
             raise DamagedOutput(str(damage), self) from None
 
+    def __hash__(self) -> int:
+        """So that a worker can keep what it has loaded from an output."""
+        return hash(self.digest)
+
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "root"}
 

@@ -1,10 +1,10 @@
-"""A run's two files: `progress.json`, rewritten with every heartbeat, and `outputs.json`, written once."""
+"""A run's files: `progress.json`, rewritten with every heartbeat, and those that name its outputs."""
 
 import json
 import secrets
 import socket
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,6 +14,7 @@ from bovwdist.errors import BovwError, InputError
 from bovwdist.store import Store, files
 from bovwdist.store.outputs import Output
 
+HEAD = "manifest.json"  # the receipt of the newest manifest
 HEARTBEAT_SECONDS = 2
 STALLED_AFTER_SECONDS = 30
 Summary = dict[str, Any]
@@ -77,6 +78,11 @@ def find_summary(store: Store, run: str | None, finished: bool) -> Summary:
         if not finished or summary["state"] == "finished":
             return summary
     raise InputError(f"{store.root} has no {'finished ' if finished else ''}run yet")
+
+
+def record_use(store: Store, run: str, purpose: str, outputs: Iterable[Output]) -> None:
+    """Keep these outputs from `clean` for as long as the run is kept."""
+    store.write_json(f"runs/{run}/uses/{purpose}.json", sorted({output.folder for output in outputs}))
 
 
 def write_outputs(store: Store, name: str, outputs: Any) -> None:

@@ -5,7 +5,7 @@ import io
 import mimetypes
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from bovwdist.images.labels import Source
 from bovwdist.store import MARKER, archives, files
 
 ID_BYTES = 16
+_READ_AHEAD, _READ_AHEAD_BYTES = 16, 16 << 20
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _VERSION_FIELDS = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "LastModified", "last_modified")
 _OTHER_SUFFIXES = {*mimetypes.MimeTypes().types_map[True], ".md", ".toml", ".yaml", ".yml", ".npy", ".xmp", ".xlsx"}
@@ -59,6 +60,24 @@ def read_file(file: File, limits: Limits) -> bytes:
     if file.archive:
         return archives.read_member(file.archive, file.stamp, file.offset, file.size)
     return files.read(file.path)
+
+
+def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | Exception]:
+    """Each file's bytes, or why it cannot be read. Small remote files are fetched several at a time."""
+
+    def attempt(file: File) -> bytes | Exception:
+        try:
+            return read_file(file, limits)
+        except (OSError, InputError) as error:
+            return error
+
+    for start in range(0, len(wanted), _READ_AHEAD):
+        group = wanted[start : start + _READ_AHEAD]
+        if files.is_local(group[0].path) or any(file.archive or file.size > _READ_AHEAD_BYTES for file in group):
+            yield from map(attempt, group)
+        else:
+            with ThreadPoolExecutor(len(group)) as pool:
+                yield from pool.map(attempt, group)
 
 
 def reason_for(error: Exception) -> str:

@@ -13,7 +13,7 @@ from bovwdist.vocabulary.sums import CHUNK, Sums
 
 Words = Codebook | Mixture
 BLOCK_ROWS = 16_384  # the sample is shuffled and summed in blocks of about this many rows
-MIXTURE_START_ROUNDS = 10  # of k-means, before EM
+_MIXTURE_START_ROUNDS = 10  # of k-means, before EM
 
 
 class Refinement(NamedTuple):
@@ -42,7 +42,10 @@ def refine(words: Words, total: Callable[[Words], Sums], rounds: int, trace: Seq
 
 
 def start_mixture(codebook: Codebook, total: Callable[[Words], Sums]) -> Mixture:
-    narrow = Mixture.around(codebook.centres, total(codebook))
+    """k-means, then each cell's own variance."""
+    settled = refine(codebook, total, _MIXTURE_START_ROUNDS).words
+    assert isinstance(settled, Codebook)
+    narrow = Mixture.around(settled.centres, total(settled))
     return narrow.improved(total(narrow))
 
 

@@ -1,0 +1,47 @@
+"""From a classifier's scores on held-out images to its accuracy, mAP, per-class table and calibration."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bovwdist.classify.calibration import fit_sharpness
+from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.evaluation import scores as measure
+from bovwdist.stages.trials import Trial
+from bovwdist.store.outputs import Output, Result
+
+ASSESS = Stage("assess", 1)
+_CALIBRATION_IMAGES = 20_000
+
+
+def scored(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> Result:
+    """The form in which every classifier hands over its scores: a column for each of the classes that it knows."""
+    return Result({"rows": rows, "scores": np.ascontiguousarray(scores, np.float32), "classes": classes})
+
+
+def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray, class_count: int) -> Task:
+    return Task(_assess, parts, tested, trial.data.labels[tested], class_count, trial.per_class)
+
+
+def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
+    """Rows that no part has scored have no features, and count as errors."""
+    scores, known = np.full((len(rows), class_count), -np.inf, np.float32), np.zeros(len(rows), bool)
+    for part in parts:
+        wanted = np.isin(own := part.read("rows"), rows)
+        places, values = np.searchsorted(rows, own[wanted]), part.read("scores")[wanted]
+        scores[places] = values.min(axis=1, keepdims=True) - 1  # for classes that this fold never saw
+        scores[np.ix_(places, part.read("classes"))], known[places] = values, True
+    predicted = np.where(known, scores.argmax(axis=1), -1)
+    precisions = measure.class_average_precisions(truth, scores)
+    table = [
+        row | {"average_precision": None if np.isnan(precision) else float(precision)}
+        for row, precision in zip(measure.class_table(truth, predicted, class_count), precisions, strict=True)
+    ]
+    calibrating = np.flatnonzero(known)[:_CALIBRATION_IMAGES]
+    info = {
+        "scores": measure.accuracy_row(truth, predicted, per_class) | {"map": float(np.nanmean(precisions))},
+        "classes": table,
+        "confusion": measure.confusion(truth, predicted),
+        "sharpness": fit_sharpness(scores[calibrating], truth[calibrating]),
+    }
+    return Result({"rows": rows, "predicted": predicted, "scores": scores}, info)

@@ -1,0 +1,107 @@
+"""How a task gets at a shard's images, and accounts for those that it could not read."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bovwdist.config.settings import Features
+from bovwdist.errors import UnreadableImage
+from bovwdist.features import describe, unpack
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.images.decode import decode
+from bovwdist.store.manifest import Shard
+from bovwdist.store.outputs import Output, Result, fingerprint
+from bovwdist.store.sources import content_id, read_all, reason_for
+
+_CHANGED = "the file changed during the run"
+
+
+@dataclass(frozen=True)
+class DescriptorSource:
+    """Where a shard's descriptors come from: its pixels, or the stored pieces that follow one another."""
+
+    features: Features
+    max_side: int
+    pieces: Sequence[Output] = ()
+
+
+class ShardReader:
+    def __init__(self, shard: Shard) -> None:
+        self.shard = shard
+        self._failed: dict[int, str] = {}
+        self._settled: set[int] = set()
+
+    def contents(self) -> Iterator[tuple[int, bytes]]:
+        wanted = {position: file for position, file in enumerate(self.shard.files) if file}
+        for position, data in zip(wanted, read_all(list(wanted.values()), self.shard.limits), strict=True):
+            if isinstance(data, Exception):
+                self.fail(position, data)
+            elif content_id(data) != self.shard.ids[position].tobytes():
+                self._failed[position] = _CHANGED
+            else:
+                yield position, data
+
+    def fail(self, position: int, error: Exception) -> None:
+        """Bytes that do not decode are settled for good. A later run tries all else again."""
+        self._failed[position] = reason_for(error)
+        if isinstance(error, UnreadableImage):
+            self._settled.add(position)
+
+    def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, dict[int, np.ndarray]]]:
+        """Each image at every working size. These files have passed inspection, so they are decoded in-process."""
+        if not max_sides:
+            yield from ((position, {}) for position in sorted(self.shard.wanted))
+            return
+        for position, data in self.contents():
+            try:
+                images = {side: decode(data, side, self.shard.limits.megapixels) for side in max_sides}
+            except UnreadableImage as error:
+                self.fail(position, error)
+            else:
+                yield position, images
+
+    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Descriptors]]:
+        """(position, index of the source, descriptors). Equal sources share the work."""
+        sharing: dict[str, list[int]] = {}
+        for index, source in enumerate(sources):
+            sharing.setdefault(fingerprint(source), []).append(index)
+        stored = {key: StoredDescriptors(sources[own[0]].pieces) for key, own in sharing.items()}
+        for position, images in self.pixels({source.max_side for source in sources if not source.pieces}):
+            if reason := next(filter(None, (own.failed.get(position) for own in stored.values())), None):
+                self._failed[position] = reason
+                continue
+            for key, indices in sharing.items():
+                source = sources[indices[0]]
+                if source.pieces:
+                    found = unpack(stored[key].at(position), source.features)
+                else:
+                    found = describe(images[source.max_side], source.features)
+                yield from ((position, index, found) for index in indices)
+
+    def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:
+        undone = {position for position, file in enumerate(self.shard.files) if not file} | self._failed.keys()
+        return Result(arrays, {**info, "failed": sorted(self._failed.items())}, sorted(undone - self._settled))
+
+
+class StoredDescriptors:
+    """Holds one piece in memory at a time."""
+
+    def __init__(self, pieces: Sequence[Output]) -> None:
+        self._pieces = pieces
+        self._starts = np.cumsum([0, *(piece.specs["offsets"].shape[0] - 1 for piece in pieces)]).tolist()
+        self._held: tuple[int, dict[str, np.ndarray]] = (-1, {})
+        self.failed = {
+            start + position: reason
+            for start, piece in zip(self._starts, pieces, strict=False)
+            for position, reason in piece.info["failed"]
+        }
+
+    def at(self, position: int) -> Descriptors:
+        index = int(np.searchsorted(self._starts, position, side="right")) - 1
+        if self._held[0] != index:
+            self._held = index, self._pieces[index].read_all()
+        arrays, within = self._held[1], position - self._starts[index]
+        span = slice(*arrays["offsets"][within : within + 2])
+        return Descriptors(arrays["rows"][span], arrays["points"][span])

@@ -1,0 +1,102 @@
+"""Scoring the search modes. The query is left out of its own hits, and the cost is linear in the collection."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bovwdist.classify.calibration import probabilities
+from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.evaluation.scores import average_precision, ranks_of_relevant
+from bovwdist.retrieval.search import blend_scores, colour_scores
+from bovwdist.stages.collection import Collection
+from bovwdist.stages.index import Index
+from bovwdist.stages.trials import Trial
+from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.store.outputs import Output, Result
+
+RETRIEVAL = Stage("retrieval", 1, "queries")
+CUTOFFS = (1, 3, 12)
+_PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; beyond that, a seeded sample
+_PAIRS_PER_TASK, _FEWEST_PER_TASK = 25_000_000, 16
+_GALLERY_ROWS = 65_536
+
+
+@dataclass(frozen=True)
+class _Gallery:
+    rows: np.ndarray
+    labels: np.ndarray
+    projected: Sequence[Block]
+    colours: Sequence[Block]
+
+
+def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index: Index) -> list[dict[str, Any]]:
+    """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
+    manifest, labels, described = collection.manifest, collection.labels, trial.data.vectors.described
+    rows = np.flatnonzero(described & (labels >= 0))
+    projected, colours = Vectors(manifest, [index.shards]), Vectors(manifest, [collection.previews], array="colours")
+    gallery = _Gallery(rows, labels[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours)))
+    others = np.bincount(labels[rows], minlength=len(manifest.classes))[labels] - described
+    queries = np.flatnonzero((labels >= 0) & (others > 0))
+    most = max(_FEWEST_QUERIES, _PAIRS // max(len(rows), 1))
+    queries = np.sort(queries[np.argsort(trial.data.lot[queries] << np.uint64(32), kind="stable")[:most]])
+
+    step = max(_FEWEST_PER_TASK, _PAIRS_PER_TASK // max(len(rows), 1))
+    batches = [queries[start : start + step] for start in range(0, len(queries), step)]
+    blend, assessment = trial.variant.search.blend, trial.assessment
+    tasks = [Task(_ask, own, labels[own], gallery, assessment, blend, size=len(own)) for own in batches]
+    outputs, scores = engine.run(RETRIEVAL, tasks), []
+    for mode in ("similar", "class-colour", "blend"):
+        if count := sum(output.info[mode]["queries"] for output in outputs):
+            *precisions, mean = (np.sum([output.info[mode]["sums"] for output in outputs], axis=0) / count).tolist()
+            at = dict(zip(map(str, CUTOFFS), precisions, strict=True))
+            scores.append({"mode": mode, "precision_at": at, "map": mean, "queries": count})
+    return scores
+
+
+def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: Output | None, blend: float) -> Result:
+    places = np.searchsorted(gallery.rows, queries).clip(max=len(gallery.rows) - 1)
+    similarities, beliefs = _similarities(places, gallery), _beliefs(queries, assessment)
+    colours = np.concatenate([block.read() for block in gallery.colours]) if beliefs else np.zeros(0)
+    totals = {mode: np.zeros(len(CUTOFFS) + 2) for mode in ("similar", "class-colour", "blend")}
+    for row, label, place, similarity in zip(queries.tolist(), truth, places, similarities, strict=True):
+        if gallery.rows[place] != row:  # no features, so no hits
+            for mode in totals if row in beliefs else ["similar"]:
+                totals[mode][-1] += 1
+            continue
+        modes = {"similar": similarity}
+        if row in beliefs:
+            members = np.flatnonzero(gallery.labels == beliefs[row].argmax())
+            modes["class-colour"] = np.full(len(similarity), -np.inf, np.float32)
+            modes["class-colour"][members] = colour_scores(colours[place], colours[members])
+            modes["blend"] = blend_scores(similarity, gallery.labels, beliefs[row], blend)
+        relevant = gallery.labels == label
+        relevant[place] = False
+        for mode, scores in modes.items():
+            scores[place] = -np.inf
+            ranks = ranks_of_relevant(scores, relevant)
+            totals[mode] += [*(np.count_nonzero(ranks <= k) / k for k in CUTOFFS), average_precision(ranks), 1]
+    return Result(info={mode: {"sums": own[:-1].tolist(), "queries": int(own[-1])} for mode, own in totals.items()})
+
+
+def _similarities(places: np.ndarray, gallery: _Gallery) -> np.ndarray:
+    edges = np.cumsum([0, *map(len, gallery.projected)])
+    spans = list(zip(gallery.projected, edges, edges[1:], strict=False))
+    asked = [(block, places[(places >= start) & (places < end)] - start) for block, start, end in spans]
+    queries = np.concatenate([block.read()[own] for block, own in asked if len(own)])
+    similarities = np.empty((len(places), edges[-1]), np.float32)
+    for block, start, end in spans:
+        similarities[:, start:end] = queries @ block.read().T
+    return similarities
+
+
+def _beliefs(queries: np.ndarray, assessment: Output | None) -> dict[int, np.ndarray]:
+    """Class probabilities of the held-out queries, from a classifier that has not seen them."""
+    if assessment is None:
+        return {}
+    tested = assessment.read("rows")
+    places = np.flatnonzero(np.isin(tested, queries))
+    scores = np.nan_to_num(assessment.read_rows("scores", places), neginf=0)
+    return dict(zip(tested[places].tolist(), probabilities(scores, assessment.info["sharpness"]), strict=True))

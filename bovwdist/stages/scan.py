@@ -1,0 +1,145 @@
+"""From sources to the manifest: list the files, label them, and identify each new one by its content."""
+
+import dataclasses
+import os
+import shutil
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.progress import Progress
+from bovwdist.cluster.tasks import Call, Stage, Task
+from bovwdist.config.settings import Limits
+from bovwdist.errors import BovwError, InputError
+from bovwdist.images.label_table import LabelTable
+from bovwdist.images.labels import Labelling, is_scheme, label_images
+from bovwdist.store import Store, archives, files, runs
+from bovwdist.store.manifest import INFLATED, Manifest, build_manifest, located
+from bovwdist.store.outputs import DamagedOutput, Result
+from bovwdist.store.sources import ID_BYTES, File, Listing, content_id, list_images, read_all, reason_for
+
+LIST, INFLATE = Stage("list", 1, "files"), Stage("inflate", 1, "archives")
+SCAN, MANIFEST = Stage("scan", 1, "files"), Stage("manifest", 1)
+_FILES_PER_TASK = 1024
+_FEWEST_TASKS = 8
+
+Location = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known before any work starts."""
+
+    sources: list[str]
+    labels: str  # as asked for: a scheme, or the location of a table
+    listing: Listing
+    labelling: Labelling
+
+
+def survey(images: Iterable[Location], labels: Location | None, limits: Limits, progress: Progress) -> Survey:
+    sources, scheme = [files.absolute(location) for location in images], _read_scheme(os.fspath(labels or "auto"))
+    listing = list_sources(sources, limits, progress)
+    asked = scheme.location if isinstance(scheme, LabelTable) else scheme
+    return Survey(sources, asked, listing, label_images(listing.sources, scheme))
+
+
+def list_sources(sources: Iterable[Location], limits: Limits, progress: Progress) -> Listing:
+    with progress.timing(LIST):
+        return list_images(sources, limits, lambda count: progress.count(LIST, done=count, total=count))
+
+
+def _read_scheme(text: str) -> str | LabelTable:
+    if is_scheme(text):
+        return text
+    try:
+        return LabelTable(files.absolute(text), files.read(files.absolute(text)))
+    except OSError as error:
+        raise InputError(
+            f"--labels takes folder, prefix, blocks:N, none or a CSV file, and {text} is none of these "
+            f"({reason_for(error)})"
+        ) from error
+
+
+def scan(engine: Engine, found: Survey, limits: Limits) -> Manifest:
+    listing = _with_plain_tars(engine, found.listing)
+    try:
+        previous = newest_manifest(engine.store)
+        ids = _identify(engine, listing, previous, limits)
+        result = build_manifest(listing, found.labelling, ids, previous)
+    except DamagedOutput as damage:
+        if damage.output.stage == MANIFEST.name:
+            files.remove(f"{engine.store.root}/{runs.HEAD}")
+        raise
+    manifest = engine.keep(MANIFEST, result)
+    runs.write_outputs(engine.store, runs.HEAD, manifest)
+    return Manifest(manifest)
+
+
+def newest_manifest(store: Store) -> Manifest | None:
+    """It only saves work, so a run can do without it."""
+    try:
+        return Manifest(runs.read_outputs(store, runs.HEAD))
+    except files.StorageError:
+        raise
+    except BovwError:
+        return None
+
+
+def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
+    def plain(file: File) -> File:
+        name = f"{INFLATED}{file.stamp or engine.progress.run}-{content_id(os.fsencode(file.archive)).hex()[:8]}.tar"
+        copies[file.archive] = name
+        return file._replace(archive=name)
+
+    copies: dict[str, str] = {}
+    images = {
+        root: [plain(file) if archives.is_compressed_tar(file.archive) else file for file in own]
+        for root, own in listing.images.items()
+    }
+    targets = {url: located(name, engine.store.root) for url, name in copies.items()}
+    if calls := [Call(_inflate, url, target) for url, target in targets.items() if not files.exists(target)]:
+        engine.call(INFLATE, calls)
+    return dataclasses.replace(listing, images=images, failed=dict(listing.failed))
+
+
+def _inflate(archive: str, target: str) -> None:
+    def copy() -> None:
+        with archives.open_stream(archive) as source, files.writing(target) as plain:
+            shutil.copyfileobj(source, plain, 1 << 22)
+
+    files.patiently(target, copy)
+
+
+def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> dict[str, bytes]:
+    """Content ids by path. Files that cannot be read join `listing.failed`."""
+    known, ids, new = previous.known_ids() if previous else {}, {}, []
+    for file in listing.files:
+        if (own := known.get((file.path, file.stamp))) and file.size <= limits.file_megabytes * 1e6:
+            ids[file.path] = own
+        else:
+            new.append(file._replace(archive=located(file.archive, engine.store.root)) if file.archive else file)
+    size = min(_FILES_PER_TASK, max(1, -(-len(new) // _FEWEST_TASKS)))
+    batches = [new[start : start + size] for start in range(0, len(new), size)]
+    # Without stamps, an earlier run's hashes say nothing about today's files.
+    nonce = "" if all(file.stamp for file in new) else engine.progress.run
+    tasks = [Task(_hash_files, own, limits, nonce, wanted=frozenset(range(len(own))), size=len(own)) for own in batches]
+    for batch, output in zip(batches, engine.run(SCAN, tasks), strict=True):
+        failed = dict(output.info["failed"])
+        for position, (file, own) in enumerate(zip(batch, output.read("ids"), strict=True)):
+            if position in failed:
+                listing.failed[file.path] = failed[position]
+            else:
+                ids[file.path] = own.tobytes()
+    return ids
+
+
+def _hash_files(batch: Sequence[File], limits: Limits, nonce: str) -> Result:
+    ids, failed = np.zeros((len(batch), ID_BYTES), np.uint8), {}
+    for position, data in enumerate(read_all(batch, limits)):
+        if isinstance(data, Exception):
+            failed[position] = reason_for(data)
+        else:
+            ids[position] = np.frombuffer(content_id(data), np.uint8)
+    return Result({"ids": ids}, {"failed": list(failed.items())}, gaps=list(failed))

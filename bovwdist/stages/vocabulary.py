@@ -1,0 +1,158 @@
+"""From a sample to a vocabulary: a projection, starting words, then rounds summed over the workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+import numpy as np
+
+from bovwdist.cluster.blocks import ResidentBlocks, minibatch_centres
+from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.config.settings import Encoding, Vocabulary
+from bovwdist.encoding import Encoder
+from bovwdist.errors import TooFewDescriptors
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.store.outputs import Output, Result
+from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, start_mixture, sum_block
+from bovwdist.vocabulary.gmm import Mixture
+from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
+from bovwdist.vocabulary.projection import Moments, Projection
+from bovwdist.vocabulary.sums import Sums
+
+VOCABULARY = Stage("vocabulary", 1)
+_CHECKPOINT_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class VocabularyRequest:
+    name: str  # under which its convergence is shown
+    sample: Sequence[Output]
+    settings: Vocabulary
+    encoding: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class SampleBlock:
+    """Loads a part of the sample: as it is, or projected and shuffled."""
+
+    outputs: Sequence[Output]
+    seed: int
+    projection: Output | None = None
+
+    def __call__(self) -> np.ndarray:
+        rows, points = (np.concatenate([output.read(name) for output in self.outputs]) for name in ("rows", "points"))
+        if self.projection is None:
+            return rows
+        order = np.random.default_rng(self.seed).permutation(len(rows))
+        return _projection_in(self.projection).apply(Descriptors(rows[order], points[order]))
+
+
+def fit_vocabularies(engine: Engine, requests: Sequence[VocabularyRequest]) -> list[Output | TooFewDescriptors]:
+    projections = {index: _project(engine, request) for index, request in enumerate(requests) if request.sample}
+    blocks = {i: [replace(block, projection=own) for block in _blocks(requests[i])] for i, own in projections.items()}
+    seeding = {
+        index: Task(_seed_words, own, request.settings.words, request.encoding != "fisher", request.seed)
+        for index, own in blocks.items()
+        if (request := requests[index]).encoding != "mean"
+    }
+    starts = engine.run_keyed(VOCABULARY, seeding)
+
+    fitted: list[Output | TooFewDescriptors] = []
+    for index, request in enumerate(requests):
+        if index not in starts:
+            fitted.append(projections.get(index) or TooFewDescriptors(too_few_message(0, request.settings.words)))
+        elif "too_few" in starts[index].info:
+            fitted.append(TooFewDescriptors(starts[index].info["too_few"]))
+        else:
+            words = _train(engine, request, ResidentBlocks(engine, blocks[index]), starts[index])
+            fitted.append(engine.drive(VOCABULARY, Task(_join, projections[index], words)))
+    return fitted
+
+
+@lru_cache(maxsize=32)
+def load_encoder(vocabulary: Output, settings: Encoding) -> Encoder:
+    return Encoder(settings, _projection_in(vocabulary), _words_in(vocabulary) if "mass" in vocabulary.specs else None)
+
+
+def words_used(vocabulary: Output) -> int | None:
+    return vocabulary.specs["mass"].shape[0] if "mass" in vocabulary.specs else None
+
+
+def _projection_in(output: Output) -> Projection:
+    return Projection(output.read("mean"), output.read("axes"), output.info["unit_length"], output.info["xy_scale"])
+
+
+def _words_in(output: Output) -> Words:
+    if "centres" in output.specs:
+        return Codebook(output.read("centres"))
+    return Mixture(*map(output.read, ("means", "variances", "weights")))
+
+
+def _arrays_of(words: Words) -> dict[str, np.ndarray]:
+    return {name: getattr(words, name) for name in words.__dataclass_fields__}
+
+
+def _blocks(request: VocabularyRequest) -> list[SampleBlock]:
+    """Of nearly equal size, so that no round waits for one."""
+    ends = np.cumsum([output.specs["rows"].shape[0] for output in request.sample])
+    numbers = (ends - 1) * max(1, round(ends[-1] / BLOCK_ROWS)) // ends[-1]
+    groups = np.split(np.arange(len(ends)), np.flatnonzero(np.diff(numbers)) + 1)
+    return [SampleBlock([request.sample[index] for index in group], request.seed) for group in groups]
+
+
+def _project(engine: Engine, request: VocabularyRequest) -> Output:
+    settings, blocks = request.settings, ResidentBlocks(engine, _blocks(request))
+    return engine.drive(VOCABULARY, Task(_fit_projection, blocks, settings.pca, settings.whiten, settings.xy))
+
+
+def _fit_projection(_: Engine, blocks: ResidentBlocks, dimensions: int, whiten: bool, xy: float) -> Result:
+    fitted = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy)
+    info = {"unit_length": fitted.unit_length, "xy_scale": fitted.xy_scale, "width": fitted.width}
+    return Result({"mean": fitted.mean, "axes": fitted.axes}, info)
+
+
+def _seed_words(blocks: Sequence[SampleBlock], words: int, minibatch: bool, seed: int) -> Result:
+    """A mixture's k-means is only its start, and is not worth the seconds that dask-ml takes to import."""
+    assert blocks[0].projection
+    try:
+        centres = seed_centres((block() for block in blocks), words, blocks[0].projection.info["width"], seed)
+    except TooFewDescriptors as error:
+        return Result(info={"too_few": str(error)})
+    centres = minibatch_centres(blocks, centres, seed) if minibatch else centres
+    return Result({"centres": centres, "mass": np.ones(words)}, {"trace": [], "converged": False})
+
+
+def _train(engine: Engine, request: VocabularyRequest, blocks: ResidentBlocks, state: Output) -> Output:
+    if request.encoding == "fisher":
+        state = engine.drive(VOCABULARY, Task(_start_mixture, blocks, state))
+    while (left := request.settings.rounds - len(state.info["trace"])) and not state.info["converged"]:
+        state = engine.drive(VOCABULARY, Task(_more_rounds, blocks, state, min(left, _CHECKPOINT_ROUNDS)))
+        engine.progress.trace(request.name, state.info["trace"])
+    return state
+
+
+def _start_mixture(_: Engine, blocks: ResidentBlocks, start: Output) -> Result:
+    mixture = start_mixture(Codebook(start.read("centres")), lambda words: blocks.total(sum_block, words))
+    return Result(_arrays_of(mixture) | {"mass": mixture.weights}, start.info)
+
+
+def _more_rounds(_: Engine, blocks: ResidentBlocks, state: Output, rounds: int) -> Result:
+    masses = []
+
+    def total(words: Words) -> Sums:
+        sums = blocks.total(sum_block, words)
+        masses.append(sums.mass[0])
+        return sums
+
+    words, trace, converged = refine(_words_in(state), total, rounds, state.info["trace"])
+    return Result(_arrays_of(words) | {"mass": masses[-1]}, {"trace": trace, "converged": converged})
+
+
+def _join(_: Engine, projection: Output, words: Output) -> Result:
+    """One output that holds all that an encoder needs. k-means words that attracted nothing are dropped."""
+    arrays = words.read_all()
+    if "centres" in arrays:
+        arrays = {name: array[arrays["mass"] > 0] for name, array in arrays.items()}
+    return Result(projection.read_all() | arrays, projection.info)
