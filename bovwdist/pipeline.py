@@ -13,7 +13,7 @@ from bovwdist.cluster.progress import Progress
 from bovwdist.config import Config
 from bovwdist.errors import InputError
 from bovwdist.features import plugins
-from bovwdist.saved import Catalogue, Fitted, save_run
+from bovwdist.stages.saved import Catalogue, Fitted, save_run
 from bovwdist.stages import notes
 from bovwdist.stages.collection import Collection, inspect, report_images
 from bovwdist.stages.descriptors import Describers
@@ -43,10 +43,10 @@ def run(store: Store, found: Survey, config: Config, placement: Placement, progr
     first = config.variants[0]
     progress.update(command="run", config={"name": config.name, "paper": first.paper, "tables": config.tables})
     with _session(store, found, placement, progress) as engine:
-        engine.repairing(lambda: _run(engine, found, config))
+        save_run(engine, *engine.repairing(lambda: fit_and_index(engine, found, config)))
 
 
-def _run(engine: Engine, found: Survey, config: Config) -> None:
+def fit_and_index(engine: Engine, found: Survey, config: Config) -> tuple[Fitted, Catalogue]:
     limits, note = config.variants[0].limits, engine.progress.note
     collection = inspect(engine, scan(engine, found, limits), limits)
     classifies = _class_count(collection.labels) > 1
@@ -71,7 +71,7 @@ def _run(engine: Engine, found: Survey, config: Config) -> None:
     if classifier:
         engine.progress.update(retrieval=score_retrieval(engine, collection, saved, index))
     fitted = Fitted(variant, saved.data.vocabularies, classifier, projection)
-    save_run(engine, fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.labels))
+    return fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.labels)
 
 
 def _class_count(labels: np.ndarray) -> int:
@@ -110,10 +110,10 @@ def update(
     progress.update(command="update", model_run=base.get("model_run", base["run"]))
     progress.update(**{name: base[name] for name in _INHERITED if name in base})
     with _session(store, found, placement, progress) as engine:
-        engine.repairing(lambda: _update(engine, found, fitted, before))
+        save_run(engine, fitted, engine.repairing(lambda: _update(engine, found, fitted, before)))
 
 
-def _update(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue) -> None:
+def _update(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue) -> Catalogue:
     variant = fitted.variant
     collection = inspect(engine, scan(engine, found, variant.limits), variant.limits)
     [vectors] = encode_all(engine, collection, Describers(engine, collection), [(variant, fitted.vocabularies)])
@@ -127,7 +127,7 @@ def _update(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue) ->
     engine.progress.update(changes=changes | {"extracted": engine.progress.computed(ENCODE)})
     if fitted.classifier and (unknown := set(collection.manifest.classes) - set(fitted.classifier.classes)):
         engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")
-    save_run(engine, fitted, Catalogue(collection, vectors, index, None, found.sources, found.labels))
+    return Catalogue(collection, vectors, index, None, found.sources, found.labels)
 
 
 def _changes(before: Manifest, after: Manifest) -> dict[str, int]:

@@ -1,10 +1,12 @@
 """Users' text, kept as text: names in natural order, and safe for terminals and spreadsheets."""
 
+import codecs
 import csv
-import io
+import itertools
+import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import IO, Any
 
 _FORMULA_START = re.compile(r"'*\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -44,12 +46,24 @@ def unguard_cell(text: str) -> str:
     return text[1:] if guard_cell(text[1:]) == text else text
 
 
-def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> bytes:
+def write_csv(file: IO[bytes], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """UTF-8 CSV. `None` is an empty cell."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer)
-    for part in ([header], rows):
-        writer.writerows(
-            [guard_cell(encodable(cell)) if isinstance(cell, str) else cell for cell in row] for row in part
-        )
-    return buffer.getvalue().encode()
+    writer = csv.writer(codecs.getwriter("utf-8")(file))
+    for row in itertools.chain([header], rows):
+        writer.writerow([guard_cell(encodable(cell)) if isinstance(cell, str) else cell for cell in row])
+
+
+def byte_size(size: float) -> str:
+    unit = min(int(math.log10(max(size, 1))) // 3, 4)
+    return f"{size / 1000**unit:,.{1 if unit > 1 else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.1%}"

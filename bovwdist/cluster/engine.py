@@ -38,7 +38,7 @@ class Engine(contextlib.ExitStack):
     @property
     def client(self) -> "Client":
         if self._client is None:
-            self._client = self.enter_context(connect(self._placement))
+            self._client = self.enter_context(connect(self._placement, self.progress.note))
             self._workers_seen = time.monotonic()
         return self._client
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from bovwdist.store import Store
+from bovwdist.errors import InputError
+from bovwdist.store import MARKER, Store, files
 from bovwdist.store.outputs import Output, Result, fingerprint
 
 
@@ -68,6 +69,11 @@ class Job:
         self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
 
     def __call__(self, *leading: Any) -> list[Output]:
+        if files.is_local(self.store.root) and not files.exists(f"{self.store.root}/{MARKER}"):
+            raise InputError(
+                f"a worker on {socket.gethostname()} cannot see {self.store.root}; "
+                "the store must be on a shared file system or in object storage"
+            )
         started = time.time()
         arguments = (*leading, *self.arguments)
         results: Sequence[Result] = (

@@ -1,23 +1,47 @@
 """Setting up every worker, whoever started it."""
 
+import contextlib
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
-from distributed import WorkerPlugin
+from distributed import Client, WorkerPlugin
+
+from bovwdist import version
+from bovwdist.errors import InputError
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt
+_REFUSALS = "bovwdist-refusals"
 
 
-class OneThreadPerTask(WorkerPlugin):
+def prepare_workers(client: Client, note: Callable[[str], None]) -> None:
+    """For the workers that are there, and for all that join later."""
+    plugin = WorkerSetup(version.__version__)
+    client.subscribe_topic(_REFUSALS, lambda event: note(f"Refused: {event[1]}."))
+    try:
+        client.register_plugin(plugin)
+    except (InputError, ImportError) as error:
+        with contextlib.suppress(Exception):  # the workers that refused it cannot remove it
+            client.unregister_worker_plugin(plugin.name)
+        raise InputError(str(error) if isinstance(error, InputError) else f"a worker lacks a package: {error}") from error
+
+
+class WorkerSetup(WorkerPlugin):
     """Dask supplies the parallelism. Threads inside a task would fight it, and would change the last bits of sums."""
 
-    name = "bovwdist-threads"
-    idempotent = True
+    name = "bovwdist"  # so each run's takes the place of the one before
 
-    def setup(self, worker: Any) -> None:
+    def __init__(self, driver_version: str) -> None:
+        self.driver_version = driver_version
+
+    async def setup(self, worker: Any) -> None:
+        if version.__version__ != self.driver_version:
+            refusal = f"the worker {worker.name} has bovwdist {version.__version__}, and this run has {self.driver_version}"
+            await worker.scheduler.log_event(topic=_REFUSALS, msg=refusal)
+            raise InputError(refusal)
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))  # for libraries that load later
         import cv2
         from threadpoolctl import threadpool_limits

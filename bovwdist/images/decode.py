@@ -154,6 +154,11 @@ def jpeg_bytes(rgb: np.ndarray, quality: int = 75) -> bytes:
     return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
 
 
+def from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
+    """The reverse of `jpeg_bytes`, for the store's own thumbnails only."""
+    return np.asarray(Image.open(io.BytesIO(thumbnail.tobytes()), formats=["JPEG"]))
+
+
 def from_array(array: np.ndarray) -> np.ndarray:
     """Check pixels that a caller holds in memory."""
     array = np.asarray(array)

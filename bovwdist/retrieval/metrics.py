@@ -54,9 +54,13 @@ def column_weights(low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
 
 
-def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) -> Prepared:
+def require_metric(metric: str) -> None:
     if metric not in METRICS:
         raise InputError(f"there is no metric {metric!r}; the metrics are {', '.join(METRICS)}")
+
+
+def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) -> Prepared:
+    require_metric(metric)
     code, width = METRICS.index(metric), rows.shape[1]
     (total, magnitude, energy, count, tiny), filled = _survey(rows)
     low, high = rows.min(axis=1).astype(np.float64), rows.max(axis=1).astype(np.float64)

@@ -71,12 +71,7 @@ class Collection:
 
     def thumbnail(self, row: int) -> bytes:
         [(index, positions)] = self.manifest.spans(np.array([row])).items()
-        return thumbnail_in(self.previews[index], positions[0])
-
-
-def thumbnail_in(preview: Output, position: int) -> bytes:
-    start, end = preview.read_rows("offsets", np.arange(position, position + 2))
-    return preview.read_rows("thumbnails", np.arange(start, end)).tobytes()
+        return self.previews[index].read_ragged("thumbnails", positions)[0].tobytes()
 
 
 def by_reason(reasons: Mapping[str, str]) -> list[dict[str, Any]]:

@@ -64,27 +64,15 @@ def _read_scheme(text: str) -> str | LabelTable:
 
 def scan(engine: Engine, found: Survey, limits: Limits) -> Manifest:
     listing = _with_plain_tars(engine, found.listing)
-    try:
-        previous = newest_manifest(engine.store)
-        ids = _identify(engine, listing, previous, limits)
-        result = build_manifest(listing, found.labelling, ids, previous)
-    except DamagedOutput as damage:
-        if damage.output.stage == MANIFEST.name:
-            files.remove(f"{engine.store.root}/{runs.HEAD}")
-        raise
-    manifest = engine.keep(MANIFEST, result)
-    runs.write_outputs(engine.store, runs.HEAD, manifest)
+    previous = Manifest(head) if (head := runs.newest_manifest(engine.store)) else None
+    if previous and not previous.output.is_intact():
+        engine.store.revoke(previous.output)
+        previous = None
+    ids = _identify(engine, listing, previous, limits)
+    manifest = engine.keep(MANIFEST, build_manifest(listing, found.labelling, ids, previous))
+    if manifest != head:
+        runs.write_outputs(engine.store, runs.HEAD, manifest)
     return Manifest(manifest)
-
-
-def newest_manifest(store: Store) -> Manifest | None:
-    """It only saves work, so a run can do without it."""
-    try:
-        return Manifest(runs.read_outputs(store, runs.HEAD))
-    except files.StorageError:
-        raise
-    except BovwError:
-        return None
 
 
 def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:

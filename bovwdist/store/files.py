@@ -135,6 +135,19 @@ def writing(url: str) -> Iterator[IO[bytes]]:
         raise
 
 
+@contextlib.contextmanager
+def exporting(location: str) -> Iterator[IO[bytes]]:
+    """A file that the user has named."""
+    url = absolute(location)
+    try:
+        # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
+        special = is_local(url) and os.path.exists(url) and (os.path.islink(url) or not os.path.isfile(url))
+        with open(url, "wb") if special else writing(url) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {url}: {error.strerror or error}") from error
+
+
 def write_many(contents: Mapping[str, bytes | memoryview]) -> None:
     _each(lambda url: write(url, contents[url]), list(contents))
 
@@ -162,6 +175,19 @@ def remove(url: str) -> None:
     filesystem, path = locate(url)
     with contextlib.suppress(FileNotFoundError):
         patiently(url, lambda: filesystem.rm_file(path))
+
+
+def tree(url: str) -> dict[str, int]:
+    """The size of every file at or under `url`."""
+    filesystem, path = locate(url)
+    found = patiently(url, lambda: filesystem.find(path, detail=True))
+    return {url + name[len(path) :]: entry.get("size", 0) for name, entry in found.items()}
+
+
+def remove_empty_folders(url: str) -> None:
+    """Object stores have none."""
+    for folder, _, _ in os.walk(url, topdown=False) if is_local(url) else ():
+        os.rmdir(folder)
 
 
 def _each(action: Callable[[str], Result], urls: Sequence[str]) -> list[Result]:

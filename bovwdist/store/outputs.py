@@ -57,11 +57,27 @@ class Output:
     def read_rows(self, name: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         return self._checked(arrays.read_rows, name, rows, out)
 
+    def read_ragged(self, name: str, positions: np.ndarray) -> list[np.ndarray]:
+        """The rows of each image at the given ascending positions, by the array `offsets`."""
+        offsets = self.read("offsets")
+        spans = [np.arange(*offsets[position : position + 2]) for position in positions]
+        return np.split(self.read_rows(name, np.concatenate(spans)), np.cumsum([len(span) for span in spans[:-1]], dtype=int))
+
     def read_text(self, name: str) -> list[str]:
         return arrays.unpack_text(self.read(name))
 
     def read_all(self) -> dict[str, np.ndarray]:
         return {name: self.read(name) for name in self.specs}
+
+    def is_intact(self) -> bool:
+        try:
+            self.read_all()
+        except DamagedOutput:
+            return False
+        return True
+
+    def copy_to(self, root: str) -> None:
+        arrays.write_group(f"{root}/{self.folder}", self.read_all())
 
     def _checked(self, reader: Callable[..., np.ndarray], name: str, *arguments: Any) -> np.ndarray:
         try:

@@ -4,7 +4,7 @@ import json
 import secrets
 import socket
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
@@ -15,9 +15,14 @@ from bovwdist.store import Store, files
 from bovwdist.store.outputs import Output
 
 HEAD = "manifest.json"  # the receipt of the newest manifest
+MODEL, CATALOGUE = "model.json", "catalogue.json"
 HEARTBEAT_SECONDS = 2
 STALLED_AFTER_SECONDS = 30
 Summary = dict[str, Any]
+
+
+class _Unreadable(BovwError):
+    pass
 
 
 def new_run_id() -> str:
@@ -91,11 +96,30 @@ def write_outputs(store: Store, name: str, outputs: Any) -> None:
     files.write(f"{store.root}/{name}", text.encode())
 
 
-def read_outputs(store: Store, name: str) -> Any:
+def read_outputs(store: Store, name: str, on_output: Callable[[Output], None] = lambda output: None) -> Any:
     def revive(saved: dict[str, Any]) -> Any:
-        return Output.from_json(store.root, saved["receipt"]) if saved.keys() == {"receipt"} else saved
+        if saved.keys() != {"receipt"}:
+            return saved
+        on_output(output := Output.from_json(store.root, saved["receipt"]))
+        return output
 
     try:
         return json.loads(files.read(f"{store.root}/{name}"), object_hook=revive)
     except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise BovwError(f"{store.root}/{name} is missing or damaged; repeat the run to write it again") from error
+        raise _Unreadable(f"{store.root}/{name} is missing or damaged; repeat the run to write it again") from error
+
+
+def named_outputs(store: Store, run: str) -> list[Output]:
+    """Those that a finished run's model and catalogue consist of."""
+    outputs: list[Output] = []
+    for name in {MODEL, CATALOGUE} & set(files.names_in(f"{store.root}/runs/{run}")):
+        read_outputs(store, f"runs/{run}/{name}", outputs.append)
+    return outputs
+
+
+def newest_manifest(store: Store) -> Output | None:
+    """It only saves work, so a run can do without it."""
+    try:
+        return read_outputs(store, HEAD)
+    except _Unreadable:
+        return None

@@ -62,6 +62,17 @@ def read_file(file: File, limits: Limits) -> bytes:
     return files.read(file.path)
 
 
+def read_one(url: str, limits: Limits) -> bytes:
+    """A file that the user has named."""
+    entry = _entry(url)
+    if entry["type"] == "directory":
+        raise InputError(f"{url} is a folder, and one image is wanted")
+    try:
+        return read_file(File(url, entry["size"], 0), limits)
+    except (OSError, InputError) as error:
+        raise InputError(f"{url}: {reason_for(error)}") from error
+
+
 def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | Exception]:
     """Each file's bytes, or why it cannot be read. Small remote files are fetched several at a time."""
 

@@ -36,11 +36,11 @@ class Fitted:
     def write(self, store: Store, run: str) -> None:
         classifier = self.classifier and vars(self.classifier) | {"knn": self.classifier.knn and dict(self.classifier.knn)}
         saved = vars(self) | {"variant": self.variant.model_dump(), "classifier": classifier}
-        runs.write_outputs(store, f"runs/{run}/model.json", saved)
+        runs.write_outputs(store, f"runs/{run}/{runs.MODEL}", saved)
 
     @classmethod
     def read(cls, store: Store, run: str) -> "Fitted":
-        saved = runs.read_outputs(store, f"runs/{run}/model.json")
+        saved = runs.read_outputs(store, f"runs/{run}/{runs.MODEL}")
         own = saved["classifier"]
         classifier = own and Classifier(**own | {"knn": own["knn"] and Knn(**own["knn"])})
         return cls(Variant.model_validate(saved["variant"]), saved["vocabularies"], classifier, saved["projection"])
@@ -66,11 +66,11 @@ class Catalogue:
     def write(self, store: Store, run: str) -> None:
         saved = {"manifest": self.collection.manifest.output, "previews": self.collection.previews}
         saved |= {"vectors": self.vectors.channels, "index": vars(self.index), "assessment": self.assessment}
-        runs.write_outputs(store, f"runs/{run}/catalogue.json", saved | {"sources": self.sources, "labels": self.labels})
+        runs.write_outputs(store, f"runs/{run}/{runs.CATALOGUE}", saved | {"sources": self.sources, "labels": self.labels})
 
     @classmethod
     def read(cls, store: Store, run: str, variant: Variant) -> "Catalogue":
-        saved = runs.read_outputs(store, f"runs/{run}/catalogue.json")
+        saved = runs.read_outputs(store, f"runs/{run}/{runs.CATALOGUE}")
         manifest, index = Manifest(saved["manifest"]), saved["index"]
         return cls(
             Collection(manifest, _by_shard(saved["previews"]), variant.limits),

@@ -1,0 +1,51 @@
+"""The command line. Commands import what they need when they run, so `--help` stays quick."""
+
+import signal
+import sys
+
+import typer
+
+from bovwdist.cli import clusters, querying, running, upkeep
+from bovwdist.errors import BovwError, InputError
+from bovwdist.text import printable
+from bovwdist.version import __version__
+
+app = typer.Typer(
+    help="Classify and search images with bags of visual words, on a laptop or a cluster.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # its tracebacks can show the values of variables
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (running, querying, upkeep, clusters):
+    app.add_typer(module.commands)
+
+
+@app.callback(invoke_without_command=True)
+def _options(version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+    if version:
+        print(__version__)
+        raise typer.Exit
+
+
+class _Interrupted(SystemExit):
+    pass
+
+
+def _interrupt(*_: object) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
+    raise _Interrupted
+
+
+def main() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        app(prog_name="bovwdist")
+    except _Interrupted:
+        sys.exit("Stopped. Finished work is kept, and the same command resumes.")
+    except (BovwError, OSError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

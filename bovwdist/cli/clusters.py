@@ -1,0 +1,106 @@
+"""Commands that start the parts of a cluster, or hand a run to a batch system."""
+
+import enum
+import shlex
+import sys
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from bovwdist.cli import options as o
+from bovwdist.errors import InputError
+
+commands = typer.Typer()
+Port = Annotated[int, Option(metavar="N", min=0, max=65535)]
+
+
+class Target(enum.StrEnum):
+    SLURM = "slurm"
+    KUBERNETES = "kubernetes"
+    AWS_BATCH = "aws-batch"
+
+
+@commands.command()
+def submit(
+    target: Annotated[Target, Argument()],
+    images: o.Images,
+    out: o.Out,
+    config: o.ConfigOption = None,
+    settings: o.Settings = None,
+    labels: o.Labels = None,
+    nodes: Annotated[int, Option(min=1)] = 1,
+    cpus: Annotated[int, Option(min=1, help="For each node; each is a worker.")] = 8,
+    memory: Annotated[int | None, Option(metavar="GB", min=1, help="For each node. By default 2 per CPU, and 2 more.")] = None,
+    hours: Annotated[int, Option(min=1, help="The job's time limit.")] = 24,
+    queue: Annotated[str | None, Option(help="Slurm's partition, or the job queue of AWS Batch.")] = None,
+    job_definition: Annotated[str | None, Option(help="AWS Batch: a stack's output from deploy/aws-batch.yaml.")] = None,
+    image: Annotated[str | None, Option(help="Kubernetes: the container image.")] = None,
+    namespace: Annotated[str, Option(help="Kubernetes.")] = "default",
+    env_from: Annotated[list[str] | None, Option(metavar="SECRET", help="Kubernetes: a Secret of variables.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the job, and submit nothing.")] = False,
+) -> None:
+    """Send a run to Slurm, Kubernetes or AWS Batch, and detach."""
+    from bovwdist.cli.terminal import say, tell
+    from bovwdist.cluster import submission
+    from bovwdist.config import load_config, presets
+    from bovwdist.images.labels import is_scheme
+    from bovwdist.store import files
+
+    def located(location: str) -> str:
+        if files.is_local(url := files.absolute(location)):
+            if target != Target.SLURM:
+                raise InputError(f"a job in a container cannot see {url}; give a URL in object storage")
+            if location != out and not files.exists(url):
+                raise InputError(f"{url} does not exist")
+        return url
+
+    arguments = [*map(located, images), "--out", located(out)]
+    arguments += ["--config", config if config in presets() else located(config)] if config else []
+    arguments += ["--labels", labels if is_scheme(labels) else located(labels)] if labels else []
+    arguments += [part for setting in settings or () for part in ("--set", setting)]
+    load_config(config, settings or ())
+    job = submission.Submission(
+        arguments, nodes, cpus, memory or 2 * cpus + 2, hours, queue, image, job_definition, namespace, env_from or []
+    )
+    if dry_run:
+        sys.stdout.buffer.write(submission.render(target, job).encode(errors="surrogateescape"))
+        return
+    say(submission.submit(target, job))
+    tell(f"Once it has started, follow it with: bovwdist status {shlex.quote(files.absolute(out))}")
+
+
+@commands.command()
+def scheduler(
+    host: Annotated[str, Option(metavar="ADDRESS", help="Any but loopback requires TLS.")] = "127.0.0.1",
+    port: Port = 8786,
+) -> None:
+    """Start a Dask scheduler. It uses mutual TLS if BOVWDIST_CLUSTER_SECRET is set."""
+    from bovwdist.cluster.services import serve_scheduler
+
+    serve_scheduler(host, port)
+
+
+@commands.command()
+def worker(
+    address: Annotated[str, Argument(metavar="ADDRESS", help="The scheduler's.")],
+    workers: o.Workers = None,
+    name: Annotated[str | None, Option(help="As the dashboard shows it.")] = None,
+) -> None:
+    """Join this machine's cores to a scheduler."""
+    from bovwdist.cluster.services import serve_workers
+
+    serve_workers(address, workers, name)
+
+
+@commands.command(hidden=True)
+def node(
+    arguments: Annotated[list[str], Argument(metavar="-- COMMAND...")],
+    host: Annotated[str, Option(metavar="ADDRESS", help="Where the scheduler listens.")] = "0.0.0.0",
+    port: Port = 8786,
+    workers: o.Workers = None,
+) -> None:
+    """Be one node of a job from `submit`."""
+    from bovwdist.cluster.services import run_node
+
+    raise typer.Exit(run_node(arguments, host, port, workers))

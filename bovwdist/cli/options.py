@@ -1,0 +1,33 @@
+"""The arguments and options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+Images = Annotated[list[str], Argument(metavar="IMAGES...", help="Folders, archives or files, local or by URL.")]
+StoreArgument = Annotated[str, Argument(metavar="STORE", help="What `run` was given as --out.")]
+Out = Annotated[str, Option("--out", metavar="STORE", help="The folder or URL that holds all results.")]
+ConfigOption = Annotated[
+    str | None,
+    Option(
+        "--config",
+        metavar="PRESET|FILE",
+        help="photos (the default), objects, fisher-2017, fisher-2017-tables, knn-2012, or a TOML file.",
+    ),
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. A list is a sweep. Repeatable.")
+]
+Labels = Annotated[
+    str | None, Option(metavar="SCHEME|FILE", help="folder, prefix, blocks:N, none, or a CSV of path and label.")
+]
+Workers = Annotated[int | None, Option(metavar="N", help="Start N workers here. By default, one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running Dask scheduler.")]
+Cluster = Annotated[str | None, Option(metavar="FILE", help="Start the Slurm or Kubernetes cluster of a TOML file.")]
+Run = Annotated[str | None, Option("--run", metavar="ID", help="Use this run and not the newest.")]
+Json = Annotated[bool, Option("--json", help="Print JSON on stdout.")]
+Plugins = Annotated[
+    list[str] | None, Option("--plugin", metavar="MODULE:NAME", help="Allow an extractor that the model names.")
+]
+Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the table to a file.")]
+Html = Annotated[str | None, Option("--html", metavar="FILE", help="Write a self-contained page.")]

@@ -1,0 +1,174 @@
+"""Commands that put a finished run to use."""
+
+import itertools
+from typing import Annotated
+
+import typer
+
+from bovwdist.cli import options as o
+from bovwdist.errors import InputError
+
+commands = typer.Typer()
+_PREVIEW_ROWS = 20
+
+
+@commands.command()
+def predict(
+    store: o.StoreArgument,
+    images: o.Images,
+    csv: o.Csv = None,
+    run: o.Run = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    cluster: o.Cluster = None,
+    plugins: o.Plugins = None,
+    as_json: o.Json = False,
+) -> None:
+    """Label new images."""
+    from bovwdist.cli import terminal
+    from bovwdist.export import write_table
+    from bovwdist.model import load
+    from bovwdist.report import tables
+    from bovwdist.stages.collection import by_reason, require_most_readable
+
+    model = load(store, run, plugins=plugins or ())
+    with terminal.watched() as progress:
+        rows = model.predict(images, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+    if csv:
+        write_table(csv, list(rows[0]), (list(row.values()) for row in rows))
+        terminal.tell(f"Wrote {len(rows):,} rows to {csv}")
+    if as_json:
+        terminal.print_json(rows)
+    elif not csv:
+        terminal.print_table(tables.predictions(rows))
+    failed = {row["path"]: row["reason"] for row in rows if row["status"] == "failed"}
+    require_most_readable(len(rows) - len(failed), by_reason(failed))
+
+
+@commands.command()
+def search(
+    store: o.StoreArgument,
+    image: Annotated[str, typer.Argument(metavar="IMAGE", help="The query.")],
+    top: Annotated[int, typer.Option(metavar="N", help="How many hits.")] = 12,
+    mode: Annotated[str | None, typer.Option(help="similar, class-colour or blend. By default, the preset's.")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Re-rank by geometrically matched points.")] = False,
+    html: o.Html = None,
+    run: o.Run = None,
+    plugins: o.Plugins = None,
+    as_json: o.Json = False,
+) -> None:
+    """Find the images most like a query."""
+    from bovwdist.cli import terminal
+    from bovwdist.model import load
+    from bovwdist.report import tables
+    from bovwdist.store import files
+
+    model = load(store, run, plugins=plugins or ())
+    if not (hits := model.search(image, top, mode, verify)):
+        terminal.tell(f"{image} has no features, or its class has no images, so it matches nothing.")
+    if html:
+        from bovwdist.report.pages import hits_page
+
+        with files.exporting(html) as file:
+            file.write(hits_page(model, image, hits, mode))
+    if as_json:
+        terminal.print_json(hits)
+    elif hits:
+        terminal.print_table(tables.hits(hits))
+
+
+@commands.command()
+def neighbors(
+    store: o.StoreArgument,
+    k: Annotated[int, typer.Option("--k", metavar="K", help="Neighbours for each image.")] = 10,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="euclidean, manhattan, chebyshev, cosine, pearson, canberra, normalized, clark or chi2."),
+    ] = None,
+    normalize: Annotated[bool | None, typer.Option(help="Bring vectors to unit length first.")] = None,
+    csv: o.Csv = None,
+    run: o.Run = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    cluster: o.Cluster = None,
+    as_json: o.Json = False,
+) -> None:
+    """Compute the exact k-NN graph of the whole collection."""
+    from bovwdist.cli import terminal
+    from bovwdist.export import write_table
+    from bovwdist.model import load
+    from bovwdist.report.tables import Table
+
+    model, header = load(store, run), ("path", "neighbor", "rank", "distance")
+    with terminal.watched() as progress:
+        rows = model.neighbors(k, metric, normalize, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+    if as_json:
+        kept = list(rows)
+        terminal.print_json([dict(zip(header, row, strict=True)) for row in kept])
+        rows = iter(kept)
+    if csv:
+        write_table(csv, header, rows)
+        terminal.tell(f"Wrote the graph to {csv}")
+    elif not as_json:
+        note = "These are the first rows. The graph is kept in the store, and --csv FILE writes all of it."
+        terminal.print_table(Table("", header, list(itertools.islice(rows, _PREVIEW_ROWS)), note))
+
+
+@commands.command()
+def duplicates(
+    store: o.StoreArgument,
+    csv: o.Csv = None,
+    run: o.Run = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    cluster: o.Cluster = None,
+    as_json: o.Json = False,
+) -> None:
+    """List groups of copies: resized, cropped, rotated or mirrored. Deletes nothing."""
+    from bovwdist.cli import terminal
+    from bovwdist.export import write_table
+    from bovwdist.model import load
+    from bovwdist.text import counted
+
+    model = load(store, run)
+    with terminal.watched() as progress:
+        groups = model.duplicates(progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+    terminal.tell(f"Found {counted(len(groups), 'group')} of copies.")
+    if csv:
+        write_table(csv, ("group", "path"), ((number, path) for number, own in enumerate(groups, 1) for path in own))
+    if as_json:
+        terminal.print_json(groups)
+    elif not csv:
+        for line in (line for group in groups for line in (*group, "")):
+            terminal.say(line)
+
+
+@commands.command()
+def export(
+    store: o.StoreArgument,
+    vectors: Annotated[str | None, typer.Option(metavar="FILE.npy", help="One row for each image.")] = None,
+    table: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Path, label and status, in that order of rows.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="FOLDER", help="The model alone, for `predict` and `load`.")] = None,
+    pairs: Annotated[str | None, typer.Option(metavar="FILE", help="Image pairs for COLMAP and hloc.")] = None,
+    k: Annotated[int, typer.Option("--k", metavar="K", help="Pairs for each image.")] = 10,
+    run: o.Run = None,
+    workers: o.Workers = None,
+    scheduler: o.Scheduler = None,
+    cluster: o.Cluster = None,
+) -> None:
+    """Write vectors, the table of images, the model or image pairs."""
+    from bovwdist.cli import terminal
+    from bovwdist.model import load
+    from bovwdist.text import counted, examples
+
+    if not (vectors or table or model or pairs):
+        raise InputError("say what to export: --vectors, --table, --model or --pairs")
+    loaded = load(store, run)
+    loaded.export(vectors, table, model)
+    if pairs:
+        with terminal.watched() as progress:
+            root, unfit = loaded.export_pairs(pairs, k, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+        terminal.tell(f"The names in {pairs} are relative to {root}")
+        if unfit:
+            terminal.tell(f"The format cannot hold the names of {counted(len(unfit), 'image')}: {examples(unfit)}")
+    terminal.tell(f"Wrote {', '.join(filter(None, (vectors, table, model, pairs)))}")

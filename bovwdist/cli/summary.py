@@ -1,0 +1,37 @@
+"""A run's summary, as people read it."""
+
+from bovwdist.cli.terminal import print_json, print_table, say, tell
+from bovwdist.report import papers, tables
+from bovwdist.store.runs import Summary
+from bovwdist.text import duration
+
+_MOST_ROWS = 20
+_LIVE_ONLY = ("timeline", "driver")
+
+
+def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_stages: bool = False) -> None:
+    if as_json:
+        for note in summary["notes"]:
+            tell(note)
+        print_json({name: value for name, value in summary.items() if name not in _LIVE_ONLY})
+        return
+    say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
+    if summary.get("error"):
+        say(f"Cause: {summary['error']}")
+    say("Images: " + ", ".join(f"{count:,} {status}" for status, count in summary["images"].items()))
+    if "changes" in summary:
+        say("Changes: " + ", ".join(f"{count:,} {kind}" for kind, count in summary["changes"].items()))
+    for note in summary["notes"]:
+        say(note)
+    for group in summary["failures"]:
+        say(f"Failed, {group['count']:,}: {group['reason']}")
+        for path in group["paths"][:paths_shown]:
+            say(f"  {path}")
+        if (more := group["count"] - len(group["paths"][:paths_shown])) > 0:
+            say(f"  and {more:,} more")
+    if with_stages and summary["stages"]:
+        print_table(tables.stages(summary))
+    if summary["command"] != "update":
+        for table in (tables.results(summary, _MOST_ROWS), *papers.tables(summary), tables.retrieval(summary)):
+            if table.rows:
+                print_table(table)

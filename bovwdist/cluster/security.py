@@ -1,0 +1,50 @@
+"""Mutual TLS from one shared secret, so that machines need no certificate files in common."""
+
+import hashlib
+import ipaddress
+import os
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from bovwdist.errors import InputError
+
+if TYPE_CHECKING:
+    from distributed import Security
+
+SECRET_VARIABLE = "BOVWDIST_CLUSTER_SECRET"
+_SHORTEST_SECRET = 32
+_HOW_TO = f"set {SECRET_VARIABLE} to the same random text on every machine, such as `openssl rand -hex 32` prints"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def security_from_environment(required: bool = False) -> "Security | None":
+    if secret := os.environ.get(SECRET_VARIABLE, "").strip():
+        return security_from(secret)
+    if required:
+        raise InputError(f"whoever reaches a cluster can run code on it, so beyond loopback it needs TLS: {_HOW_TO}")
+    return None
+
+
+def security_from(secret: str) -> "Security":
+    """Ed25519 signs without randomness, so every holder of the secret arrives at the very same certificate."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+    from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+    from distributed import Security
+
+    if len(secret) < _SHORTEST_SECRET:
+        raise InputError(f"the cluster's secret needs at least {_SHORTEST_SECRET} characters: {_HOW_TO}")
+    seed = hashlib.scrypt(secret.encode(), salt=b"bovwdist cluster", n=2**14, r=8, p=1, dklen=32)
+    key, name = Ed25519PrivateKey.from_private_bytes(seed), x509.Name.from_rfc4514_string("CN=bovwdist")
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(9999, 1, 1))
+    certificate = builder.sign(key, None).public_bytes(Encoding.PEM).decode()
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
+    parts = {"cert": certificate, "key": private}
+    roles = {f"tls_{role}_{part}": pem for role in ("client", "scheduler", "worker") for part, pem in parts.items()}
+    return Security(require_encryption=True, tls_ca_file=certificate, **roles)

@@ -1,0 +1,139 @@
+"""Answering a query from a run's index. What a mode needs is loaded on its first use, and kept."""
+
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, get_args
+
+import numpy as np
+
+from bovwdist.config.settings import Features, SearchMode
+from bovwdist.errors import InputError
+from bovwdist.features import extract
+from bovwdist.features.colour import paper_histogram
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.retrieval import geometry
+from bovwdist.retrieval.approximate import CompressedIndex
+from bovwdist.retrieval.search import best_first, blend_scores, colour_scores
+from bovwdist.stages.collection import PREVIEW_SIDE
+from bovwdist.stages.index import Index, load_projection
+from bovwdist.stages.queries import Content, pixels_of, vector_of
+from bovwdist.stages.saved import Catalogue, Fitted
+from bovwdist.stages.vectors import Vectors
+from bovwdist.store import files
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.sources import content_id, read_all
+
+MODES: tuple[str, ...] = get_args(SearchMode)
+_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT = 64, 4  # from the compressed index, for exact re-ranking
+_FEWEST_VERIFIED = 24
+_VERIFY_SIDE = 512
+_VERIFY_FEATURES = Features(kind="sift", side=_VERIFY_SIDE, max_points=1000, contrast=0.02)
+
+
+class Similarity:
+    """Dot products of projected vectors: with all rows, or with those that the compressed index proposes."""
+
+    def __init__(self, manifest: Manifest, index: Index, described: np.ndarray) -> None:
+        self._index, self._described, self._projected = index, described, Vectors(manifest, [index.shards])
+
+    @cached_property
+    def _all(self) -> tuple[np.ndarray, np.ndarray]:
+        rows = np.flatnonzero(self._described)
+        return rows, self._projected.block(rows).read()
+
+    @cached_property
+    def _compressed(self) -> CompressedIndex:
+        assert self._index.quantizer
+        manifest = self._projected.manifest
+        spans = manifest.spans(np.flatnonzero(self._described)).items()
+        parts = ((self._index.codes[i].read_rows("codes", own), own + manifest.bounds[i]) for i, own in spans)
+        return CompressedIndex(self._index.quantizer.read_all(), parts)
+
+    def near(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows that include the `count` nearest, and their exact similarities."""
+        if self._index.quantizer is None:
+            return self._all[0], self._all[1] @ query
+        rows = self._compressed.candidates(query, max(_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT * count))
+        if files.is_local(self._index.quantizer.root):
+            return rows, self._projected.block(rows).read() @ query
+        with ThreadPoolExecutor(16) as pool:
+            parts = pool.map(lambda own: self._projected.block(own).read(), np.split(rows, len(rows)))
+            return rows, np.concatenate(list(parts)) @ query
+
+
+class Searcher:
+    def __init__(self, fitted: Fitted, catalogue: Catalogue) -> None:
+        self._fitted, self._catalogue, self._manifest = fitted, catalogue, catalogue.collection.manifest
+        self._similarity = Similarity(self._manifest, catalogue.index, catalogue.vectors.described)
+
+    @property
+    def modes(self) -> list[str]:
+        """Those that this run supports, its default first."""
+        default = self._fitted.variant.search.mode
+        return sorted(MODES, key=default.__ne__) if self._fitted.classifier else ["similar"]
+
+    def search(self, content: Content, top: int, mode: str | None, verify: bool) -> list[dict[str, Any]]:
+        if top < 1:
+            raise InputError(f"the number of hits must be at least 1, not {top}")
+        if (mode := mode or self.modes[0]) not in self.modes:
+            cause = "needs a classifier, and this run has none" if mode in MODES else "does not exist"
+            raise InputError(f"the search mode {mode!r} {cause}; use {' or '.join(self.modes)}")
+        if (vector := vector_of(content, self._fitted)) is None:
+            return []
+        count = max(top, _FEWEST_VERIFIED) if verify else top
+        rows, scores = self._score(content, vector[None], mode, count)
+        hits = [
+            {"path": self._manifest.paths[row], "label": self._manifest.label(row), "score": round(score, 6), "row": row}
+            for best in [best_first(scores, count)]
+            for row, score in zip(rows[best].tolist(), scores[best].tolist(), strict=True)
+        ]
+        return self._verified(content, hits)[:top] if verify else hits
+
+    def _score(self, content: Content, vector: np.ndarray, mode: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+        classifier, variant = self._fitted.classifier, self._fitted.variant
+        beliefs = classifier.probabilities(vector.copy())[0] if classifier and mode != "similar" else np.zeros(0)
+        if mode == "class-colour":
+            rows = np.flatnonzero(self._classes == beliefs.argmax())
+            query = paper_histogram(pixels_of(content, PREVIEW_SIDE, variant.limits))
+            return rows, colour_scores(query, self._colours[rows])
+        rows, scores = self._similarity.near(load_projection(self._fitted.projection).apply(vector)[0], count)
+        return rows, blend_scores(scores, self._classes[rows], beliefs, variant.search.blend) if len(beliefs) else scores
+
+    @cached_property
+    def _classes(self) -> np.ndarray:
+        """Each row's class in the classifier's numbering: its label, or failing that the predicted one."""
+        assert self._fitted.classifier
+        manifest, known = self._manifest, {name: index for index, name in enumerate(self._fitted.classifier.classes)}
+        classes = np.array([*(known.get(name, -1) for name in manifest.classes), -1])[manifest.labels]
+        for index, output in self._catalogue.index.predicted.items():
+            span = slice(*manifest.bounds[index : index + 2])
+            classes[span] = np.where(manifest.labels[span] < 0, output.read("classes"), classes[span])
+        return np.where(self._catalogue.vectors.described, classes, -1)
+
+    @cached_property
+    def _colours(self) -> np.ndarray:
+        previews = self._catalogue.collection.previews
+        colours = np.zeros((len(self._manifest), next(iter(previews.values())).specs["colours"].shape[1]), np.float32)
+        for index, output in previews.items():
+            colours[slice(*self._manifest.bounds[index : index + 2])] = output.read("colours")
+        return colours
+
+    def picture(self, row: int) -> bytes:
+        """The image's file, or its thumbnail if the file is out of reach or has changed."""
+        [data] = read_all([self._manifest.file(row)], self._fitted.variant.limits)
+        unchanged = isinstance(data, bytes) and content_id(data) == self._manifest.ids[row].tobytes()
+        return data if isinstance(data, bytes) and unchanged else self._catalogue.collection.thumbnail(row)
+
+    def matched_points(self, content: Content, rows: list[int]) -> list[np.ndarray]:
+        query = self._keypoints(content)
+        return [geometry.inliers(query, self._keypoints(self.picture(row))) for row in rows]
+
+    def _keypoints(self, content: Content) -> Descriptors:
+        return extract(pixels_of(content, _VERIFY_SIDE, self._fitted.variant.limits), _VERIFY_FEATURES)
+
+    def _verified(self, content: Content, hits: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Confirmed hits gain their number of inliers, and so come first. The others keep their order."""
+        for hit, points in zip(hits, self.matched_points(content, [hit["row"] for hit in hits]), strict=True):
+            hit["inliers"] = len(points) if len(points) >= geometry.FEWEST_INLIERS else 0
+            hit["score"] = round(hit["score"] + hit["inliers"], 6)
+        return sorted(hits, key=lambda hit: -hit["score"])
