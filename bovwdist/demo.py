@@ -39,7 +39,9 @@ def make_demo(folder: Path) -> tuple[Path, Path]:
 
 def _view(photograph: np.ndarray, centre: tuple[int, int], width: int, random: np.random.Generator) -> np.ndarray:
     middle = centre + random.uniform(-0.15, 0.15, 2) * width
-    warp = cv2.getRotationMatrix2D(middle.tolist(), random.uniform(-15, 15), 2 * _SIZE[0] / width * random.uniform(0.9, 1.6))
+    warp = cv2.getRotationMatrix2D(
+        middle.tolist(), random.uniform(-15, 15), 2 * _SIZE[0] / width * random.uniform(0.9, 1.6)
+    )
     warp[:, 2] += _SIZE - middle
     large = cv2.warpAffine(photograph, warp, (2 * _SIZE[0], 2 * _SIZE[1]), borderMode=cv2.BORDER_REFLECT)
     return cv2.convertScaleAbs(cv2.resize(large, _SIZE, interpolation=cv2.INTER_AREA), alpha=random.uniform(0.75, 1.15))

@@ -10,12 +10,12 @@ from pydantic import BaseModel, ValidationError
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from bovwdist.config.settings import Encoding, Features, Vocabulary
 from bovwdist.encoding import Encoder
 from bovwdist.errors import InputError, TooFewDescriptors
 from bovwdist.features import describe
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import from_array
+from bovwdist.settings import Encoding, Features, Vocabulary
 from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, sample_rows, start_mixture, sum_block
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message

@@ -68,7 +68,9 @@ def write_model(location: str, fitted: Fitted, summary: Summary) -> None:
 def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int, float]]:
     """Path, neighbor, rank from 1, and distance."""
     for part in graph:
-        for row, others, distances in zip(*(part.read(name) for name in ("rows", "neighbors", "distances")), strict=True):
+        for row, others, distances in zip(
+            *(part.read(name) for name in ("rows", "neighbors", "distances")), strict=True
+        ):
             for rank, (other, distance) in enumerate(zip(others.tolist(), distances.tolist(), strict=True), 1):
                 if other >= 0:
                     yield manifest.paths[row], manifest.paths[other], rank, float(f"{distance:.9g}")
@@ -79,7 +81,7 @@ def write_pairs(location: str, graph: Graph, catalogue: Catalogue) -> tuple[str,
     manifest = catalogue.collection.manifest
     present = set(manifest.paths)
     roots = [posixpath.dirname(source) if source in present else source for source in catalogue.sources]
-    root = os.path.commonprefix([f"{root}/" for root in roots]).rpartition("/")[0]
+    root = "/".join(os.path.commonprefix([root.split("/") for root in roots]))  # noqa: RUF071 (of lists, and URLs too)
     pairs = dict.fromkeys(tuple(sorted(row[:2])) for row in graph_rows(graph, manifest))
     names = {path: path[len(root) + 1 :] for pair in pairs for path in pair}
     # The format has no quoting, and takes a line that starts with # for a comment.

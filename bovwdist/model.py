@@ -16,10 +16,10 @@ from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Stage
 from bovwdist.config import ConfigSource, load_config
-from bovwdist.config.settings import HISTOGRAM_METRICS
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features.plugins import require_trusted
 from bovwdist.retrieval.metrics import require_metric
+from bovwdist.settings import HISTOGRAM_METRICS
 from bovwdist.stages import queries
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
 from bovwdist.stages.saved import FAILED, Catalogue, Fitted
@@ -104,7 +104,10 @@ class Model:
             return self._predict_files([files.absolute(image) for image in given], where, progress or Progress())
 
     def _predict_files(self, sources: Sequence[str], where: Placement, progress: Progress) -> list[dict[str, Any]]:
-        listing, place = list_sources(sources, self.fitted.variant.limits, progress), {s: i for i, s in enumerate(sources)}
+        listing, place = (
+            list_sources(sources, self.fitted.variant.limits, progress),
+            {s: i for i, s in enumerate(sources)},
+        )
         found: list[File] = sorted(listing.files, key=lambda file: (file.archive, file.offset))
         batches = [found[start : start + _IMAGES_PER_CALL] for start in range(0, len(found), _IMAGES_PER_CALL)]
         calls = [Call(queries.predict_files, batch, self.fitted, size=len(batch)) for batch in batches]
@@ -116,10 +119,14 @@ class Model:
         rows = [row for part in parts for row in part]
         rows += [queries.prediction(path, FAILED, reason) for path, reason in listing.failed.items()]
         root_of = {file.path: root for root, own in listing.images.items() for file in own}
-        order = {row["path"]: place.get(row["path"], place.get(root_of.get(row["path"], ""), len(place))) for row in rows}
+        order = {
+            row["path"]: place.get(row["path"], place.get(root_of.get(row["path"], ""), len(place))) for row in rows
+        }
         return sorted(rows, key=lambda row: (order[row["path"]], natural_key(row["path"])))
 
-    def search(self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False) -> list[dict[str, Any]]:
+    def search(
+        self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False
+    ) -> list[dict[str, Any]]:
         """The best hits first. An image without features has none."""
         with self._revoking_damage():
             try:
@@ -146,7 +153,9 @@ class Model:
         variant = self.fitted.variant
         require_metric(metric := metric or variant.knn.metric)
         if metric in HISTOGRAM_METRICS and variant.signed_encodings:
-            raise InputError(f"the metric {metric} is for histograms, and {variant.signed_encodings[0]} vectors are signed")
+            raise InputError(
+                f"the metric {metric} is for histograms, and {variant.signed_encodings[0]} vectors are signed"
+            )
         measure = Measure.of(metric, variant.knn.normalize if normalize is None else normalize)
         graph = self._graph("neighbors", self.catalogue.vectors, measure, k, Placement(**placement), progress)
         return self._guarded(export.graph_rows(graph, self.catalogue.collection.manifest))
@@ -188,7 +197,9 @@ class Model:
         pipeline.update(self.store, found, self.summary, fitted, before, where, progress)
         return load(self.store.root, progress.run, plugins=self._plugins)
 
-    def export(self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None) -> None:
+    def export(
+        self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None
+    ) -> None:
         with self._revoking_damage():
             if vectors:
                 export.write_vectors(os.fspath(vectors), self.catalogue)
@@ -218,7 +229,9 @@ class Model:
 
         return self._compute(f"{purpose}-{measure.metric}-{measure.normalize:d}-{k}", build, where, progress)
 
-    def _compute(self, purpose: str, work: Callable[[Engine], Value], where: Placement, progress: Progress | None) -> Value:
+    def _compute(
+        self, purpose: str, work: Callable[[Engine], Value], where: Placement, progress: Progress | None
+    ) -> Value:
         with threadpool_limits(1), Engine(self.store, where, progress or Progress()) as engine:
             result = engine.repairing(lambda: work(engine))
             runs.record_use(self.store, self.run, purpose, engine.used)

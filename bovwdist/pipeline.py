@@ -13,12 +13,12 @@ from bovwdist.cluster.progress import Progress
 from bovwdist.config import Config
 from bovwdist.errors import InputError
 from bovwdist.features import plugins
-from bovwdist.stages.saved import Catalogue, Fitted, save_run
 from bovwdist.stages import notes
 from bovwdist.stages.collection import Collection, inspect, report_images
 from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.index import build_index, fit_projection
 from bovwdist.stages.retrieval import score_retrieval
+from bovwdist.stages.saved import Catalogue, Fitted, save_run
 from bovwdist.stages.scan import Location, Survey, scan, survey
 from bovwdist.stages.selection import select_and_refit
 from bovwdist.stages.trials import Trial, encode_all, prepare_trials

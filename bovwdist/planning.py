@@ -15,11 +15,11 @@ from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Job, Stage, Task
 from bovwdist.config import Config
-from bovwdist.config.settings import Channel, Variant
 from bovwdist.encoding import Encoder
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features import describe, extract, is_stored
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.settings import Channel, Variant
 from bovwdist.stages import streaming
 from bovwdist.stages.queries import pixels_of
 from bovwdist.stages.scan import Survey
@@ -143,7 +143,12 @@ def _estimate(found: Survey, config: Config) -> tuple[dict[str, np.ndarray], flo
 
 
 def _add_channel(
-    costs: dict[str, np.ndarray], channel: Channel, images: Sequence[np.ndarray], count: int, decoding: float, multiply: float
+    costs: dict[str, np.ndarray],
+    channel: Channel,
+    images: Sequence[np.ndarray],
+    count: int,
+    decoding: float,
+    multiply: float,
 ) -> int:
     """Time a channel under a vocabulary of the right size, whose words are merely sampled. Returns its length."""
     found, describing = _timed(describe, images, channel.features)

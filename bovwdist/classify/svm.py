@@ -138,7 +138,7 @@ def _admit(chosen: np.ndarray, images: np.ndarray, violations: np.ndarray, room:
         for _ in range(16):
             middle = (low + high) / np.float32(2)
             low, high = (middle, high) if np.count_nonzero(values > middle) > room else (low, middle)
-    room -= np.count_nonzero(values > high)
+    room -= int(np.count_nonzero(values > high))
     for index in range(len(images)):
         at_the_cut = room > 0 and low < values[index] <= high
         room -= at_the_cut

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.classify import kernels, svm
-from bovwdist.config.settings import Svm
 from bovwdist.evaluation.scores import accuracy
+from bovwdist.settings import Svm
 
 INNER_FOLDS = 3
 _C_VALUES = (1.0, 0.1, 10.0, 100.0)  # the first wins a tie
@@ -24,7 +24,8 @@ def needs_tuning(settings: Svm) -> bool:
 
 
 def untuned(settings: Svm) -> Choice:
-    return Choice(*(1.0 if value == "auto" else float(value) for value in (settings.c, settings.width)), None)
+    c, width = (1.0 if value == "auto" else float(value) for value in (settings.c, settings.width))
+    return Choice(c, width, None)
 
 
 def tune(base: np.ndarray, labels: np.ndarray, folds: np.ndarray, settings: Svm, per_class: bool, seed: int) -> Choice:

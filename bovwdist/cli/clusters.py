@@ -31,10 +31,14 @@ def submit(
     labels: o.Labels = None,
     nodes: Annotated[int, Option(min=1)] = 1,
     cpus: Annotated[int, Option(min=1, help="For each node; each is a worker.")] = 8,
-    memory: Annotated[int | None, Option(metavar="GB", min=1, help="For each node. By default 2 per CPU, and 2 more.")] = None,
+    memory: Annotated[
+        int | None, Option(metavar="GB", min=1, help="For each node. By default 2 per CPU, and 2 more.")
+    ] = None,
     hours: Annotated[int, Option(min=1, help="The job's time limit.")] = 24,
     queue: Annotated[str | None, Option(help="Slurm's partition, or the job queue of AWS Batch.")] = None,
-    job_definition: Annotated[str | None, Option(help="AWS Batch: a stack's output from deploy/aws-batch.yaml.")] = None,
+    job_definition: Annotated[
+        str | None, Option(help="AWS Batch: a stack's output from deploy/aws-batch.yaml.")
+    ] = None,
     image: Annotated[str | None, Option(help="Kubernetes: the container image.")] = None,
     namespace: Annotated[str, Option(help="Kubernetes.")] = "default",
     env_from: Annotated[list[str] | None, Option(metavar="SECRET", help="Kubernetes: a Secret of variables.")] = None,

@@ -101,7 +101,9 @@ def neighbors(
 
     model, header = load(store, run), ("path", "neighbor", "rank", "distance")
     with terminal.watched() as progress:
-        rows = model.neighbors(k, metric, normalize, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+        rows = model.neighbors(
+            k, metric, normalize, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
+        )
     if as_json:
         kept = list(rows)
         terminal.print_json([dict(zip(header, row, strict=True)) for row in kept])
@@ -147,8 +149,12 @@ def duplicates(
 def export(
     store: o.StoreArgument,
     vectors: Annotated[str | None, typer.Option(metavar="FILE.npy", help="One row for each image.")] = None,
-    table: Annotated[str | None, typer.Option(metavar="FILE.csv", help="Path, label and status, in that order of rows.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="FOLDER", help="The model alone, for `predict` and `load`.")] = None,
+    table: Annotated[
+        str | None, typer.Option(metavar="FILE.csv", help="Path, label and status, in that order of rows.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The model alone, for `predict` and `load`.")
+    ] = None,
     pairs: Annotated[str | None, typer.Option(metavar="FILE", help="Image pairs for COLMAP and hloc.")] = None,
     k: Annotated[int, typer.Option("--k", metavar="K", help="Pairs for each image.")] = 10,
     run: o.Run = None,
@@ -167,7 +173,9 @@ def export(
     loaded.export(vectors, table, model)
     if pairs:
         with terminal.watched() as progress:
-            root, unfit = loaded.export_pairs(pairs, k, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+            root, unfit = loaded.export_pairs(
+                pairs, k, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
+            )
         terminal.tell(f"The names in {pairs} are relative to {root}")
         if unfit:
             terminal.tell(f"The format cannot hold the names of {counted(len(unfit), 'image')}: {examples(unfit)}")

@@ -61,7 +61,11 @@ def run(
     from bovwdist.config import load_config
     from bovwdist.store import Store
 
-    placement, chosen, store = Placement(workers, scheduler, cluster), load_config(config, settings or ()), Store.at(out)
+    placement, chosen, store = (
+        Placement(workers, scheduler, cluster),
+        load_config(config, settings or ()),
+        Store.at(out),
+    )
     with terminal.watched() as progress:
         found = pipeline.prepare(images, chosen, labels, progress)
         terminal.tell(f"Watch with: bovwdist dashboard {shlex.quote(store.root)}")
@@ -131,7 +135,10 @@ def update(
     from bovwdist.cli import summary, terminal
     from bovwdist.model import load
 
-    model, where = load(store, run, plugins=plugins or ()), {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+    model, where = (
+        load(store, run, plugins=plugins or ()),
+        {"workers": workers, "scheduler": scheduler, "cluster": cluster},
+    )
     with terminal.watched() as progress:
         updated = model.update(images or (), labels=labels, progress=progress, **where)
     summary.print_summary(updated.summary, as_json)

@@ -32,6 +32,7 @@ def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_st
     if with_stages and summary["stages"]:
         print_table(tables.stages(summary))
     if summary["command"] != "update":
-        for table in (tables.results(summary, _MOST_ROWS), *papers.tables(summary), tables.retrieval(summary)):
+        published = papers.tables(summary) if len(summary["results"]) > 1 else []
+        for table in (tables.results(summary, _MOST_ROWS), *published, tables.retrieval(summary)):
             if table.rows:
                 print_table(table)

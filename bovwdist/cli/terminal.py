@@ -85,7 +85,11 @@ def _pace(stage: dict[str, Any]) -> list[str]:
     if stage["reused"] and not stage["computed"] and not stage["active"]:
         return [count, "reused", ""]
     rate = f"{stage['rate']:,.{0 if stage['rate'] >= 10 else 1}f}/s"
-    return [count, rate, f"{duration(stage['seconds_left'])} left" if stage["seconds_left"] else duration(stage["seconds"])]
+    return [
+        count,
+        rate,
+        f"{duration(stage['seconds_left'])} left" if stage["seconds_left"] else duration(stage["seconds"]),
+    ]
 
 
 def _log(progress: Progress, stop: threading.Event) -> None:

@@ -117,6 +117,7 @@ def end_workers(nannies: Iterable["Nanny"]) -> None:
     """Workers hold nothing that is not in the store, and a polite stop would wait for their running tasks."""
     from distributed.core import Status
 
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)  # it reports each closed connection
     for nanny in nannies:
         pid, nanny.status = nanny.pid, Status.closing_gracefully  # so that it starts no replacement
         with contextlib.suppress(psutil.Error):

@@ -20,7 +20,8 @@ from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 if TYPE_CHECKING:
     from distributed import Client, Future
 
-Key, Value = TypeVar("Key"), TypeVar("Value")
+Key = TypeVar("Key")
+Value = TypeVar("Value")
 NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
 _REPAIRS_PER_OUTPUT = 3
@@ -104,7 +105,7 @@ class Engine(contextlib.ExitStack):
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = [task.keys(stage) for task in tasks]
         stored = self.store.receipts(stage.name, list({key for own in keys for key in own} - self._known.keys()))
-        jobs, claimed = [], set()
+        jobs, claimed = [], set[str]()
         for task, own in zip(tasks, keys, strict=True):
             new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}
             claimed.update(new)

@@ -17,8 +17,8 @@ from pydantic import Field
 from bovwdist.cluster.managed import ClusterFile, explaining
 from bovwdist.cluster.security import SECRET_VARIABLE, security_from
 from bovwdist.cluster.services import PORT
-from bovwdist.config.settings import Table
 from bovwdist.errors import BovwError
+from bovwdist.settings import Table
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -45,7 +45,10 @@ class Pods(Table):
             "args": [argument.replace("$", "$$") for argument in arguments],  # Kubernetes would expand $(NAME)
             "env": [{"name": SECRET_VARIABLE, "valueFrom": reference}] if tls_secret else [],
             "envFrom": [{"secretRef": {"name": secret}} for secret in self.env_from_secrets],
-            "resources": {"requests": {"cpu": str(self.cpus), "memory": self.memory}, "limits": {"memory": self.memory}},
+            "resources": {
+                "requests": {"cpu": str(self.cpus), "memory": self.memory},
+                "limits": {"memory": self.memory},
+            },
             "securityContext": {
                 "allowPrivilegeEscalation": False,
                 "readOnlyRootFilesystem": True,
@@ -73,7 +76,12 @@ def cluster_resource(name: str, pods: Pods) -> Resource:
     selector = {"dask.org/cluster-name": name, "dask.org/component": "scheduler"}
     service = {"type": "ClusterIP", "selector": selector, "ports": [port | {"port": PORT, "targetPort": "tcp-comm"}]}
     spec = {"scheduler": {"spec": scheduler, "service": service}, "worker": _workers(name, "default", pods, replicas=0)}
-    return {"apiVersion": _API, "kind": "DaskCluster", "metadata": {"name": name, "namespace": pods.namespace}, "spec": spec}
+    return {
+        "apiVersion": _API,
+        "kind": "DaskCluster",
+        "metadata": {"name": name, "namespace": pods.namespace},
+        "spec": spec,
+    }
 
 
 def worker_resource(cluster: str, name: str, pods: Pods) -> Resource:
@@ -127,7 +135,9 @@ class _Cluster:
         resource = await DaskCluster(cluster_resource(self.name, self.pods), namespace=namespace)
         await resource.create()
         self._resource = resource
-        stored = await Secret(self._owned({"metadata": {"name": self.name}, "stringData": {"secret": secret}}), namespace)
+        stored = await Secret(
+            self._owned({"metadata": {"name": self.name}, "stringData": {"secret": secret}}), namespace
+        )
         await stored.create()
         await asyncio.wait_for(wait_for_scheduler(self.name, namespace), _START_SECONDS)
         return (await get_scheduler_address(f"{self.name}-scheduler", namespace)).replace("tcp://", "tls://")

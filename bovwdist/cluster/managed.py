@@ -11,13 +11,21 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, ValidationError, model_validator
 
 from bovwdist.config import read_toml
-from bovwdist.config.settings import Table
 from bovwdist.errors import BovwError, InputError
+from bovwdist.settings import Table
 
 if TYPE_CHECKING:
     from distributed import Client
 
-_QUEUES = {"slurm": "SLURM", "pbs": "PBS", "sge": "SGE", "lsf": "LSF", "htcondor": "HTCondor", "oar": "OAR", "moab": "Moab"}
+_QUEUES = {
+    "slurm": "SLURM",
+    "pbs": "PBS",
+    "sge": "SGE",
+    "lsf": "LSF",
+    "htcondor": "HTCondor",
+    "oar": "OAR",
+    "moab": "Moab",
+}
 
 
 class ClusterFile(Table):
@@ -86,7 +94,10 @@ def _queue_client(settings: ClusterFile, private_http: str) -> Iterator["Client"
     with tempfile.TemporaryDirectory(prefix=".bovwdist-tls-", dir=shared) as keys:
         try:
             cluster = make(
-                security=True, shared_temp_directory=keys, silence_logs=logging.ERROR, **{"python": sys.executable} | options
+                security=True,
+                shared_temp_directory=keys,
+                silence_logs=logging.ERROR,
+                **{"python": sys.executable} | options,
             )
         except (TypeError, ValueError) as error:
             raise InputError(f"dask-jobqueue refuses these options: {str(error).splitlines()[0]}") from error

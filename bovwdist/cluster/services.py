@@ -91,7 +91,9 @@ def run_node(arguments: Sequence[str], listen: str, port: int, workers: int | No
     with contextlib.ExitStack() as stack:
 
         def start(*own: str, **changes: str) -> subprocess.Popen[bytes]:
-            process = stack.enter_context(subprocess.Popen([sys.executable, "-m", "bovwdist", *own], env=os.environ | changes))
+            process = stack.enter_context(
+                subprocess.Popen([sys.executable, "-m", "bovwdist", *own], env=os.environ | changes)
+            )
             stack.callback(process.terminate)
             return process
 

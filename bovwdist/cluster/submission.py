@@ -36,7 +36,9 @@ class Submission:
     @property
     def command(self) -> list[str]:
         workers = ["--workers", str(self.cpus)]
-        return ["run", *workers, *self.arguments] if self.nodes == 1 else ["node", *workers, "--", "run", *self.arguments]
+        return (
+            ["run", *workers, *self.arguments] if self.nodes == 1 else ["node", *workers, "--", "run", *self.arguments]
+        )
 
 
 def slurm_script(job: Submission) -> str:
@@ -66,7 +68,9 @@ def kubernetes_resources(job: Submission) -> list[Resource]:
         service_account="bovwdist",
         env_from_secrets=job.env_from_secrets,
     )
-    pod = pods.spec("bovwdist", job.command, _TLS_SECRET if job.nodes > 1 else None) | {"restartPolicy": "Never"}
+    pod: Resource = pods.spec("bovwdist", job.command, _TLS_SECRET if job.nodes > 1 else None) | {
+        "restartPolicy": "Never"
+    }
     mistake = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2]}}
     eviction = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     spec: dict[str, Any] = {"backoffLimit": _ATTEMPTS * job.nodes, "podFailurePolicy": {"rules": [eviction, mistake]}}

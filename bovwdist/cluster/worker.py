@@ -26,7 +26,9 @@ def prepare_workers(client: Client, note: Callable[[str], None]) -> None:
     except (InputError, ImportError) as error:
         with contextlib.suppress(Exception):  # the workers that refused it cannot remove it
             client.unregister_worker_plugin(plugin.name)
-        raise InputError(str(error) if isinstance(error, InputError) else f"a worker lacks a package: {error}") from error
+        raise InputError(
+            str(error) if isinstance(error, InputError) else f"a worker lacks a package: {error}"
+        ) from error
 
 
 class WorkerSetup(WorkerPlugin):
@@ -39,7 +41,9 @@ class WorkerSetup(WorkerPlugin):
 
     async def setup(self, worker: Any) -> None:
         if version.__version__ != self.driver_version:
-            refusal = f"the worker {worker.name} has bovwdist {version.__version__}, and this run has {self.driver_version}"
+            refusal = (
+                f"the worker {worker.name} has bovwdist {version.__version__}, and this run has {self.driver_version}"
+            )
             await worker.scheduler.log_event(topic=_REFUSALS, msg=refusal)
             raise InputError(refusal)
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))  # for libraries that load later

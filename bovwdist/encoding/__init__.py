@@ -7,11 +7,11 @@ from functools import cached_property, reduce
 
 import numpy as np
 
-from bovwdist.config.settings import Encoding
 from bovwdist.encoding.pyramid import Pyramid
 from bovwdist.errors import InputError
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.kernels import signed_root, unit_rows
+from bovwdist.settings import Encoding
 from bovwdist.vocabulary import Words
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bovwdist.config.settings import Split
+from bovwdist.settings import Split
 
 NEVER = -1
 

@@ -3,9 +3,9 @@
 import cv2
 import numpy as np
 
-from bovwdist.config.settings import Features
 from bovwdist.features import colour, dense_sift, keypoints, plugins
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.settings import Features
 
 SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
 _WIDTHS = {"dense-sift": dense_sift.WIDTH, "sift": 128, "dense-colour": colour.DENSE_WIDTH}

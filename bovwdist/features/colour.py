@@ -32,7 +32,7 @@ def _count_paper_bins(pixels: np.ndarray, hue_bin_of_degree: np.ndarray) -> np.n
             green - blue if value == red else blue - red + 2 * chroma if value == green else red - green + 4 * chroma
         )
         sixths += 6 * chroma if sixths < 0 else 0
-        degrees[index] = np.int32(np.float32(120 * sixths + chroma) / np.float32(max(2 * chroma, 1)))
+        degrees[index] = np.int32(np.float32(120 * sixths + chroma) / np.float32(2 * chroma + (chroma == 0)))
         saturation = np.int32(5 * chroma > value) + np.int32(10 * chroma > 7 * value)
         shades[index] = 3 * saturation + np.int32(5 * value > 255) + np.int32(10 * value > 7 * 255)
     counts = np.zeros(PAPER_BINS, np.int64)

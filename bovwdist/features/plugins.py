@@ -8,9 +8,9 @@ from importlib.metadata import entry_points
 
 import numpy as np
 
-from bovwdist.config.settings import FEATURE_KINDS, Features
 from bovwdist.errors import InputError
 from bovwdist.features.descriptors import Descriptors, Extractor
+from bovwdist.settings import FEATURE_KINDS, Features
 
 ENTRY_POINT_GROUP = "bovwdist.extractors"
 

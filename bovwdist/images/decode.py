@@ -75,7 +75,7 @@ def _decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     shrink = min(1, max_side / max(stored_size))
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
-    deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in image.tile)
+    deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
     image.load()
     orientation, profile = _orientation(image), image.info.get("icc_profile")
 

@@ -102,12 +102,16 @@ def disagreement(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> tuple[flo
     b = cv2.GaussianBlur(b, (0, 0), 1)
     weight = inside.astype(np.float32)
     support = cv2.GaussianBlur(weight, (0, 0), 3) + 1e-6
-    detail_a, detail_b = ((y - cv2.GaussianBlur(y * weight, (0, 0), 3) / support) * weight for y in (a[..., 0], b[..., 0]))
+    detail_a, detail_b = (
+        (y - cv2.GaussianBlur(y * weight, (0, 0), 3) / support) * weight for y in (a[..., 0], b[..., 0])
+    )
     energy_a, energy_b = (float(np.sum(detail**2)) + 1e-3 for detail in (detail_a, detail_b))
     agreement = float(np.sum(detail_a * detail_b) / np.sqrt(energy_a * energy_b))
 
     detail_a *= np.sqrt(energy_b / energy_a)
-    error, local = (cv2.blur(values, (_TILE, _TILE)) for values in ((detail_a - detail_b) ** 2, detail_a**2 + detail_b**2))
+    error, local = (
+        cv2.blur(values, (_TILE, _TILE)) for values in ((detail_a - detail_b) ** 2, detail_a**2 + detail_b**2)
+    )
     worst_tile = float(np.max(error / (local + energy_b / inside.sum() + 8)))
     tints = [image[inside][:, 1:] - 128 for image in (a, b)]
     either_grey = min(np.abs(tint).mean() for tint in tints) < 0.5

@@ -10,9 +10,9 @@ from typing import get_args
 
 import numpy as np
 
-from bovwdist.config.settings import HISTOGRAM_METRICS, Metric
 from bovwdist.errors import InputError
 from bovwdist.kernels import kernel, strict_kernel
+from bovwdist.settings import HISTOGRAM_METRICS, Metric
 
 METRICS: tuple[str, ...] = get_args(Metric)
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, PEARSON, CANBERRA, NORMALIZED, CLARK, CHI2 = range(9)
@@ -73,7 +73,9 @@ def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) ->
         )
 
     weights = np.ones(width) if weights is None else weights
-    shift, gain, operand = np.zeros(len(rows)), np.ones(len(rows)), rows.astype(np.float32, copy=False)
+    shift: np.ndarray = np.zeros(len(rows))
+    gain: np.ndarray = np.ones(len(rows))
+    operand = rows.astype(np.float32, copy=False)
     tame = (tiny == 0) & (peak <= _TAME[1])
     if code in (COSINE, PEARSON):
         shift = np.where(low == high, low, total / width) if code == PEARSON else shift

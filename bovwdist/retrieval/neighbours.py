@@ -61,7 +61,8 @@ def nearest_in_tile(a: Side, b: Side, k: int, method: Method | None = None) -> t
         strip = products.strip(start, start + _STRIP_ROWS, first, scratch)
         count = _scan(strip, start, first, products.scale, diagonal, is_exact, a_state, b_state, found, found_floors)
         kept.append(_still_in_reach(found[:count], found_floors[:count], a_state, b_state))
-    pairs, floors = _still_in_reach(*map(np.concatenate, zip(*kept, strict=True)), a_state, b_state)
+    pairs, floors = map(np.concatenate, zip(*kept, strict=True))
+    pairs, floors = _still_in_reach(pairs, floors, a_state, b_state)
     i, j = pairs.T.astype(np.int64, order="C")
     distances = floors if is_exact else exact(a.vectors, b.vectors, i, j)
 

@@ -10,9 +10,9 @@ from bovwdist.classify import kernels, svm, voting
 from bovwdist.classify.calibration import DEFAULT_SHARPNESS, probabilities
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Knn
 from bovwdist.retrieval.metrics import prepare
 from bovwdist.retrieval.neighbours import Neighbours, Side, nearest_in_tile
+from bovwdist.settings import Knn
 from bovwdist.stages.gram import TILE_ROWS
 from bovwdist.stages.knn import measure_of
 from bovwdist.stages.neighbours import GraphRequest, Measure, attribute_weights
@@ -84,4 +84,6 @@ def save_classifier(engine: Engine, trial: Trial, fit: Output | None) -> Classif
 
 
 def _keep(block: Block, how: str | Measure) -> Result:
-    return Result({"vectors": kernels.normalise(block.read(), how) if isinstance(how, str) else how.scaled(block.read())})
+    return Result(
+        {"vectors": kernels.normalise(block.read(), how) if isinstance(how, str) else how.scaled(block.read())}
+    )

@@ -10,12 +10,12 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Limits
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features import resized
 from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.images.isolated import decode_isolated
+from bovwdist.settings import Limits
 from bovwdist.stages.reading import ShardReader
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
@@ -96,7 +96,9 @@ def require_most_readable(readable: int, failures: list[dict[str, Any]]) -> None
 
 def inspect(engine: Engine, manifest: Manifest, limits: Limits) -> Collection:
     shards = Collection(manifest, {}, limits).shards
-    tasks = {i: Task(_inspect, shard, limits, wanted=shard.wanted, size=len(shard.wanted)) for i, shard in shards.items()}
+    tasks = {
+        i: Task(_inspect, shard, limits, wanted=shard.wanted, size=len(shard.wanted)) for i, shard in shards.items()
+    }
     collection = Collection(manifest, engine.run_keyed(INSPECT, tasks), limits)
     report_images(engine, collection, collection.readable)
     return collection

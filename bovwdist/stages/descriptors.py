@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Features
 from bovwdist.errors import InputError
 from bovwdist.features import as_extracted, extract, is_stored
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.settings import Features
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.reading import DescriptorSource, ShardReader
 from bovwdist.store.arrays import pack_ragged

@@ -1,6 +1,7 @@
 """Finding copies. Whatever the run's preset, candidates come from a signature that survives turns and mirrors."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -25,7 +26,7 @@ _CANDIDATES = 4  # per image and signature; larger groups join up through their 
 _PAIRS_PER_TASK = 2000
 _COSINE = Measure("cosine", normalize=False)
 _KEYPOINTS = {"kind": "sift", "side": 256, "root": True, "mirror": True, "max_points": 300, "contrast": 0.01}
-_SIGNATURES = [
+_SIGNATURES: list[dict[str, Any]] = [
     {
         "features": _KEYPOINTS,
         "vocabulary": {"words": 64, "pca": 64, "whiten": False, "max_images": 2000, "rounds": 10},

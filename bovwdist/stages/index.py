@@ -7,9 +7,9 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Search
 from bovwdist.retrieval import approximate
 from bovwdist.retrieval.search import SearchProjection
+from bovwdist.settings import Search
 from bovwdist.stages.classifier import Classifier
 from bovwdist.stages.collection import PerShard
 from bovwdist.stages.sample import some_rows
@@ -62,7 +62,9 @@ def build_index(
         predicted = engine.run_keyed(LABEL, {i: Task(_label, b, classifier, size=len(b)) for i, b in blocks.items()})
     if (size := int(vectors.described.sum())) <= settings.scan_limit:
         return Index(shards, predicted, None, {})
-    return Index(shards, predicted, *compress(engine, Vectors(manifest, [shards]), vectors.described, size, seed, quantizer))
+    return Index(
+        shards, predicted, *compress(engine, Vectors(manifest, [shards]), vectors.described, size, seed, quantizer)
+    )
 
 
 def compress(

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bovwdist.config.settings import Limits
 from bovwdist.errors import UnreadableImage
 from bovwdist.features import describe, resized
 from bovwdist.images.decode import from_array
 from bovwdist.images.isolated import decode_isolated
+from bovwdist.settings import Limits
 from bovwdist.stages.saved import FAILED, NO_FEATURES, OK, Fitted
 from bovwdist.stages.trials import scales_of
 from bovwdist.stages.vocabulary import load_encoder

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from bovwdist.config.settings import Features
 from bovwdist.errors import UnreadableImage
 from bovwdist.features import describe, unpack
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import decode
+from bovwdist.settings import Features
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 from bovwdist.store.sources import content_id, read_all, reason_for

@@ -8,9 +8,9 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Vocabulary
 from bovwdist.evaluation.splits import lots
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.settings import Vocabulary
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.descriptors import Describer, require_one_width
 from bovwdist.stages.reading import DescriptorSource, ShardReader

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
-from bovwdist.config.settings import Knn, Variant
+from bovwdist.settings import Knn, Variant
 from bovwdist.stages.classifier import Classifier
 from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.index import Index
@@ -34,7 +34,9 @@ class Fitted:
         return [*self.vocabularies.values(), *classifying, self.projection]
 
     def write(self, store: Store, run: str) -> None:
-        classifier = self.classifier and vars(self.classifier) | {"knn": self.classifier.knn and dict(self.classifier.knn)}
+        classifier = self.classifier and vars(self.classifier) | {
+            "knn": self.classifier.knn and dict(self.classifier.knn)
+        }
         saved = vars(self) | {"variant": self.variant.model_dump(), "classifier": classifier}
         runs.write_outputs(store, f"runs/{run}/{runs.MODEL}", saved)
 
@@ -66,7 +68,9 @@ class Catalogue:
     def write(self, store: Store, run: str) -> None:
         saved = {"manifest": self.collection.manifest.output, "previews": self.collection.previews}
         saved |= {"vectors": self.vectors.channels, "index": vars(self.index), "assessment": self.assessment}
-        runs.write_outputs(store, f"runs/{run}/{runs.CATALOGUE}", saved | {"sources": self.sources, "labels": self.labels})
+        runs.write_outputs(
+            store, f"runs/{run}/{runs.CATALOGUE}", saved | {"sources": self.sources, "labels": self.labels}
+        )
 
     @classmethod
     def read(cls, store: Store, run: str, variant: Variant) -> "Catalogue":
@@ -75,7 +79,9 @@ class Catalogue:
         return cls(
             Collection(manifest, _by_shard(saved["previews"]), variant.limits),
             Vectors(manifest, [_by_shard(channel) for channel in saved["vectors"]], scales_of(variant)),
-            Index(_by_shard(index["shards"]), _by_shard(index["predicted"]), index["quantizer"], _by_shard(index["codes"])),
+            Index(
+                _by_shard(index["shards"]), _by_shard(index["predicted"]), index["quantizer"], _by_shard(index["codes"])
+            ),
             saved["assessment"],
             saved["sources"],
             saved["labels"],

@@ -11,13 +11,13 @@ import numpy as np
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Stage, Task
-from bovwdist.config.settings import Limits
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import InputError
 from bovwdist.images.label_table import LabelTable
 from bovwdist.images.labels import Labelling, is_scheme, label_images
-from bovwdist.store import Store, archives, files, runs
+from bovwdist.settings import Limits
+from bovwdist.store import archives, files, runs
 from bovwdist.store.manifest import INFLATED, Manifest, build_manifest, located
-from bovwdist.store.outputs import DamagedOutput, Result
+from bovwdist.store.outputs import Result
 from bovwdist.store.sources import ID_BYTES, File, Listing, content_id, list_images, read_all, reason_for
 
 LIST, INFLATE = Stage("list", 1, "files"), Stage("inflate", 1, "archives")

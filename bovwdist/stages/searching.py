@@ -6,7 +6,6 @@ from typing import Any, get_args
 
 import numpy as np
 
-from bovwdist.config.settings import Features, SearchMode
 from bovwdist.errors import InputError
 from bovwdist.features import extract
 from bovwdist.features.colour import paper_histogram
@@ -14,6 +13,7 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.retrieval import geometry
 from bovwdist.retrieval.approximate import CompressedIndex
 from bovwdist.retrieval.search import best_first, blend_scores, colour_scores
+from bovwdist.settings import Features, SearchMode
 from bovwdist.stages.collection import PREVIEW_SIDE
 from bovwdist.stages.index import Index, load_projection
 from bovwdist.stages.queries import Content, pixels_of, vector_of
@@ -83,7 +83,12 @@ class Searcher:
         count = max(top, _FEWEST_VERIFIED) if verify else top
         rows, scores = self._score(content, vector[None], mode, count)
         hits = [
-            {"path": self._manifest.paths[row], "label": self._manifest.label(row), "score": round(score, 6), "row": row}
+            {
+                "path": self._manifest.paths[row],
+                "label": self._manifest.label(row),
+                "score": round(score, 6),
+                "row": row,
+            }
             for best in [best_first(scores, count)]
             for row, score in zip(rows[best].tolist(), scores[best].tolist(), strict=True)
         ]
@@ -97,7 +102,9 @@ class Searcher:
             query = paper_histogram(pixels_of(content, PREVIEW_SIDE, variant.limits))
             return rows, colour_scores(query, self._colours[rows])
         rows, scores = self._similarity.near(load_projection(self._fitted.projection).apply(vector)[0], count)
-        return rows, blend_scores(scores, self._classes[rows], beliefs, variant.search.blend) if len(beliefs) else scores
+        return rows, blend_scores(scores, self._classes[rows], beliefs, variant.search.blend) if len(
+            beliefs
+        ) else scores
 
     @cached_property
     def _classes(self) -> np.ndarray:

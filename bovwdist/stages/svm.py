@@ -8,9 +8,9 @@ import numpy as np
 from bovwdist.classify import kernels, svm, tuning
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Svm
 from bovwdist.errors import InputError
 from bovwdist.evaluation.splits import ranks_in_class, stratified_folds, stratified_sample
+from bovwdist.settings import Svm
 from bovwdist.stages.assess import ASSESS, assessment_task, scored
 from bovwdist.stages.gram import TILE_ROWS, Gram, GramRequest, compute_grams
 from bovwdist.stages.streaming import fit_streaming
@@ -99,7 +99,9 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
         costs = svm.image_costs(data.labels[rows], c, fit.settings.balanced)
         problem = _Problem(gram, rows, data.labels[rows], costs, fit.settings.kernel, width, data.seed)
         wants_model = fit.testing is None or fit.on_weights
-        tasks[fit] = Task(_fit_model, problem, fit.blocks()) if wants_model else Task(_fit_and_score, problem, fit.testing)
+        tasks[fit] = (
+            Task(_fit_model, problem, fit.blocks()) if wants_model else Task(_fit_and_score, problem, fit.testing)
+        )
     outputs = engine.run_keyed(SVM, tasks)
     for fit in fits:
         data, kernel = fit.trial.data, fit.settings.kernel
@@ -118,7 +120,10 @@ def assess_fits(engine: Engine, trials: Sequence[Trial], fits: Sequence[Fit], cl
     for trial in trials:
         own = [fit for fit in fits if fit.trial is trial]
         parts = [output for fit in own for output in fit.outputs]
-        for name, rows in (("held_out", np.flatnonzero(trial.data.partition.tested)), ("seen", non_exclusive_rows(trial))):
+        for name, rows in (
+            ("held_out", np.flatnonzero(trial.data.partition.tested)),
+            ("seen", non_exclusive_rows(trial)),
+        ):
             if len(rows):
                 tasks[trial, name] = assessment_task(trial, parts, rows, class_count)
         if trial.variant.split.kind == "holdout" and own:
@@ -147,7 +152,9 @@ def _tune(engine: Engine, fits: Sequence[Fit], grams: dict[Fit, Gram]) -> None:
         data, rows = fit.trial.data, grams[fit].in_order(chosen[fit])
         labels = data.labels[rows]
         folds = stratified_folds(labels, data.lot[rows], tuning.INNER_FOLDS)
-        tasks[fit] = Task(_cross_validate, grams[fit], rows, labels, folds, fit.settings, fit.trial.per_class, data.seed)
+        tasks[fit] = Task(
+            _cross_validate, grams[fit], rows, labels, folds, fit.settings, fit.trial.per_class, data.seed
+        )
     for fit, output in engine.run_keyed(TUNE, tasks).items():
         fit.choice = tuning.Choice(**output.info)
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.config import SINGLE_CHANNEL
-from bovwdist.config.settings import Variant
 from bovwdist.encoding import channel_scales
 from bovwdist.errors import TooFewDescriptors
 from bovwdist.evaluation.splits import Partition, lots, partition
+from bovwdist.settings import Variant
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.sample import SampleRequest, draw_samples

@@ -8,7 +8,7 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Encoding
+from bovwdist.settings import Encoding
 from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.descriptors import Describer
 from bovwdist.stages.reading import DescriptorSource, ShardReader

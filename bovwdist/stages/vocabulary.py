@@ -9,10 +9,10 @@ import numpy as np
 from bovwdist.cluster.blocks import ResidentBlocks, minibatch_centres
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.config.settings import Encoding, Vocabulary
 from bovwdist.encoding import Encoder
 from bovwdist.errors import TooFewDescriptors
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.settings import Encoding, Vocabulary
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, start_mixture, sum_block
 from bovwdist.vocabulary.gmm import Mixture

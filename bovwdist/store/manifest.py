@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bovwdist.config.settings import Limits
 from bovwdist.images.labels import Labelling
 from bovwdist.images.layout import TEST, TRAIN
+from bovwdist.settings import Limits
 from bovwdist.store.arrays import digest_of, pack_text
 from bovwdist.store.outputs import Output, Result
 from bovwdist.store.sources import ID_BYTES, File, Listing
@@ -152,7 +152,7 @@ def build_manifest(
     texts = {"paths": [file.path for file in placed], "classes": classes, "archives": list(archives)[1:]}
     for kind, reasons in (("ignored", listing.ignored), ("failed", listing.failed)):
         texts |= {kind: sorted(reasons), f"{kind}_reasons": [reasons[path] for path in sorted(reasons)]}
-    columns = {
+    columns: dict[str, np.ndarray] = {
         "ids": np.frombuffer(b"".join(row_ids), np.uint8).reshape(-1, ID_BYTES),
         "bounds": np.array(bounds, np.int64),
         "labels": labels,

@@ -61,7 +61,9 @@ class Output:
         """The rows of each image at the given ascending positions, by the array `offsets`."""
         offsets = self.read("offsets")
         spans = [np.arange(*offsets[position : position + 2]) for position in positions]
-        return np.split(self.read_rows(name, np.concatenate(spans)), np.cumsum([len(span) for span in spans[:-1]], dtype=int))
+        return np.split(
+            self.read_rows(name, np.concatenate(spans)), np.cumsum([len(span) for span in spans[:-1]], dtype=int)
+        )
 
     def read_text(self, name: str) -> list[str]:
         return arrays.unpack_text(self.read(name))

@@ -1,6 +1,7 @@
 """A run's files: `progress.json`, rewritten with every heartbeat, and those that name its outputs."""
 
 import json
+import re
 import secrets
 import socket
 import time
@@ -30,6 +31,10 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3] + f"-{secrets.token_hex(2)}"
 
 
+def is_run_id(text: str) -> bool:
+    return re.fullmatch(r"[0-9]{8}-[0-9]{6}-[0-9]{3}-[0-9a-f]{4}", text) is not None
+
+
 def driver_identity() -> dict[str, Any]:
     process = psutil.Process()
     return {"host": socket.gethostname(), "boot": round(psutil.boot_time()), "pid": process.pid}
@@ -37,7 +42,7 @@ def driver_identity() -> dict[str, Any]:
 
 def run_ids(store: Store) -> list[str]:
     """Newest first."""
-    return sorted((name for name in files.names_in(f"{store.root}/runs") if name[:1].isdigit()), reverse=True)
+    return sorted((name for name in files.names_in(f"{store.root}/runs") if is_run_id(name)), reverse=True)
 
 
 def summaries(store: Store) -> Iterator[Summary]:

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from bovwdist.config.settings import Limits
 from bovwdist.errors import InputError
 from bovwdist.images import decode
 from bovwdist.images.labels import Source
+from bovwdist.settings import Limits
 from bovwdist.store import MARKER, archives, files
 
 ID_BYTES = 16

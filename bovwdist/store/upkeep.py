@@ -56,7 +56,7 @@ def clean(store: Store, keep: int | None, dry_run: bool) -> dict[str, Any]:
         raise InputError(f"run {running[0]} is still writing to the store; clean it when that has ended")
     finished = [summary for summary in summaries if summary["state"] == "finished"]
     kept = {summary["run"] for summary in finished[:keep]}
-    newest = finished[0] if finished else {"run": "", "heartbeat": 0}
+    newest: dict[str, Any] = finished[0] if finished else {"run": "", "heartbeat": 0}
     unfinished = [summary for summary in summaries if summary["run"] > newest["run"]]
     kept |= {summary["run"] for summary in unfinished}
 

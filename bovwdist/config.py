@@ -11,11 +11,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import fsspec
 from pydantic import BaseModel, ValidationError
 
-from bovwdist.config.settings import Channel, Knn, Svm, Variant
 from bovwdist.errors import InputError
+from bovwdist.settings import Channel, Knn, Svm, Variant
+from bovwdist.store import files
 
 DEFAULT_PRESET = "photos"
 MAX_VARIANTS = 20_000
@@ -45,7 +45,7 @@ def load_config(source: ConfigSource = None, overrides: Iterable[str] | Mapping[
 
 
 def presets() -> dict[str, Path]:
-    installed, checkout = Path(__file__).with_name("presets"), Path(__file__).parents[2] / "configs"
+    installed, checkout = Path(__file__).with_name("presets"), Path(__file__).parents[1] / "configs"
     folder = checkout if (checkout.parent / "pyproject.toml").is_file() and checkout.is_dir() else installed
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
 
@@ -69,14 +69,13 @@ def _parse_value(text: str) -> Any:
 
 def read_toml(location: str) -> dict[str, Any]:
     try:
-        filesystem, path = fsspec.url_to_fs(location)
-        return tomllib.loads(filesystem.cat_file(path).decode("utf-8-sig"))
+        return tomllib.loads(files.read(files.absolute(location)).decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{location} is not UTF-8 text; save it again as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{location} is not valid TOML: {error}") from error
-    except (OSError, ImportError, ValueError) as error:
-        raise InputError(f"cannot read {location}: {error}") from error
+    except OSError as error:
+        raise InputError(f"cannot read {location}: {error.strerror or 'no such file'}") from error
 
 
 def _read(source: str | PathLike[str] | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -1,0 +1,109 @@
+"""Self-contained HTML: the report and a search's hits. The dashboard uses the same parts."""
+
+import base64
+import io
+import os
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from bovwdist import text
+from bovwdist.errors import InputError
+from bovwdist.images.decode import jpeg_bytes
+from bovwdist.model import Image, Model
+from bovwdist.report import figures, papers, tables
+from bovwdist.retrieval.geometry import FEWEST_INLIERS
+from bovwdist.stages.queries import Content, pixels_of
+from bovwdist.store.runs import Summary
+
+_PICTURE_SIDE = 400
+_MATCHED_HITS, _DRAWN_MATCHES = 6, 60
+_SAMPLE_QUERIES = 4
+
+
+@cache
+def templates(*packages: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "bovwdist.report")]),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+    )
+    environment.filters |= {name: getattr(text, name) for name in ("percent", "duration", "byte_size", "counted")}
+    environment.filters |= {"number": "{:,}".format, "data_url": data_url, "csv": _csv, "basename": os.path.basename}
+    environment.filters["moment"] = lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
+    environment.globals |= {"tables": tables, "papers": papers, "saved_row": saved_row}
+    return environment
+
+
+def data_url(data: bytes, kind: str = "image/jpeg") -> Markup:
+    return Markup(f"data:{kind};base64,{base64.b64encode(data).decode()}")
+
+
+def _csv(table: tables.Table) -> Markup:
+    text.write_csv(buffer := io.BytesIO(), table.header, table.rows)
+    return data_url(buffer.getvalue(), "text/csv")
+
+
+def saved_row(summary: Summary) -> dict[str, Any]:
+    return next((row for row in summary["results"] if row["saved"]), {})
+
+
+def all_tables(summary: Summary) -> list[tables.Table]:
+    makers = (tables.results, tables.retrieval, tables.classes, tables.confusion)
+    return [table for table in (*papers.tables(summary), *(make(summary) for make in makers)) if table.rows]
+
+
+def _render(name: str, model: Model, **values: Any) -> bytes:
+    def thumbnail(row: int) -> Markup:
+        return data_url(model.catalogue.collection.thumbnail(row))
+
+    return templates().get_template(name).render(run=model.summary, thumbnail=thumbnail, **values).encode()
+
+
+def report_page(model: Model) -> bytes:
+    drawn = [(figure.title, data_url(figure.svg(), "image/svg+xml")) for figure in figures.figures(model.summary)]
+    return _render("report.html", model, figures=drawn, searches=_sample_searches(model))
+
+
+def _sample_searches(model: Model) -> list[dict[str, Any]]:
+    """Rows are in order of content hash, so the first few are a fair draw."""
+    try:
+        searcher, catalogue = model.searcher, model.catalogue
+    except InputError:  # an exported model, or a plug-in that has not been allowed
+        return []
+    manifest, searches = catalogue.collection.manifest, []
+    for row in np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist():
+        hits = [hit for hit in model.search(searcher.picture(row), top=8) if hit["row"] != row][:7]
+        searches.append(
+            {"query": {"row": row, "path": manifest.paths[row], "label": manifest.label(row)}, "hits": hits}
+        )
+    return searches
+
+
+def hits_page(model: Model, image: Image, hits: Sequence[dict[str, Any]], mode: str | None = None) -> bytes:
+    content = model.content_of(image)
+    name = "the query" if isinstance(image, bytes | np.ndarray) else os.fspath(image)
+    values = {"query": picture(model, content), "name": name, "mode": mode or model.searcher.modes[0], "hits": hits}
+    return _render("hits.html", model, matches=matches(model, content, hits[:_MATCHED_HITS]), **values)
+
+
+def picture(model: Model, content: Content) -> dict[str, Any]:
+    pixels = pixels_of(content, _PICTURE_SIDE, model.fitted.variant.limits)
+    return {"source": data_url(jpeg_bytes(pixels, 85)), "aspect": pixels.shape[1] / pixels.shape[0]}
+
+
+def matches(model: Model, content: Content, hits: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """For the hits that geometry confirms: the picture, and the points to join."""
+    searcher, found = model.searcher, []
+    for hit, points in zip(hits, searcher.matched_points(content, [hit["row"] for hit in hits]), strict=True):
+        if len(points) >= FEWEST_INLIERS:
+            drawn = points[:: -(-len(points) // _DRAWN_MATCHES)].tolist()
+            found.append(hit | picture(model, searcher.picture(hit["row"])) | {"points": drawn, "count": len(points)})
+    return found
