@@ -1,5 +1,6 @@
 """A run's results in files that other tools read. Each is streamed, so size is no limit."""
 
+import dataclasses
 import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,7 @@ def write_model(location: str, fitted: Fitted, summary: Summary) -> None:
     target = Store.at(location)
     if files.names_in(f"{target.root}/runs") and not files.exists(f"{target.root}/{_EXPORTED}"):
         raise InputError(f"{target.root} is a store with runs of its own; export the model to a new folder")
+    fitted = dataclasses.replace(fitted, projection=None)
     target.create()
     target.write_json(_EXPORTED, {"run": summary["run"]})
     for output in fitted.outputs:

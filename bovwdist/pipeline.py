@@ -114,6 +114,7 @@ def update(
 
 
 def _update(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue) -> Catalogue:
+    assert fitted.projection
     variant = fitted.variant
     collection = inspect(engine, scan(engine, found, variant.limits), variant.limits)
     [vectors] = encode_all(engine, collection, Describers(engine, collection), [(variant, fitted.vocabularies)])

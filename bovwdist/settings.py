@@ -22,7 +22,7 @@ _DEFAULT_VOCABULARIES: dict[str, dict[str, Any]] = {
 
 
 class Table(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, validate_default=True)
 
 
 class Limits(Table):

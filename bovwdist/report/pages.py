@@ -60,11 +60,11 @@ def all_tables(summary: Summary) -> list[tables.Table]:
     return [table for table in (*papers.tables(summary), *(make(summary) for make in makers)) if table.rows]
 
 
-def _render(name: str, model: Model, **values: Any) -> bytes:
+def _render(template: str, model: Model, /, **values: Any) -> bytes:
     def thumbnail(row: int) -> Markup:
         return data_url(model.catalogue.collection.thumbnail(row))
 
-    return templates().get_template(name).render(run=model.summary, thumbnail=thumbnail, **values).encode()
+    return templates().get_template(template).render(run=model.summary, thumbnail=thumbnail, **values).encode()
 
 
 def report_page(model: Model) -> bytes:

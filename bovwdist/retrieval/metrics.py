@@ -6,7 +6,7 @@ so no result depends on the kernel, the tile or the worker that met a pair.
 """
 
 from dataclasses import dataclass
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -80,7 +80,8 @@ def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) ->
     if code in (COSINE, PEARSON):
         shift = np.where(low == high, low, total / width) if code == PEARSON else shift
         gain, operand = _standardise(rows, shift)
-        size, tame[:] = np.full(len(rows), 0.5), True
+        size: Any = np.full(len(rows), 0.5)
+        tame[:] = True
     elif code == NORMALIZED:
         operand = (rows * weights).astype(np.float32)
         size = operand.sum(axis=1, dtype=np.float64)

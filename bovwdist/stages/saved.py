@@ -26,12 +26,12 @@ class Fitted:
     variant: Variant
     vocabularies: dict[str, Output]
     classifier: Classifier | None
-    projection: Output
+    projection: Output | None  # for search, which an exported model cannot do
 
     @property
     def outputs(self) -> list[Output]:
         classifying = [self.classifier.fit, *self.classifier.references] if self.classifier else []
-        return [*self.vocabularies.values(), *classifying, self.projection]
+        return [*self.vocabularies.values(), *classifying, *filter(None, [self.projection])]
 
     def write(self, store: Store, run: str) -> None:
         classifier = self.classifier and vars(self.classifier) | {

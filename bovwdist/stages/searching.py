@@ -101,6 +101,7 @@ class Searcher:
             rows = np.flatnonzero(self._classes == beliefs.argmax())
             query = paper_histogram(pixels_of(content, PREVIEW_SIDE, variant.limits))
             return rows, colour_scores(query, self._colours[rows])
+        assert self._fitted.projection
         rows, scores = self._similarity.near(load_projection(self._fitted.projection).apply(vector)[0], count)
         return rows, blend_scores(scores, self._classes[rows], beliefs, variant.search.blend) if len(
             beliefs
