@@ -39,7 +39,7 @@ def load_config(source: ConfigSource = None, overrides: Iterable[str] | Mapping[
     name, tables = _read(DEFAULT_PRESET if source is None else source)
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides)
     for key, value in pairs:
-        tables = _merged(tables, _nested(tuple(key.split(".")), value))
+        tables = _overridden(tables, _nested(tuple(key.split(".")), value))
     _check_keys(tables)
     return Config(name, tables, *_expand(tables))
 
@@ -93,7 +93,7 @@ def _read(source: str | PathLike[str] | Mapping[str, Any]) -> tuple[str, dict[st
         return name, tables
     if not isinstance(base, str) or base not in known:
         raise InputError(f"extends must name a preset ({', '.join(known)}), not {base!r}")
-    return name, _merged(_read(base)[1], tables)
+    return name, _overridden(_read(base)[1], tables)
 
 
 def _nested(key: Key, value: Any) -> dict[str, Any]:
@@ -106,6 +106,16 @@ def _merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, An
         both_tables = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         merged[key] = _merged(base[key], value) if both_tables else value
     return merged
+
+
+def _overridden(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A change to `vocabulary.words`, say, also displaces the values that the base gives its channels."""
+    shared = {key for key, _ in leaves(changes) if key[0] in _CHANNEL_TABLES}
+    kept: dict[str, Any] = {}
+    for key, value in leaves(base):
+        displaced = key[0] == "channels" and key[2:] in shared
+        kept = _merged(kept, _nested(key[:2], {}) if displaced else _nested(key, value))
+    return _merged(kept, changes)
 
 
 def leaves(tables: Mapping[str, Any], prefix: Key = ()) -> Iterator[tuple[Key, Any]]:

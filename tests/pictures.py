@@ -1,0 +1,51 @@
+"""Images that tests make for themselves."""
+
+import io
+
+import cv2
+import numpy as np
+from PIL import Image
+
+CLASSES = ("rings", "stripes", "tiles")
+
+
+def texture(kind, seed, size=(80, 64)):
+    random = np.random.default_rng([seed, CLASSES.index(kind)])
+    x, y = np.meshgrid(np.arange(size[0]) + random.uniform(0, 20), np.arange(size[1]) + random.uniform(0, 20))
+    period = random.uniform(1.5, 2.5)
+    wave = {
+        "rings": np.sin(np.hypot(x - 50, y - 40) / period),
+        "stripes": np.sin((x + 0.2 * y) / period),
+        "tiles": np.sin(x / period) * np.sin(y / period),
+    }[kind]
+    image = (wave[..., None] + 1.3) * random.uniform(50, 100, 3) + random.normal(0, 8, (*wave.shape, 3))
+    return image.clip(0, 255).astype(np.uint8)
+
+
+def scene(seed, size=(200, 150)):
+    """Overlapping shapes: rich in keypoints, and unlike any other seed's."""
+    random = np.random.default_rng(seed)
+    image = np.full((size[1] * 2, size[0] * 2, 3), random.integers(256, size=3), np.uint8)
+    for _ in range(120):
+        corners = random.uniform(0, 1, 2) * image.shape[1::-1] + random.normal(0, size[0] / 6, (3, 2))
+        cv2.fillPoly(image, [corners.astype(np.int32)], random.integers(256, size=3).tolist())
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def encoded(image, format="PNG", **options):
+    buffer = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+def save(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else encoded(content))
+    return path
+
+
+def collection(folder, per_class=12):
+    for kind in CLASSES:
+        for number in range(per_class):
+            save(folder / kind / f"{number}.png", texture(kind, number))
+    return folder

@@ -1,0 +1,104 @@
+import numpy as np
+import pytest
+from sklearn.metrics import average_precision_score, balanced_accuracy_score
+from sklearn.svm import LinearSVC
+
+from bovwdist import nearest_neighbors
+from bovwdist.classify import calibration, kernels, svm, voting
+from bovwdist.evaluation import scores
+from bovwdist.evaluation.splits import partition
+from bovwdist.settings import Split
+
+
+def blobs(count=600, classes=5, width=40):
+    random = np.random.default_rng(0)
+    labels = random.integers(classes, size=count)
+    rows = random.normal(size=(classes, width))[labels] * 0.4 + random.normal(size=(count, width))
+    return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32), labels
+
+
+@pytest.mark.parametrize("c", [0.1, 1, 10])
+def test_both_solvers_reach_liblinears_optimum(c):
+    rows, labels = blobs()
+    expected = LinearSVC(C=c, loss="hinge", tol=1e-4, max_iter=10**6).fit(rows, labels).decision_function(rows)
+    costs, gram = svm.image_costs(labels, c, balanced=False), rows @ rows.T
+    np.testing.assert_allclose(svm.decision(svm.solve(gram, labels, 5, costs, 0), gram).T, expected, atol=0.06)
+
+    weights, coefficients = np.zeros((5, 41), np.float32), np.zeros((3, 5, 200), np.float32)
+    for turn in range(60):
+        part = slice(turn % 3 * 200, turn % 3 * 200 + 200)
+        svm.improve_on_block(rows[part], labels[part], costs[part], coefficients[turn % 3], weights, turn)
+    assert np.mean(svm.linear_scores(rows, weights).argmax(axis=1) == expected.argmax(axis=1)) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("kernel", "formula", "tolerance"),
+    [
+        ("hellinger", lambda x, y: np.sign(x * y) * np.sqrt(np.abs(x * y)), 1e-5),
+        ("chi2", lambda x, y: np.sign(x * y) * 2 * np.abs(x * y) / (np.abs(x) + np.abs(y)), 0.02),
+        ("intersection", lambda x, y: (x * y > 0) * np.minimum(np.abs(x), np.abs(y)), 1e-5),
+    ],
+)
+def test_kernels_equal_their_formulas(kernel, formula, tolerance):
+    rows = kernels.normalise(blobs(30, width=300)[0], kernel)
+    np.testing.assert_allclose(
+        kernels.gram(rows, rows, kernel), formula(rows[:, None], rows).sum(axis=2), atol=tolerance
+    )
+
+
+@pytest.mark.parametrize(("kernel", "formula"), [("rbf", lambda d: np.exp(-d)), ("cauchy", lambda d: 1 / (1 + d))])
+def test_radial_kernels_equal_their_formulas(kernel, formula):
+    rows = blobs(30)[0]
+    expected = formula(((rows[:, None] - rows) ** 2).sum(axis=2) / 0.7)
+    np.testing.assert_allclose(kernels.finish(rows @ rows.T, kernel, 0.7), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("highest_wins", [False, True])
+def test_votes_equal_a_plain_count(highest_wins):
+    voters = np.random.default_rng(0).integers(4, size=(200, 7), dtype=np.int32)
+    for row, winners in zip(voters.tolist(), voting.predictions(voters, highest_wins), strict=True):
+        for k in range(1, 8):
+            assert winners[k - 1] == max(
+                row[:k], key=lambda c: (row[:k].count(c), c if highest_wins else -row.index(c))
+            )
+
+
+def test_nested_scores_equal_removing_each_image():
+    rows, labels = blobs(40, 3, 5)
+    found = voting.scores_without_each(nearest_neighbors(rows, 4)[1], labels, np.ones(40), True)
+    for image in range(40):
+        rest = np.delete(labels, image)
+        voters = rest[nearest_neighbors(np.delete(rows, image, axis=0), 3)[1]].astype(np.int32)
+        np.testing.assert_allclose(found[image], (voting.predictions(voters, True) == rest[:, None]).sum(axis=0))
+
+
+def test_calibration_recovers_the_true_sharpness():
+    random = np.random.default_rng(0)
+    margins = random.normal(size=(5000, 6))
+    labels = (3 * margins + random.gumbel(size=margins.shape)).argmax(axis=1)
+    assert calibration.fit_sharpness(margins, labels) == pytest.approx(3, rel=0.06)
+
+
+def test_scores_equal_scikit_learns():
+    random = np.random.default_rng(0)
+    truth, margins = random.choice(4, 300, p=[0.6, 0.2, 0.1, 0.1]), random.random((300, 4))
+    assert scores.accuracy(truth, margins.argmax(axis=1), True) == pytest.approx(
+        balanced_accuracy_score(truth, margins.argmax(axis=1))
+    )
+    np.testing.assert_allclose(
+        scores.class_average_precisions(truth, margins),
+        average_precision_score(np.eye(4)[truth], margins, average=None),
+    )
+    interval = scores.accuracy_row(np.zeros(100, int), (np.arange(100) < 20).astype(int), False)["interval"]
+    assert interval == pytest.approx([0.7112, 0.8666], abs=1e-4)
+
+
+@pytest.mark.parametrize("split", [Split(), Split(train_per_class=5), Split(test_per_class=2), Split(kind="k-fold")])
+def test_a_split_trains_every_class_and_never_parts_copies(split):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        contents = random.integers(60, size=90)
+        labels, lot = random.integers(-1, 8, 60)[contents], random.integers(2**63, size=60, dtype=np.uint64)[contents]
+        for training, testing in partition(labels, lot, np.zeros(90), split).rounds():
+            assert not set(contents[training]) & set(contents[testing])
+            assert set(labels[training]) == set(labels) - {-1}

@@ -1,0 +1,87 @@
+import json
+import random
+from pathlib import Path
+
+import pytest
+
+from bovwdist import InputError
+from bovwdist.config import leaves, load_config, parse_override, presets
+from bovwdist.settings import Channel, Variant
+
+
+def test_the_presets_and_their_sweeps():
+    sizes = {name: len(load_config(name).variants) for name in presets()}
+    assert sizes == {"photos": 1, "objects": 1, "fisher-2017": 1, "fisher-2017-tables": 9, "knn-2012": 7 * (180 + 5)}
+    words = {
+        v.channels["main"].encoding.kind: v.channels["main"].vocabulary.words
+        for v in load_config("fisher-2017-tables").variants
+    }
+    assert words == {"fisher": 64, "vlad": 64, "vq": 1024}
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_set_reads_back_any_value(seed):
+    draw = random.Random(seed)
+
+    def scalar():
+        word = draw.choice(["linear", "class-colour", "1x1+2x2", "a.b:c", "auto"])
+        text = "".join(draw.choices('a=é "\\#[,', k=5))
+        value = draw.choice(
+            [draw.randrange(-9, 10**6), draw.uniform(-9, 9) * 10.0 ** draw.randrange(-9, 9), True, False]
+        )
+        return draw.choice([(word, word), (json.dumps(value), value), (json.dumps(text), text)])
+
+    written, value = scalar()
+    if seed % 3 == 0:
+        items = [item for item in (scalar() for _ in range(4)) if not item[0].startswith('"')]
+        written, value = f"[{', '.join(own for own, _ in items)}]", [own for _, own in items]
+    pad = " " * draw.randrange(2)
+    key, parsed = parse_override(f"{pad}svm.kernel{pad}={pad}{written}{pad}")
+    assert (key, parsed, type(parsed)) == ("svm.kernel", value, type(value))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("svm.kernal=linear", "Did you mean 'svm.kernel'"),
+        ("words=5", "Did you mean 'vocabulary.words'"),
+        ("svm.kernel=cubic", "svm.kernel cannot be 'cubic'"),
+        ("vocabulary.words=0", "vocabulary.words cannot be 0"),
+        ("vocabulary.words=true", "vocabulary.words cannot be True"),
+        ("vocabulary.words=[]", "empty list"),
+        ("seed", "KEY=VALUE"),
+        ("channels=3", "unknown config key"),
+        ("svm=3", "unknown config key"),
+    ],
+)
+def test_mistakes_are_named(override, message):
+    with pytest.raises(InputError, match=message):
+        load_config("fisher-2017", [override])
+
+
+def test_signed_vectors_with_a_histogram_metric_are_refused():
+    with pytest.raises(InputError, match=r"chi2 is for histograms.*fisher"):
+        load_config("fisher-2017", ["classifier=knn", "knn.metric=chi2"])
+
+
+@pytest.mark.parametrize("preset", ["photos", "objects"])
+def test_a_shared_key_overrides_each_channels_own(preset):
+    for config in (
+        load_config(preset, ["vocabulary.words=5"]),
+        load_config({"extends": preset, "vocabulary": {"words": 5}}),
+    ):
+        assert {channel.vocabulary.words for channel in config.variants[0].channels.values()} == {5}
+
+
+def test_a_config_from_a_windows_editor(tmp_path):
+    (path := tmp_path / "own.toml").write_bytes(b'\xef\xbb\xbfextends = "fisher-2017"\r\n[svm]\r\nc = 3\r\n')
+    assert load_config(path).variants == load_config("fisher-2017", ["svm.c=3"]).variants
+    path.write_text("seed = 1", "utf-16")
+    with pytest.raises(InputError, match="not UTF-8"):
+        load_config(path)
+
+
+def test_every_setting_is_documented():
+    page = (Path(__file__).parents[1] / "docs/config.md").read_text()
+    defaults = Variant(channels={"main": Channel()}).model_dump(exclude={"channels"}) | Channel().model_dump()
+    assert [key for key, _ in leaves(defaults) if f"`{'.'.join(key)}`" not in page] == []

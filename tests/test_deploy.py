@@ -1,0 +1,80 @@
+"""What cannot be run here is held to its platform's own schema."""
+
+import json
+import os
+import subprocess
+from importlib.resources import files
+from pathlib import Path
+
+import botocore.session
+import jsonschema
+import pytest
+import yaml
+from botocore.validate import validate_parameters
+from support import tool
+
+from bovwdist.cluster import kubernetes
+from bovwdist.cluster.managed import read_cluster_file
+
+ROOT = Path(__file__).parents[1]
+JOB = ["s3://bucket/a $(HOME)", "--out", "s3://bucket/store", "--dry-run", "--nodes"]
+
+
+def check(*command, **env):
+    done = subprocess.run(
+        [tool(command[0]), *map(str, command[1:])], env=os.environ | env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def test_compose():
+    secrets = dict.fromkeys(("BOVWDIST_CLUSTER_SECRET", "BOVWDIST_DASHBOARD_TOKEN", "MINIO_PASSWORD"), "x")
+    services = yaml.safe_load(
+        check("docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", IMAGES="/images", **secrets)
+    )["services"]
+    assert [name for name, service in services.items() if "ports" in service] == ["dashboard"]
+    assert "127.0.0.1" in str(services["dashboard"]["ports"])
+
+
+def test_cloudformation():
+    assert check("cfn-lint", ROOT / "deploy/aws-batch.yaml").strip() == ""
+
+
+def test_kubernetes_manifests_and_submitted_jobs(cli, tmp_path):
+    for nodes in (1, 3):
+        (tmp_path / f"{nodes}.yaml").write_text(cli("submit", "kubernetes", *JOB, nodes, "--image", "own").out)
+    report = check("kubernetes-validate", "--strict", *(ROOT / "deploy/kubernetes").iterdir(), *tmp_path.iterdir())
+    assert report.count("INFO") == 8
+    job = next(yaml.safe_load_all((tmp_path / "3.yaml").read_text()))
+    assert "s3://bucket/a $$(HOME)" in job["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
+def test_the_operators_resources():
+    pods = kubernetes.Pods(**read_cluster_file(str(ROOT / "configs/clusters/kubernetes.toml")).options)
+    definitions = files("dask_kubernetes") / "operator/deployment/helm/dask-kubernetes-operator/crds"
+    for resource in (kubernetes.cluster_resource("c", pods), kubernetes.worker_resource("c", "w", pods)):
+        definition = yaml.load((definitions / f"{resource['kind'].lower()}.yaml").read_text(), yaml.CSafeLoader)
+        jsonschema.Draft7Validator(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]).validate(resource)
+        assert "tls://c-scheduler" in json.dumps(resource)
+
+
+@pytest.mark.parametrize(("nodes", "command"), [(1, "run"), (4, "node")])
+def test_a_batch_request_fits_botocores_model(cli, nodes, command):
+    request = cli("submit", "aws-batch", *JOB, nodes, "--queue", "q", "--job-definition", "d").json
+    validate_parameters(
+        request, botocore.session.get_session().get_service_model("batch").operation_model("SubmitJob").input_shape
+    )
+    assert f'"command": ["{command}"' in json.dumps(request)
+
+
+def test_slurm_scripts(cli, tmp_path):
+    (tmp_path / "job").write_text(script := cli("submit", "slurm", *JOB, 2).out)
+    assert "'s3://bucket/a $(HOME)'" in script
+    for path in (tmp_path / "job", ROOT / "deploy/run.sbatch"):
+        check("bash", "-n", path)
+    assert read_cluster_file(str(ROOT / "configs/clusters/slurm.toml")).kind == "slurm"
+
+
+def test_a_container_is_not_sent_local_paths(cli, images):
+    assert "give a URL" in cli("submit", "kubernetes", images, "--out", "s3://bucket/store", "--image", "own").err

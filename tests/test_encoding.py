@@ -1,0 +1,114 @@
+import numpy as np
+import pytest
+from scipy.special import logsumexp, softmax
+from sklearn.decomposition import PCA
+from sklearn.mixture import GaussianMixture
+
+from bovwdist import FisherVector, InputError
+from bovwdist.encoding import Encoder
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.kernels import padded
+from bovwdist.settings import Encoding
+from bovwdist.vocabulary import sum_block
+from bovwdist.vocabulary.gmm import Mixture
+from bovwdist.vocabulary.kmeans import Codebook
+from bovwdist.vocabulary.projection import Moments, Projection
+
+
+def case(seed):
+    random = np.random.default_rng(seed)
+    count, width, words = random.integers((300, 1, 1), (5000, 90, 80))
+    rows = (random.normal(size=(count, width)) + 50 * (seed % 2)).astype(np.float32)
+    parts = rows[:words] + 0.1, random.uniform(0.7, 2, (words, width)), random.dirichlet(np.full(words, 9))
+    return Descriptors(rows, random.random((count, 2), np.float32)), Mixture(
+        *(part.astype(np.float32) for part in parts)
+    )
+
+
+def encode(found, words, **settings):
+    unchanged = Projection.fit(Moments.of(found.rows), 0, False, 0)
+    return Encoder(Encoding(**settings), unchanged, words).encode(found)
+
+
+def log_densities(rows, mixture):
+    z = (rows[:, None].astype(float) - mixture.means) / np.sqrt(mixture.variances)
+    return z, np.log(mixture.weights) - 0.5 * (z**2 + np.log(2 * np.pi * mixture.variances)).sum(axis=2)
+
+
+def unit(values):
+    return values / np.maximum(np.linalg.norm(values, axis=-1, keepdims=True), 1e-30)
+
+
+def root(values):
+    return np.sign(values) * np.sqrt(np.abs(values))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_fisher_vector_and_likelihood_equal_their_formulas(seed):
+    found, mixture = case(seed)
+    z, logs = log_densities(found.rows, mixture)
+    q, weights = softmax(logs, axis=1)[..., None], mixture.weights[:, None]
+    expected = [(q * z).mean(axis=0) / np.sqrt(weights), (q * (z**2 - 1)).mean(axis=0) / np.sqrt(2 * weights)]
+    assert encode(found, mixture, kind="fisher") @ unit(root(np.ravel(expected))) > 0.9995
+    likelihood = sum_block(padded(found.rows), mixture).objective
+    assert likelihood == pytest.approx(logsumexp(logs, axis=1).sum(), rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_vq_and_vlad_equal_their_formulas(seed):
+    found, mixture = case(seed)
+    centres = mixture.means
+    nearest = ((found.rows[:, None].astype(float) - centres) ** 2).sum(axis=2).argmin(axis=1)
+    counts = np.bincount(nearest, minlength=len(centres))
+    assert np.abs(encode(found, Codebook(centres), kind="vq", counts=True) - counts).sum() <= 2  # a near tie
+    assert encode(found, Codebook(centres), kind="vq") @ unit(np.sqrt(counts)) > 0.9999
+    residuals = np.array([(found.rows[nearest == word] - centre).sum(axis=0) for word, centre in enumerate(centres)])
+    assert encode(found, Codebook(centres), kind="vlad") @ unit(unit(root(residuals)).ravel()) > 0.999
+
+
+def test_a_pyramid_joins_the_vectors_of_its_regions():
+    found, mixture = case(0)
+    x, y = found.points.T
+    regions = [
+        x >= 0,
+        *((y * 2 // 1 == i) & (x * 2 // 1 == j) for i, j in np.ndindex(2, 2)),
+        *(y * 3 // 1 == i for i in range(3)),
+    ]
+    expected = np.concatenate([encode(Descriptors(found.rows[own], found.points[own]), mixture) for own in regions])
+    assert encode(found, mixture, pyramid="1x1+2x2+3x1") @ unit(expected) > 0.9999
+
+
+@pytest.mark.parametrize("whiten", [False, True])
+def test_projection_is_pca(whiten):
+    rows = (np.random.default_rng(0).normal(size=(900, 20)) * np.arange(1, 21) + 5).astype(np.float32)
+    pca = PCA(7).fit(rows.astype(float))
+    expected, variances = pca.transform(rows), pca.explained_variance_
+    expected = unit(expected / np.sqrt(variances + 0.01 * variances[0])) if whiten else expected
+    projection = Projection.fit(Moments.of(rows[:400]) + Moments.of(rows[400:]), 7, whiten, xy=0)
+    np.testing.assert_allclose(
+        np.abs(projection.apply(Descriptors(rows, rows[:, :2]))[:, :7]), np.abs(expected), atol=1e-3
+    )
+
+
+def test_held_out_likelihood_is_level_with_scikit_learns():
+    random = np.random.default_rng(0)
+    source = random.integers(40, size=12_000)
+    rows = (
+        random.normal(size=(40, 12))[source] * 2
+        + random.normal(size=(12_000, 12)) * random.uniform(0.3, 2, (40, 12))[source]
+    )
+    ours = FisherVector(words=16, pca=None).fit([rows[:8000]]).encoder_.words
+    theirs = GaussianMixture(16, covariance_type="diag", random_state=0).fit(rows[:8000]).score(rows[8000:])
+    assert logsumexp(log_densities(rows[8000:], ours)[1], axis=1).mean() > theirs - 0.01 * abs(theirs)
+
+
+def test_repeated_descriptors_keep_positive_variances():
+    rows = np.repeat(np.random.default_rng(0).random((10, 6)), 300, axis=0)
+    fisher = FisherVector(words=8, pca=None).fit([rows])
+    assert fisher.variances_.min() > 0
+    assert np.isfinite(fisher.transform([rows + 0.1])).all()
+
+
+def test_too_few_distinct_descriptors_names_both_numbers():
+    with pytest.raises(InputError, match=r"30 distinct descriptors, too few for 64 words; set vocabulary.words to 3"):
+        FisherVector().fit([np.tile(np.random.default_rng(0).random((30, 6)), (50, 1))])

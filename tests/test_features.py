@@ -1,0 +1,102 @@
+import colorsys
+from fractions import Fraction
+
+import cv2
+import numpy as np
+import pytest
+from pictures import scene
+from scipy.ndimage import convolve1d
+
+from bovwdist.features import describe, extract, to_gray
+from bovwdist.features.colour import dense_colour, paper_histogram
+from bovwdist.features.dense_sift import dense_sift
+from bovwdist.features.keypoints import mirrored, orb_rows
+from bovwdist.retrieval.geometry import matches
+from bovwdist.settings import FEATURE_KINDS, Features
+
+
+def naive_dense_sift(gray, step, size, root):
+    dy, dx = np.gradient(gray / 255)
+    octant, magnitude = np.arctan2(dy, dx) % (2 * np.pi) * 4 / np.pi, np.hypot(dx, dy)
+    gaps = np.abs((octant[..., None] - np.arange(8) + 4) % 8 - 4)
+    planes, offsets = magnitude[..., None] * np.maximum(1 - gaps, 0), np.arange(1 - size, size)
+    for axis in (0, 1):
+        planes = convolve1d(planes, 1 - np.abs(offsets) / size, axis, mode="nearest")
+    window = [np.exp(-0.5 * ((offsets + size * (part - 1.5)) / (2 * size)) ** 2).mean() for part in range(4)]
+    rows = []
+    for y in range(0, gray.shape[0] - 3 * size, step):
+        for x in range(0, gray.shape[1] - 3 * size, step):
+            row = np.ravel([planes[y + i * size, x + j * size] * window[i] * window[j] for i, j in np.ndindex(4, 4)])
+            row = np.minimum(row / np.linalg.norm(row), 0.2)
+            rows.append(np.sqrt(row / row.sum()) if root else row / np.linalg.norm(row))
+    return np.array(rows)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_dense_sift_equals_its_formula(seed):
+    random = np.random.default_rng(seed)
+    step, size, root = int(random.integers(1, 7)), int(random.integers(1, 10)), bool(seed % 2)
+    gray = random.integers(256, size=random.integers(3 * size + 2, 3 * size + 40, 2), dtype=np.uint8)
+    found, expected = dense_sift(gray, step, size, 1, root).rows, naive_dense_sift(gray, step, size, root)
+    assert found.shape == expected.shape
+    assert np.vecdot(found, expected).min() > 0.998
+
+
+def test_the_papers_image_size_gives_its_descriptor_count():
+    assert describe(scene(0, (400, 300)), Features()).rows.shape == (21_085, 128)
+
+
+def naive_bin(red, green, blue):
+    value, chroma = max(red, green, blue), max(red, green, blue) - min(red, green, blue)
+    hue = int(colorsys.rgb_to_hsv(red, green, blue)[0] * 360 + 0.5 + 1e-9)
+    h = next((number for number, end in enumerate((0, 25, 40, 120, 190, 270, 295, 315)) if hue <= end), 0)
+    s, v = (
+        (share > Fraction(1, 5)) + (share > Fraction(7, 10))
+        for share in (Fraction(chroma, value or 1), Fraction(value, 255))
+    )
+    return 9 * h + 3 * s + v
+
+
+def test_paper_histogram_equals_its_formula():
+    pixels = np.random.default_rng(0).integers(256, size=(100, 100, 3), dtype=np.uint8)
+    pixels[0, :4] = [(0, 0, 0), (255, 255, 255), (51, 51, 51), (250, 200, 200)]  # on the thresholds
+    expected = np.bincount([naive_bin(*pixel) for pixel in pixels.reshape(-1, 3).tolist()], minlength=72) / 10_000
+    np.testing.assert_allclose(paper_histogram(pixels), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("step", "cell"), [(4, 4), (2, 2), (3, 2), (2, 4), (5, 3)])
+def test_dense_colour_equals_its_formula(step, cell):
+    image = scene(1, (45, 38))
+    lab, expected = cv2.cvtColor(image, cv2.COLOR_RGB2Lab) / 255, []
+    for y in range(0, 38 - 4 * cell + 1, step):
+        for x in range(0, 45 - 4 * cell + 1, step):
+            cells = [lab[y + i * cell :, x + j * cell :][:cell, :cell].reshape(-1, 3) for i, j in np.ndindex(4, 4)]
+            expected.append(np.ravel([[own.mean(axis=0), own.std(axis=0)] for own in cells]))
+    np.testing.assert_allclose(dense_colour(image, step, cell, 1).rows, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", FEATURE_KINDS)
+@pytest.mark.parametrize("image", [np.full((64, 64, 3), 200, np.uint8), scene(0, (1, 1)), scene(0, (300, 5))])
+def test_blank_and_tiny_images_have_no_features(kind, image):
+    assert len(describe(image, Features(kind=kind, side=128)).rows) == 0
+
+
+def test_keypoints_are_opencvs_own():
+    gray = to_gray(scene(2))
+    np.testing.assert_array_equal(
+        extract(gray, Features(kind="sift")).rows, cv2.SIFT.create().detectAndCompute(gray, None)[1]
+    )
+    assert len(extract(gray, Features(kind="sift", max_points=17)).rows) == 17
+
+
+def test_mirrored_keypoints_are_those_of_the_mirrored_image():
+    original, flipped = (extract(image, Features(kind="sift")) for image in (scene(3), scene(3)[:, ::-1].copy()))
+    ours, theirs = matches(mirrored(original), flipped)
+    assert len(ours) > 0.6 * len(np.unique(original.points, axis=0))
+    assert np.median(np.abs(ours - theirs)) < 0.005
+
+
+def test_distance_between_orb_rows_is_hamming_distance():
+    packed = np.random.default_rng(0).integers(256, size=(2, 32), dtype=np.uint8)
+    first, second = orb_rows(packed)
+    assert 64 * np.sum((first - second) ** 2) == np.bitwise_count(packed[0] ^ packed[1]).sum()

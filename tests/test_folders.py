@@ -1,0 +1,185 @@
+"""Whole runs on folders as people keep them."""
+
+import csv
+import os
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+from pictures import CLASSES, collection, encoded, save, scene, texture
+from support import SMALL_FLAGS, computed, vectors_of
+
+from bovwdist import InputError
+from bovwdist.settings import Limits
+from bovwdist.store import files
+from bovwdist.store.sources import list_images
+
+ODD_NAMES = [
+    "café/靴 (1).jpg",
+    "[2024] trip/a#1?.JPG",
+    os.fsdecode(b"caf\xe9.jfif"),
+    "=1+1.jpeg",
+    "<b>x\x1b[31m.png",
+    "no suffix",
+]
+CLUTTER = [
+    "rings/._0.png",
+    ".DS_Store",
+    "tiles/Thumbs.db",
+    "__MACOSX/rings/._0.png",
+    ".ipynb_checkpoints/0.png",
+    "notes.txt",
+]
+BROKEN = {"empty.jpg": b"", "half.jpg": encoded(scene(0), "JPEG")[:2000], "page.jpg": b"<html>"}
+
+
+def test_every_file_is_accounted_for(cli, tmp_path, on_cluster):
+    images = collection(tmp_path / "images", 6)
+    for number, name in enumerate(ODD_NAMES):
+        save(images / "rings" / name, texture("rings", 50 + number))
+    for name, content in [*((name, b"x") for name in CLUTTER), *((f"tiles/{n}", c) for n, c in BROKEN.items())]:
+        save(images / name, content)
+    save(images / "tiles/blank.png", np.zeros((64, 64), np.uint8))
+    save(images / "tiles/dot.png", scene(0, (1, 1)))
+    (images / "tiles/loop").symlink_to(images)
+    (images / "stripes").rename(images / "@SUM(A1)")
+    store, table = images / "store", tmp_path / "table.csv"
+    for _ in range(2):
+        summary = cli("run", images, "--out", store, *SMALL_FLAGS, *on_cluster, "--json").json
+        assert summary["images"] == {"ok": 24, "no_features": 2, "failed": 3, "ignored": len(CLUTTER) + 1}
+    assert computed(summary) == {}
+    assert [row["name"] for row in summary["classes"]] == ["@SUM(A1)", "rings", "tiles"]
+    status = cli("status", store).out
+    assert "empty file" in status
+    assert str(images / "tiles/half.jpg") in status
+
+    predicted = {row["path"]: row for row in cli("predict", store, images, "--json", "--csv", table).json}
+    assert {predicted[str(images / "rings" / name)]["label"] for name in ODD_NAMES} == {"rings"}
+    assert [predicted[str(images / "tiles/blank.png")][key] for key in ("label", "status")] == [None, "no_features"]
+    assert "'@SUM(A1)" in {row["label"] for row in csv.DictReader(table.open(encoding="utf-8"))}
+    shown = cli(
+        "search",
+        store,
+        images / "rings" / ODD_NAMES[2],
+        "--top",
+        30,
+        "--mode",
+        "similar",
+        "--html",
+        tmp_path / "hits.html",
+    )
+    assert r"caf\xe9.jfif" in shown.out
+    assert "\x1b" not in shown.out
+    assert "blank.png" not in shown.out
+    assert "&lt;b&gt;x" in (page := (tmp_path / "hits.html").read_text())
+    assert "<b>x" not in page
+    assert cli("search", store, images / "tiles/blank.png", "--json").json == []
+    assert cli("search", store, images / "tiles/half.jpg").status == 2
+
+
+def test_a_featureless_test_image_counts_as_an_error(run, tmp_path):
+    collection(tmp_path / "images/train", 4)
+    save(tmp_path / "images/test/rings/new.png", texture("rings", 50))
+    save(tmp_path / "images/test/rings/blank.png", np.zeros((64, 64), np.uint8))
+    save(tmp_path / "images/test/rings/copy.png", texture("rings", 0))
+    summary = run(tmp_path / "images").summary
+    assert summary["results"][0]["accuracy"] == 0.5
+    assert any("copies of training images" in note and "copy.png" in note for note in summary["notes"])
+
+
+def test_conflicting_labels_are_reported(run, tmp_path):
+    save(collection(tmp_path / "images", 4) / "tiles/twin.png", texture("rings", 0))
+    assert any(
+        "Label conflicts" in note and "twin.png (tiles)" in note for note in run(tmp_path / "images").summary["notes"]
+    )
+
+
+@pytest.mark.parametrize("format", ["zip", "tar", "gztar"])
+def test_an_archive_gives_the_same_run_as_its_folder(run, model, images, tmp_path, format):
+    archive = shutil.make_archive(tmp_path / "packed", format, images.parent, images.name)
+    fitted = run(archive)
+    np.testing.assert_array_equal(vectors_of(fitted), vectors_of(model))
+    assert [row["label"] for row in fitted.predict(archive)] == [kind for kind in CLASSES for _ in range(12)]
+    assert computed(run(archive).summary) == {}
+
+
+def test_an_archive_cannot_write_outside_or_swell_without_bound(run, tmp_path):
+    with zipfile.ZipFile(tmp_path / "odd.zip", "w") as archive:
+        archive.writestr("../../escaped.png", encoded(scene(0)))
+    assert run(tmp_path / "odd.zip").summary["images"]["ok"] == 1
+    assert not list(tmp_path.parent.rglob("escaped.png"))
+    with zipfile.ZipFile(tmp_path / "bomb.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros.png", bytes(120_000_000))
+    with pytest.raises(InputError, match="expands more than 200 times"):
+        list_images([tmp_path / "bomb.zip"], Limits())
+
+
+@pytest.mark.parametrize(("sizes", "accuracy"), [((1, 1), None), ((1, 2, 5), 1)])
+def test_tiny_classes(run, tmp_path, sizes, accuracy):
+    for kind, size in zip(CLASSES, sizes, strict=False):
+        for number in range(size):
+            save(tmp_path / f"images/{kind}/{number}.png", texture(kind, number))
+    fitted = run(tmp_path / "images", {"svm.balanced": True, "svm.c": 10})
+    assert fitted.summary["results"][0]["accuracy"] == accuracy
+    assert fitted.predict(texture("stripes", 9))[0]["label"] == "stripes"
+
+
+@pytest.mark.parametrize("preset", ["photos", "objects", "fisher-2017"])
+def test_three_grey_images_of_one_class_can_be_searched(run, tmp_path, preset):
+    paths = [save(tmp_path / f"images/only/{seed}.png", scene(seed)[..., 0]) for seed in range(3)]
+    fitted = run(tmp_path / "images", config=preset)
+    hits = fitted.search(paths[1], top=5)
+    assert (len(hits), hits[0]["path"]) == (3, str(paths[1]))
+    with pytest.raises(InputError, match="no classifier"):
+        fitted.predict(paths)
+
+
+def test_most_files_failing_is_an_error_that_names_the_reason(cli, tmp_path, on_cluster):
+    for number, content in enumerate([b"", b"<html>", b"<html> ", encoded(scene(0))]):
+        save(tmp_path / f"images/{number}.jpg", content)
+    outcome = cli("run", tmp_path / "images", "--out", tmp_path / "store", *on_cluster)
+    assert outcome.status == 2
+    assert "3 of 4 images failed" in outcome.err
+    assert "not an image in a known format" in outcome.err
+
+
+def test_a_file_past_a_limit_is_taken_in_once_the_limit_is_raised(run, tmp_path):
+    save(collection(tmp_path / "images", 3) / "rings/large.png", texture("rings", 0, (400, 400)))
+    for limit in ("limits.megapixels", "limits.file_megabytes"):
+        [failure] = run(tmp_path / "images", {limit: 0.1}).summary["failures"]
+        assert limit in failure["reason"]
+    assert run(tmp_path / "images").summary["images"]["ok"] == 10
+
+
+def test_a_later_run_retries_a_file_that_could_not_be_read(run, tmp_path, client):
+    def break_reading(broken):
+        import errno
+
+        from fsspec.implementations.local import LocalFileSystem
+
+        def cat_file(self, path, *arguments):
+            if path.endswith("rings/0.png"):
+                raise OSError(errno.EIO, "Input/output error")
+            return super(LocalFileSystem, self).cat_file(path, *arguments)
+
+        LocalFileSystem.cat_file = cat_file if broken else LocalFileSystem.__base__.cat_file
+
+    images = collection(tmp_path / "images", 3)
+    client.run(break_reading, True)
+    try:
+        assert run(images).summary["failures"][0]["reason"] == "cannot read: input/output error"
+    finally:
+        client.run(break_reading, False)
+    assert run(images).summary["images"] == {"ok": 9, "no_features": 0, "failed": 0, "ignored": 0}
+
+
+def test_a_passing_read_error_is_retried():
+    errors = [OSError(5, "Input/output error")] * 2
+
+    def read():
+        if errors:
+            raise errors.pop()
+        return b"data"
+
+    assert files.patiently("/image.jpg", read) == b"data"

@@ -1,0 +1,166 @@
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from pictures import CLASSES, collection, save, texture
+from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vectors_of
+
+import bovwdist
+from bovwdist import InputError
+
+
+def test_the_command_prints_its_summary_and_leaves_the_images_alone(cli, images, tmp_path, on_cluster):
+    before = {path: path.stat().st_mtime_ns for path in images.rglob("*")}
+    outcome = cli("run", images, "--out", tmp_path / "s", *SMALL_FLAGS, *on_cluster, "--json")
+    summary = outcome.json
+    assert summary["state"] == "finished"
+    assert summary["images"] == {"ok": 36, "no_features": 0, "failed": 0, "ignored": 0}
+    expected = {"encoding": "fisher", "words": 8, "classifier": "svm", "kernel": "linear", "accuracy": 1, "saved": True}
+    assert expected.items() <= summary["results"][0].items()
+    assert [row["mode"] for row in summary["retrieval"]] == ["similar", "class-colour", "blend"]
+    assert "where half are trained on" in outcome.err
+    assert cli("status", tmp_path / "s", "--json").json["results"] == summary["results"]
+    assert "100.0%" in cli("status", tmp_path / "s").out
+    assert before == {path: path.stat().st_mtime_ns for path in images.rglob("*")}
+
+
+def test_only_what_a_change_affects_is_computed(run, tmp_path):
+    images = collection(tmp_path / "images")
+    run(images)
+    assert computed(run(images).summary) == {}
+    assert (
+        not {"sample", "vocabulary", "encode", "index"} & computed(run(images, {"svm.kernel": "chi2"}).summary).keys()
+    )
+    (images / "rings").rename(images / "rounds")
+    assert computed(run(images).summary).keys() == {"scan", "manifest"}
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_any_number_of_workers_gives_the_same_bits(model, images, tmp_path, workers):
+    moved = shutil.copytree(images, tmp_path / "elsewhere")
+    assert_same_run(bovwdist.run(moved, tmp_path / "store", SMALL, workers=workers), model)
+
+
+def test_test_images_reach_neither_vocabulary_nor_selection(run, tmp_path):
+    collection(tmp_path / "images/train", 9)
+    fitted = []
+    for start in (100, 200):
+        for index, kind in enumerate(CLASSES):
+            save(tmp_path / f"images/test/{kind}/0.png", texture(CLASSES[(index + start // 200) % 3], start))
+        fitted.append(run(tmp_path / "images", {"svm.c": [0.001, 10.0], "split.kind": "holdout"}))
+    assert [own.summary["results"][1]["accuracy"] for own in fitted] == [1, 0]
+    # Arrays are compared, since shards of test images leave their mark on nothing but addresses.
+    assert len({own.fitted.vocabularies["main"].specs["means"].digest for own in fitted}) == 1
+    assert len({tuple((row["validation"], row["saved"]) for row in own.summary["results"]) for own in fitted}) == 1
+
+
+def test_a_sweep_encodes_in_one_pass_and_skips_what_cannot_be_fitted(run, images):
+    summary = run(images, {"encoding.kind": ["fisher", "vlad", "vq"], "vocabulary.words": [6, 50_000]}).summary
+    assert [row["encoding"] for row in summary["results"]] == ["fisher", "vlad", "vq"]
+    assert all(row["accuracy"] > 0.8 for row in summary["results"])
+    assert sum(row["saved"] for row in summary["results"]) == 1
+    assert computed(summary)["encode"] == computed(summary)["inspect"]
+    assert len(summary["skipped"]) == 3
+    with pytest.raises(InputError, match=r"[\d,]+ distinct descriptors, too few for 50,000 words"):
+        run(images, {"vocabulary.words": 50_000})
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *({"svm.kernel": kernel} for kernel in ("hellinger", "chi2", "intersection", "rbf", "cauchy")),
+        {"svm.gram_limit": 0, "svm.c": "auto"},
+        {"svm.gram_limit": 30},
+        {"split.kind": "k-fold", "split.repeats": 2},
+        {"split.repeats": 2, "classifier": "knn", "knn.k": 3},
+        {
+            "classifier": "knn",
+            "split.kind": "k-fold",
+            "encoding.kind": "vq",
+            "knn.metric": "normalized",
+            "knn.normalize": True,
+        },
+        {"features.store": True, "vocabulary.xy": 1, "encoding.pyramid": "1x1+2x1"},
+        {"features.kind": "orb", "features.side": 200, "encoding.kind": "vlad", "vocabulary.pca": 0},
+    ],
+    ids=str,
+)
+def test_every_classifier_scores_and_predicts(run, images, overrides):
+    fitted = run(images, overrides)
+    assert fitted.summary["results"][0]["accuracy"] > 0.8
+    assert [row["label"] for row in fitted.predict([texture(kind, 77) for kind in CLASSES])] == list(CLASSES)
+
+
+def test_the_saved_classifier_is_refitted_on_every_labelled_image(run, images):
+    fitted = run(images, {"svm.kernel": "rbf", "split.train_per_class": 3})
+    assert fitted.summary["results"][0]["tested"] == 27
+    assert fitted.fitted.classifier.fit.read("coefficients").shape == (3, 36)
+
+
+def test_leave_one_out_equals_a_count_by_hand(run, images):
+    sweep = {"knn.k": [1, 2], "knn.metric": ["chebyshev", "cosine"], "classifier": "knn", "split.kind": "leave-one-out"}
+    fitted = run(images, sweep | {"encoding.kind": "vq", "vocabulary.words": 2, "encoding.counts": True})
+    labels = fitted.catalogue.collection.labels
+    for row in fitted.summary["results"]:
+        nearest = bovwdist.nearest_neighbors(vectors_of(fitted), 1, row["metric"])[1][:, 0]
+        assert row["accuracy"] == pytest.approx(np.mean(labels[nearest] == labels))  # the nearest wins a tie of two
+    assert 0 < fitted.summary["nested"]["accuracy"] <= max(row["accuracy"] for row in fitted.summary["results"])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--labels", "folders"], "--labels takes"),
+        (["--config", "fisher2017"], "Did you mean 'fisher-2017'"),
+        (["--set", "svm.kernal=linear"], "Did you mean 'svm.kernel'"),
+        (["--set", "features.kind=surf"], "features.kind cannot be 'surf'"),
+        (["--workers", "0"], "at least 1"),
+        (["--workers", "1", "--scheduler", "tcp://127.0.0.1:1"], "only one of"),
+        (["--cluster", "missing.toml"], "cannot read"),
+        (["missing-folder"], "does not exist"),
+    ],
+)
+def test_a_mistake_gets_one_message_before_any_work(cli, images, tmp_path, arguments, message):
+    outcome = cli("run", images, *arguments, "--out", tmp_path / "store")
+    assert outcome.status == 2
+    assert message in outcome.err.splitlines()[-1]
+    assert not (tmp_path / "store").exists()
+
+
+def test_a_folder_of_other_files_is_not_taken_for_a_store(cli, images):
+    assert "holds other files" in cli("run", images, "--out", images).err
+
+
+def test_plan_tells_reuse_from_work_and_writes_nothing(cli, run, images, tmp_path):
+    fresh = cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--json").json
+    assert (fresh["images"], fresh["classes"], fresh["steps"][0]["name"]) == (36, 3, "read")
+    assert fresh["estimate"]["bytes"] > 36 * 4 * 256
+    assert not (tmp_path / "store").exists()
+    run(images, SMALL_FLAGS[3::2], "fisher-2017")
+    assert cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--json").json["steps"] == []
+    changed = cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--set", "svm.kernel=chi2", "--json").json
+    assert [step["name"] for step in changed["steps"]] == ["classify", "index"]
+
+
+def test_the_demo_ends_with_a_search(cli, tmp_path):
+    summary = cli("demo", "--out", tmp_path, "--json").json
+    assert summary["results"][0]["accuracy"] > 0.9
+    assert {hit["label"] for hit in summary["search"]} == {"pagoda"}
+
+
+def test_a_script_needs_no_main_guard(images, tmp_path):
+    script = f"import bovwdist\nprint(bovwdist.run({str(images)!r}, 'store', {SMALL}, workers=1).classes)"
+    done = subprocess.run(
+        [sys.executable, save(tmp_path / "own.py", script.encode())], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.stdout, done.stderr) == (f"{list(CLASSES)}\n", "")
+
+
+def test_help_imports_nothing_heavy():
+    imports = subprocess.run(
+        [COMMAND[0], "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
+    ).stderr
+    assert "typer" in imports
+    assert not [name for name in ("numpy", "dask", "pydantic") if f" {name}" in imports]
