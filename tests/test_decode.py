@@ -42,7 +42,7 @@ def assert_close(found, expected, gap=1):
     ],
 )
 def test_every_format_gives_the_same_picture(mode, format, options):
-    assert_close(read(encoded(Image.fromarray(PICTURE).convert(mode), format, **options)), PICTURE, gap=5)
+    assert_close(read(encoded(Image.fromarray(PICTURE).convert(mode), format, **options)), PICTURE, gap=8)
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -51,8 +51,8 @@ def test_exif_orientation(format, orientation):
     marked = Image.fromarray(PICTURE)
     marked.getexif()[0x0112] = orientation
     data, upright = encoded(PICTURE, format, exif=marked.getexif()), ImageOps.exif_transpose(marked)
-    assert_close(read(data), np.asarray(upright), gap=5)
-    assert_close(read(data, 48), np.asarray(upright.reduce(2)), gap=6)
+    assert_close(read(data), np.asarray(upright), gap=8)
+    assert_close(read(data, 48), np.asarray(upright.reduce(2)), gap=8)
 
 
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])

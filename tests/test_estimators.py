@@ -25,7 +25,7 @@ def test_a_pipeline_learns_inside_a_grid_search(encoder):
     assert list(restored.predict([texture(kind, 99) for kind in CLASSES])) == list(CLASSES)
 
 
-@pytest.mark.parametrize(("encoder", "length"), zip(ENCODERS, (4, 4 * 37, 2 * 4 * 37), strict=True))
+@pytest.mark.parametrize(("encoder", "length"), [(BagOfWords, 4), (VLAD, 4 * 37), (FisherVector, 2 * 4 * 37)])
 def test_any_width_and_type_and_empty_images(encoder, length):
     rows = list(np.random.default_rng(0).integers(256, size=(5, 60, 37), dtype=np.uint8))
     fitted = encoder(words=4).fit(rows)

@@ -158,10 +158,10 @@ def test_a_later_run_retries_a_file_that_could_not_be_read(run, tmp_path, client
 
         from fsspec.implementations.local import LocalFileSystem
 
-        def cat_file(self, path, *arguments):
+        def cat_file(self, path, **span):
             if path.endswith("rings/0.png"):
                 raise OSError(errno.EIO, "Input/output error")
-            return super(LocalFileSystem, self).cat_file(path, *arguments)
+            return super(LocalFileSystem, self).cat_file(path, **span)
 
         LocalFileSystem.cat_file = cat_file if broken else LocalFileSystem.__base__.cat_file
 

@@ -162,7 +162,8 @@ import numpy as np
 def patches(size):
     def extract(image):
         corners = [(y, x) for y in range(0, 56, 4) for x in range(0, 72, 4)]
-        rows = np.array([np.abs(np.fft.fft2(image[y : y + size, x : x + size, 0] / 255)).ravel()[1:] for y, x in corners])
+        cuts = np.array([image[y : y + size, x : x + size, 0] / 255 for y, x in corners])
+        rows = np.abs(np.fft.fft2(cuts)).reshape(len(cuts), -1)[:, 1:]
         return rows, np.array(corners)[:, ::-1] / (80, 64)
     return extract
 """

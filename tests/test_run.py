@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from pictures import CLASSES, collection, save, texture
+from pictures import CLASSES, collection, save, scene, texture
 from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vectors_of
 
 import bovwdist
@@ -18,7 +18,7 @@ def test_the_command_prints_its_summary_and_leaves_the_images_alone(cli, images,
     assert summary["state"] == "finished"
     assert summary["images"] == {"ok": 36, "no_features": 0, "failed": 0, "ignored": 0}
     expected = {"encoding": "fisher", "words": 8, "classifier": "svm", "kernel": "linear", "accuracy": 1, "saved": True}
-    assert expected.items() <= summary["results"][0].items()
+    assert {key: summary["results"][0][key] for key in expected} == expected
     assert [row["mode"] for row in summary["retrieval"]] == ["similar", "class-colour", "blend"]
     assert "where half are trained on" in outcome.err
     assert cli("status", tmp_path / "s", "--json").json["results"] == summary["results"]
@@ -83,7 +83,6 @@ def test_a_sweep_encodes_in_one_pass_and_skips_what_cannot_be_fitted(run, images
             "knn.normalize": True,
         },
         {"features.store": True, "vocabulary.xy": 1, "encoding.pyramid": "1x1+2x1"},
-        {"features.kind": "orb", "features.side": 200, "encoding.kind": "vlad", "vocabulary.pca": 0},
     ],
     ids=str,
 )
@@ -91,6 +90,15 @@ def test_every_classifier_scores_and_predicts(run, images, overrides):
     fitted = run(images, overrides)
     assert fitted.summary["results"][0]["accuracy"] > 0.8
     assert [row["label"] for row in fitted.predict([texture(kind, 77) for kind in CLASSES])] == list(CLASSES)
+
+
+@pytest.mark.parametrize("kind", ["sift", "orb"])
+def test_keypoints_recognise_views_of_a_scene(run, tmp_path, kind):
+    for number in range(18):
+        save(tmp_path / f"views/{number % 3}_{number}.png", np.rot90(scene(number % 3)[number:, number:], number % 4))
+    fitted = run(tmp_path / "views", {"features.kind": kind, "encoding.kind": "vq", "vocabulary.words": 100})
+    assert fitted.summary["results"][0]["accuracy"] == 1
+    assert fitted.predict(scene(2)[:120])[0]["label"] == "2"
 
 
 def test_the_saved_classifier_is_refitted_on_every_labelled_image(run, images):

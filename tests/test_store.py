@@ -59,7 +59,8 @@ def test_damage_is_found_by_verify_or_by_reading_and_the_next_run_mends_it(run, 
 
     next(tmp_path.glob("store/data/index/*/vectors/c.*")).unlink()
     assert "damaged" in cli("search", store, images / "rings/0.png").err
-    assert computed((mended := run(images)).summary) == {"index": 1}
+    mended = run(images)
+    assert computed(mended.summary) == {"index": 1}
     assert_same_run(mended, model)
 
 

@@ -4,6 +4,8 @@ The bias is a constant feature of 1, so a class scores `coefficients @ (gram + 1
 box constraints. A coefficient is the dual variable times its image's sign in that class.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from bovwdist.kernels import kernel
@@ -15,11 +17,33 @@ _SWEEPS = 60  # over a working set, per round
 _ROUNDS = 200
 
 
+class Parameters(NamedTuple):
+    kernel: str
+    c: float
+    width: float
+    balanced: bool
+
+
 def image_costs(labels: np.ndarray, c: float, balanced: bool) -> np.ndarray:
     """The price of each image's margin violation. Balanced, every class weighs the same in total."""
     counts = np.bincount(labels)
     shares = len(labels) / np.count_nonzero(counts) / counts[labels] if balanced else np.ones(len(labels))
     return (c * shares).astype(np.float32)
+
+
+def class_gains(labels: np.ndarray, balanced: bool) -> np.ndarray:
+    """For each class that occurs, the factor by which `evened` stretches its scores."""
+    counts = np.unique(labels, return_counts=True)[1]
+    return (np.sqrt(counts.mean() / counts) if balanced else np.ones(len(counts))).astype(np.float32)
+
+
+def evened(scores: np.ndarray, gains: np.ndarray) -> np.ndarray:
+    """Give small classes a wider margin. `scores` is (images, classes).
+
+    Long vectors separate any training set, and then costs change nothing, while a class of few images still scores
+    its new ones low. Stretching scores away from -1 is the same as training with uneven margins.
+    """
+    return (scores + 1) * gains - 1
 
 
 def decision(coefficients: np.ndarray, gram: np.ndarray) -> np.ndarray:

@@ -33,16 +33,18 @@ def tune(base: np.ndarray, labels: np.ndarray, folds: np.ndarray, settings: Svm,
     tested = folds >= 0
     if not tested.any():
         return untuned(settings)
-    spread, (_, labels) = kernels.mean_squared_distance(base), np.unique(labels, return_inverse=True)
+    spread = kernels.mean_squared_distance(base)
 
     def validate(c: float, width: float) -> Choice:
         predicted = np.full(len(labels), -1)
         for fold in np.unique(folds[tested]):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
             rows = kernels.finish(base[train], settings.kernel, width * spread)
-            costs = svm.image_costs(labels[train], c, settings.balanced)
-            coefficients = svm.solve(rows.take(train, axis=1), labels[train], labels.max() + 1, costs, seed)
-            predicted[test] = svm.decision(coefficients, rows.take(test, axis=1)).argmax(axis=0)
+            classes, own = np.unique(labels[train], return_inverse=True)
+            costs = svm.image_costs(own, c, settings.balanced)
+            coefficients = svm.solve(rows.take(train, axis=1), own, len(classes), costs, seed)
+            scores = svm.decision(coefficients, rows.take(test, axis=1)).T
+            predicted[test] = classes[svm.evened(scores, svm.class_gains(own, settings.balanced)).argmax(axis=1)]
         return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))
 
     best = validate(*untuned(settings)[:2])

@@ -71,7 +71,7 @@ def cluster_resource(name: str, pods: Pods) -> Resource:
         ["scheduler", "--host", "0.0.0.0"],
         name,
         ports=[port | {"containerPort": PORT}],
-        readinessProbe={"tcpSocket": {"port": PORT}, "periodSeconds": 5},
+        readinessProbe={"tcpSocket": {"port": "tcp-comm"}, "periodSeconds": 5},
     )
     selector = {"dask.org/cluster-name": name, "dask.org/component": "scheduler"}
     service = {"type": "ClusterIP", "selector": selector, "ports": [port | {"port": PORT, "targetPort": "tcp-comm"}]}

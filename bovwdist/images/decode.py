@@ -75,11 +75,11 @@ def _decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     shrink = min(1, max_side / max(stored_size))
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
-    deep_colour = image.mode in ("RGB", "RGBA") and any(";16" in str(tile.args) for tile in getattr(image, "tile", ()))
+    deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
     image.load()
     orientation, profile = _orientation(image), image.info.get("icc_profile")
 
-    if deep_colour and image.format in ("PNG", "TIFF"):  # Pillow keeps the high byte alone
+    if deep_colour:  # Pillow keeps the high byte alone
         image = _deep_colour(data, image)
     elif image.mode in _DEEP_MODES:
         image = _deep_gray(image)
@@ -98,6 +98,12 @@ def _decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     if image.mode == "CMYK" and profile:
         image = _through_profile(image, profile)
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def _has_16_bits(image: Image.Image) -> bool:
+    """By the arguments of its decoder: a raw mode such as RGB;16B, or PPM's largest value."""
+    arguments = str([tile.args for tile in getattr(image, "tile", ())])
+    return image.format in ("PNG", "TIFF", "PPM") and (";16" in arguments or "65535" in arguments)
 
 
 def _orientation(image: Image.Image) -> int:

@@ -34,7 +34,9 @@ class Classifier:
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
         """(vectors, classes). `vectors` is overwritten."""
-        scores = self._votes(vectors, self.knn) if self.knn else self._margins(vectors, str(self.kernel))
+        if self.knn:
+            return probabilities(self._votes(vectors, self.knn), self.sharpness)
+        scores = svm.evened(self._margins(vectors, str(self.kernel)), _arrays_in(self.fit)["gains"])
         return probabilities(scores, self.sharpness)
 
     def _margins(self, vectors: np.ndarray, kernel: str) -> np.ndarray:

@@ -21,10 +21,14 @@ _BLOCK_ROWS = 1024
 
 
 def fit_streaming(
-    engine: Engine, vectors: Vectors, rows: np.ndarray, labels: np.ndarray, costs: np.ndarray, kernel: str, seed: int
+    engine: Engine, vectors: Vectors, rows: np.ndarray, labels: np.ndarray, parameters: svm.Parameters, seed: int
 ) -> Output:
-    """An output with `weights`, and the `classes` that they score. `labels` and `costs` go with `rows`."""
-    classes, labels = np.unique(labels, return_inverse=True)
+    """An output with `weights`, and the `classes` that they score with their `gains`. `labels` go with `rows`."""
+    (classes, labels), (kernel, c, _, balanced) = np.unique(labels, return_inverse=True), parameters
+    costs, known = (
+        svm.image_costs(labels, c, balanced),
+        {"classes": classes, "gains": svm.class_gains(labels, balanced)},
+    )
     parts = np.array_split(np.arange(len(rows)), -(-len(rows) // PART_ROWS))
     data = [(vectors.blocks(rows[own], _BLOCK_ROWS), labels[own], costs[own] * len(parts)) for own in parts]
     states: Sequence[Output | None] = [None] * len(parts)
@@ -35,7 +39,7 @@ def fit_streaming(
             for own, state in zip(data, states, strict=True)
         ]
         states = engine.run(STREAM, tasks)
-        [model] = engine.run(STREAM, [Task(_average, states, classes, size=0)])
+        [model] = engine.run(STREAM, [Task(_average, states, known, size=0)])
     assert model
     return model
 
@@ -64,8 +68,8 @@ def _one_pass(
     return Result({"coefficients": coefficients, "weights": weights})
 
 
-def _average(states: Sequence[Output], classes: np.ndarray) -> Result:
+def _average(states: Sequence[Output], known: dict[str, np.ndarray]) -> Result:
     total = states[0].read("weights")
     for state in states[1:]:
         total += state.read("weights")
-    return Result({"weights": total / np.float32(len(states)), "classes": classes})
+    return Result(known | {"weights": total / np.float32(len(states))})

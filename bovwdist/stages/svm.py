@@ -45,6 +45,10 @@ class Fit:
         return self.trial.variant.svm
 
     @property
+    def chosen(self) -> svm.Parameters:
+        return svm.Parameters(self.settings.kernel, self.choice.c, self.choice.width, self.settings.balanced)
+
+    @property
     def streams(self) -> bool:
         return len(self.training) > self.settings.gram_limit
 
@@ -95,9 +99,7 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
     tasks = {}
     for fit in sorted(in_memory, key=lambda fit: -len(fit.training)):
         data, gram = fit.trial.data, grams[fit]
-        rows, (c, width, _) = gram.in_order(fit.training), fit.choice
-        costs = svm.image_costs(data.labels[rows], c, fit.settings.balanced)
-        problem = _Problem(gram, rows, data.labels[rows], costs, fit.settings.kernel, width, data.seed)
+        problem = _Problem(gram, rows := gram.in_order(fit.training), data.labels[rows], fit.chosen, data.seed)
         wants_model = fit.testing is None or fit.on_weights
         tasks[fit] = (
             Task(_fit_model, problem, fit.blocks()) if wants_model else Task(_fit_and_score, problem, fit.testing)
@@ -107,8 +109,7 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
         data, kernel = fit.trial.data, fit.settings.kernel
         if fit.streams:
             labels = data.labels[fit.training]
-            costs = svm.image_costs(labels, fit.choice.c, fit.settings.balanced)
-            outputs[fit] = fit_streaming(engine, data.vectors, fit.training, labels, costs, kernel, data.seed)
+            outputs[fit] = fit_streaming(engine, data.vectors, fit.training, labels, fit.chosen, data.seed)
         fit.outputs = [outputs[fit]]
         if fit.testing is not None and fit.on_weights:
             blocks = data.vectors.blocks(fit.testing, TILE_ROWS)
@@ -170,42 +171,43 @@ class _Problem:
     gram: Gram
     rows: np.ndarray  # in the Gram matrix's order
     labels: np.ndarray
-    costs: np.ndarray
-    kernel: str
-    width: float
+    parameters: svm.Parameters
     seed: int
 
-    def solve(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The classes that occur, their coefficients, and the kernel's sigma squared."""
+    def solve(self) -> tuple[np.ndarray, dict[str, np.ndarray], float]:
+        """The coefficients; the `classes` that occur, with their `gains`; and the kernel's sigma squared."""
+        kernel, c, width, balanced = self.parameters
         base, (classes, labels) = self.gram.take(self.rows, self.rows), np.unique(self.labels, return_inverse=True)
-        sigma_squared = self.width * kernels.mean_squared_distance(base) if self.kernel in kernels.RADIAL else 1.0
-        matrix = kernels.finish(base, self.kernel, sigma_squared)
-        return classes, svm.solve(matrix, labels, len(classes), self.costs, self.seed), sigma_squared
+        sigma_squared = width * kernels.mean_squared_distance(base) if kernel in kernels.RADIAL else 1.0
+        matrix, costs = kernels.finish(base, kernel, sigma_squared), svm.image_costs(labels, c, balanced)
+        coefficients = svm.solve(matrix, labels, len(classes), costs, self.seed)
+        return coefficients, {"classes": classes, "gains": svm.class_gains(labels, balanced)}, sigma_squared
 
 
 def _fit_and_score(problem: _Problem, testing: np.ndarray) -> Result:
-    classes, coefficients, sigma_squared = problem.solve()
+    coefficients, known, sigma_squared = problem.solve()
     testing, scores = problem.gram.in_order(testing), []
     for columns in np.array_split(testing, max(1, len(testing) // (2 * TILE_ROWS))):
-        matrix = kernels.finish(problem.gram.take(problem.rows, columns), problem.kernel, sigma_squared)
+        matrix = kernels.finish(problem.gram.take(problem.rows, columns), problem.parameters.kernel, sigma_squared)
         scores.append(svm.decision(coefficients, matrix).T)
-    return scored(testing, np.concatenate(scores), classes)
+    return scored(testing, svm.evened(np.concatenate(scores), known["gains"]), known["classes"])
 
 
 def _fit_model(problem: _Problem, blocks: Sequence[Block]) -> Result:
     """Weights where the kernel has a feature map; otherwise coefficients, by ascending row."""
-    classes, coefficients, sigma_squared = problem.solve()
-    if problem.kernel not in kernels.EXPLICIT:
-        arrays = {"coefficients": coefficients[:, np.argsort(problem.rows)], "classes": classes}
-        return Result(arrays, {"sigma_squared": sigma_squared})
-    weights, done = np.float32(0), 0
+    (coefficients, known, sigma_squared), kernel = problem.solve(), problem.parameters.kernel
+    if kernel not in kernels.EXPLICIT:
+        return Result(
+            known | {"coefficients": coefficients[:, np.argsort(problem.rows)]}, {"sigma_squared": sigma_squared}
+        )
+    weights, done = np.zeros((), np.float32), 0
     for block in blocks:
         for rows in np.array_split(block.read(), -(-len(block) // _MAPPED_ROWS)):
             own, done = coefficients[:, done : done + len(rows)], done + len(rows)
-            weights = weights + svm.weights_of(own, kernels.feature_map(rows, problem.kernel))
-    return Result({"weights": np.asarray(weights), "classes": classes})
+            weights = weights + svm.weights_of(own, kernels.feature_map(rows, kernel))
+    return Result(known | {"weights": weights})
 
 
 def _score_block(block: Block, model: Output, kernel: str) -> Result:
     scores = svm.linear_scores(kernels.feature_map(block.read(), kernel), model.read("weights"))
-    return scored(block.rows, scores, model.read("classes"))
+    return scored(block.rows, svm.evened(scores, model.read("gains")), model.read("classes"))

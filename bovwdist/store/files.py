@@ -54,7 +54,9 @@ def locate(url: str) -> tuple[Any, str]:
 @lru_cache
 def _filesystem(protocol: str) -> Any:
     try:
-        return fsspec.filesystem(protocol, use_listings_cache=False)  # a cached listing hides others' new objects
+        # A cached listing hides others' new objects, and s3fs asks for a file's size before a concurrent read.
+        single_request = {"max_concurrency": 1} if _EXTRAS.get(protocol) == "s3" else {}
+        return fsspec.filesystem(protocol, use_listings_cache=False, **single_request)
     except ImportError as error:
         remedy = f"install bovwdist with its [{_EXTRAS[protocol]}] extra" if protocol in _EXTRAS else error
         raise InputError(f"{protocol}:// needs another package: {remedy}") from error
@@ -90,7 +92,7 @@ def patiently(url: str, action: Callable[[], Result], outage_seconds: float | No
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     filesystem, path = locate(url)
-    return patiently(url, lambda: filesystem.cat_file(path, start, end))
+    return patiently(url, lambda: filesystem.cat_file(path, start=start, end=end))
 
 
 def read_many(urls: Sequence[str]) -> list[bytes | None]:

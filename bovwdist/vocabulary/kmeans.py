@@ -22,9 +22,15 @@ class Codebook:
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nearest centre to x has the largest x.c - |c|**2 / 2."""
+        """The nearest centre to x has the largest x.c - |c|**2 / 2.
+
+        Taking the centres' mean from each c moves all scores alike, and keeps them small enough for float32.
+        """
         centres = padded(self.centres)
-        return centres, padded(centres.T), padded(-0.5 * np.vecdot(centres, centres), fill=-np.inf)
+        exact = centres.astype(np.float64)
+        energies = np.vecdot(exact, exact)
+        weights, bias = (exact - exact.mean(axis=0)).T, (energies.mean() - energies) / 2
+        return centres, padded(weights), padded(bias, fill=-np.inf)
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         """The word of each padded row."""
