@@ -34,7 +34,7 @@ def test_a_local_cluster_listens_on_loopback_only(client):
         own for process in family(psutil.Process()) for own in process.net_connections() if own.status == "LISTEN"
     ]
     assert len(sockets) >= 4
-    assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}
+    assert {own.laddr.ip for own in sockets} <= {"127.0.0.1", "::1"}
 
 
 def test_nothing_goes_beyond_loopback_without_a_secret(cli):

@@ -45,10 +45,10 @@ def on_slurm():
         stack.callback(subprocess.run, [ip, "netns", "delete", name])
         for step in (
             "link set lo up",
-            "link add a type veth peer name b",
-            "addr add 10.99.0.1/24 dev a",
-            "link set a up",
-            "link set b up",
+            "link add veth0 type veth peer name veth1",
+            "addr add 10.99.0.1/24 dev veth0",
+            "link set veth0 up",
+            "link set veth1 up",
         ):
             subprocess.run([ip, "-n", name, *step.split()], check=True)
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # short, since it holds sockets
@@ -83,7 +83,9 @@ def on_slurm():
 
 
 def test_a_run_starts_its_own_workers_over_tls(on_slurm, images, tmp_path):
-    text = 'kind = "slurm"\nmin_workers = 0\nmax_workers = 2\n[options]\ncores = 1\nmemory = "2GB"\ninterface = "a"\n'
+    text = (
+        'kind = "slurm"\nmin_workers = 0\nmax_workers = 2\n[options]\ncores = 1\nmemory = "2GB"\ninterface = "veth0"\n'
+    )
     (tmp_path / "cluster.toml").write_text(text)
     flags = ["--out", tmp_path / "store", *SMALL_FLAGS, "--cluster", tmp_path / "cluster.toml", "--json"]
     summary = json.loads(on_slurm(*COMMAND, "run", images, *flags))

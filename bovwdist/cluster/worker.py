@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from distributed import Client, WorkerPlugin
+from distributed import Client, Status, WorkerPlugin
 
 from bovwdist import version
 from bovwdist.errors import InputError
@@ -45,6 +45,9 @@ class WorkerSetup(WorkerPlugin):
                 f"the worker {worker.name} has bovwdist {version.__version__}, and this run has {self.driver_version}"
             )
             await worker.scheduler.log_event(topic=_REFUSALS, msg=refusal)
+            if not worker.periodic_callbacks["heartbeat"].is_running():  # it is joining, and Dask would only log this
+                worker.status = Status.paused
+                worker.loop.add_callback(worker.close, reason=refusal)
             raise InputError(refusal)
         os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))  # for libraries that load later
         import cv2

@@ -1,0 +1,106 @@
+"""How right the presets are, at full size."""
+
+import hashlib
+import io
+import shutil
+import time
+from collections import Counter
+from collections.abc import Iterator
+from itertools import combinations
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from benchmarks.harness import bovwdist, compile_kernels, dataset, run, size_of
+from bovwdist import load
+
+ALTERATIONS = ("exact", "recompressed", "resized", "cropped", "rotated", "turned", "mirrored", "mirrored and cropped")
+
+
+def tables(scratch: Path) -> Iterator[str]:
+    """The 2017 paper's grid on Corel-10K."""
+    done = run([dataset("corel10k")], scratch, "fisher-2017-tables")
+    yield str(done)
+    for row in done.output["results"]:
+        yield f"{row['encoding']}, {row['kernel']}: accuracy {row['accuracy']:.1%}, class mAP {row['map']:.1%}"
+
+
+def shoes(scratch: Path) -> Iterator[str]:
+    """The whole 2012 preset on the shoes."""
+    done = run([dataset("shoes3")], scratch, "knn-2012")
+    rows = done.output["results"]
+    [row] = [
+        r for r in rows if (r["words"], r.get("metric"), r.get("k"), r.get("normalize")) == (500, "cosine", 1, False)
+    ]
+    yield f"{done}; 1-NN cosine at 500 words {row['accuracy']:.3f}; nested estimate {done.output['nested']['accuracy']:.3f}"
+    yield ", ".join(
+        f"{kind} at best {max(r['accuracy'] for r in rows if r['classifier'] == kind):.3f}" for kind in ("knn", "svm")
+    )
+
+
+def photos(scratch: Path) -> Iterator[str]:
+    """The default preset on Corel-10K: scores, search time, and the streaming SVM against the Gram solver."""
+    images, store, split = dataset("corel10k"), scratch / "store", "split.train_per_class=50"
+    compile_kernels(scratch)
+    done = run([images], store, "photos", split)
+    yield f"{done}, store {size_of(store)}, accuracy {done.output['results'][0]['accuracy']:.2%}"
+    yield ", ".join(f"{row['mode']} precision@12 {row['precision_at']['12']:.3f}" for row in done.output["retrieval"])
+    model, times = load(store), []
+    for path in sorted(images.iterdir())[::100]:
+        started = time.perf_counter()
+        model.search(path)
+        times.append(1000 * (time.perf_counter() - started))
+    yield f"a search: median {np.median(times):.0f} ms, 95% within {np.quantile(times, 0.95):.0f} ms"
+    yield f"streaming SVM: accuracy {run([images], store, 'photos', split, 'svm.gram_limit=0').output['results'][0]['accuracy']:.2%}"
+
+
+def objects(scratch: Path) -> Iterator[str]:
+    """The preset objects on 500 images of UKBench."""
+    done = run([dataset("ukbench500")], scratch, "objects", more=("--labels", "blocks:4"))
+    yield f"{done}, similar precision@3 {done.output['retrieval'][0]['precision_at']['3']:.3f}"
+
+
+def altered(data: bytes, how: str, random: np.random.Generator) -> bytes:
+    if how == "exact":
+        return data
+    image = Image.open(io.BytesIO(data)).convert("RGB")
+    if how == "resized":
+        image = image.resize((np.array(image.size) * random.choice([0.5, 0.7, 1.5])).astype(int).tolist())
+    if "cropped" in how:
+        kept = image.size * random.uniform(0.6, 0.9, 2)
+        corner = (image.size - kept) * random.random(2)
+        image = image.crop((*corner, *(corner + kept)))
+    if how in ("rotated", "turned"):
+        degrees = random.uniform(5, 45) * random.choice([-1, 1]) if how == "rotated" else random.choice([90, 180, 270])
+        image = image.rotate(degrees, Image.Resampling.BILINEAR, expand=how == "turned" or random.random() < 0.5)
+    if "mirrored" in how:
+        image = ImageOps.mirror(image)
+    image.save(buffer := io.BytesIO(), "JPEG", quality=int(random.integers(20, 50)) if how == "recompressed" else 85)
+    return buffer.getvalue()
+
+
+def plant(folder: Path, seed: int) -> dict[tuple[str, ...], str]:
+    """2,000 Corel images of distinct bytes and 200 altered copies. Returns the true pairs, and how each was made."""
+    random, planted = np.random.default_rng(seed), {}
+    distinct = {hashlib.sha256(path.read_bytes()).digest(): path for path in sorted(dataset("corel10k").iterdir())}
+    folder.mkdir()
+    for number, path in enumerate(random.permutation(list(distinct.values()))[:2000]):
+        shutil.copyfile(path, folder / path.name)
+        if number < 200:
+            copy, how = folder / f"copy-{path.name}", ALTERATIONS[number % len(ALTERATIONS)]
+            copy.write_bytes(altered(path.read_bytes(), how, random))
+            planted[str(folder / path.name), str(copy)] = how
+    return planted
+
+
+def duplicates(scratch: Path) -> Iterator[str]:
+    """200 altered copies among 2,000 Corel images. Corel's own copies count as false."""
+    planted = plant(scratch / "images", seed=0)
+    run([scratch / "images"], scratch / "store", "photos", more=("--labels", "none"))
+    done = bovwdist("duplicates", scratch / "store")
+    found = {pair for group in done.output for pair in combinations(sorted(group), 2)}
+    true = len(found & planted.keys())
+    yield f"{done}; found {true} of {len(planted)}; {true} of {len(found)} reported pairs were planted"
+    yield f"missed: {dict(Counter(how for pair, how in planted.items() if pair not in found))}"
+    yield f"not planted: {sorted(tuple(Path(path).name for path in pair) for pair in found - planted.keys())}"
