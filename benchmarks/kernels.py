@@ -114,7 +114,7 @@ def _peers(rows: np.ndarray, metric: str) -> dict[str, Callable[[], object]]:
     def top(distances: np.ndarray) -> np.ndarray:
         return np.argpartition(distances, 11, axis=1)[:, :11]
 
-    if metric == "chi2":
+    if metric == "chi2":  # faiss and SciPy lack it
         return {"scikit-learn": lambda: top(-additive_chi2_kernel(rows))}
     codes = {
         "euclidean": "L2",

@@ -16,7 +16,7 @@ from benchmarks.runs import LINEAR
 
 _HOSTS = ("storage", "scheduler", "worker1", "worker2", "driver")
 _STORAGE, _SCHEDULER = "10.77.0.1:9000", "tls://10.77.0.2:8786"
-_UPLOAD = "import sys, fsspec; fsspec.filesystem('s3').put(sys.argv[1] + '/', 'bucket/images/', recursive=True, batch_size=16)"
+_UPLOAD = "import sys, s3fs; s3fs.S3FileSystem().put(sys.argv[1] + '/', 'bucket/images/', True, batch_size=16)"
 _METRICS = (
     f"import urllib.request as u; print(u.urlopen('http://{_STORAGE}/minio/metrics/v3/api/requests').read().decode())"
 )
@@ -70,7 +70,6 @@ def namespaces(scratch: Path) -> Iterator[str]:
         received, sent = (
             int(output("driver", "cat", f"/sys/class/net/eth0/statistics/{way}_bytes")) for way in ("rx", "tx")
         )
-        listening = {host: output(host, "ss", "-Hltn").split()[3::5] for host in _HOSTS[1:3]}
 
     local = run([images], scratch / "local", *LINEAR).output
     same = all(done.output[part] == local[part] for part in ("results", "retrieval"))
@@ -78,7 +77,7 @@ def namespaces(scratch: Path) -> Iterator[str]:
     yield f"{sum(each.values()):.2f} requests an image: " + ", ".join(
         f"{name} {n:.2f}" for name, n in each.items() if n > 0.005
     )
-    yield f"the driver received {received / 1e6:.0f} MB and sent {sent / 1e6:.0f} MB; listening: {listening}"
+    yield f"the driver received {received / 1e6:.0f} MB and sent {sent / 1e6:.0f} MB"
 
 
 def _connect_hosts(stack: contextlib.ExitStack, prefix: str) -> None:

@@ -25,7 +25,7 @@ from bovwdist.stages.scan import Survey, scan
 from bovwdist.stages.vectors import EncodeRequest, Vectors, encode
 from bovwdist.store import Store
 from bovwdist.store.arrays import ArraySpec
-from bovwdist.store.outputs import Output
+from bovwdist.store.outputs import Output, Result
 from bovwdist.store.sources import File, Listing
 
 
@@ -53,8 +53,6 @@ class _Idle(Job):
 
 
 def _random_ids(batch: Sequence[File], *_: object) -> object:
-    from bovwdist.store.outputs import Result
-
     return Result(
         {"ids": np.random.default_rng(batch[0].stamp).integers(256, size=(len(batch), 16), dtype=np.uint8)},
         {"failed": []},
@@ -62,7 +60,7 @@ def _random_ids(batch: Sequence[File], *_: object) -> object:
 
 
 def _rehearse(root: str, count: int) -> dict[str, float]:
-    """The steps whose cost grows with the collection. A local cluster's scheduler is in this process, and is counted."""
+    """The steps whose cost grows with the collection. The scheduler is in this process, and is counted."""
     engine_module.Job, seconds, limits, clock = _Idle, {}, Limits(), [0.0]
 
     def lap(name: str) -> None:

@@ -33,7 +33,8 @@ def shoes(scratch: Path) -> Iterator[str]:
     [row] = [
         r for r in rows if (r["words"], r.get("metric"), r.get("k"), r.get("normalize")) == (500, "cosine", 1, False)
     ]
-    yield f"{done}; 1-NN cosine at 500 words {row['accuracy']:.3f}; nested estimate {done.output['nested']['accuracy']:.3f}"
+    yield f"{done}; 1-NN cosine at 500 words {row['accuracy']:.3f}"
+    yield f"nested estimate {done.output['nested']['accuracy']:.3f}"
     yield ", ".join(
         f"{kind} at best {max(r['accuracy'] for r in rows if r['classifier'] == kind):.3f}" for kind in ("knn", "svm")
     )
@@ -52,7 +53,8 @@ def photos(scratch: Path) -> Iterator[str]:
         model.search(path)
         times.append(1000 * (time.perf_counter() - started))
     yield f"a search: median {np.median(times):.0f} ms, 95% within {np.quantile(times, 0.95):.0f} ms"
-    yield f"streaming SVM: accuracy {run([images], store, 'photos', split, 'svm.gram_limit=0').output['results'][0]['accuracy']:.2%}"
+    [streamed] = run([images], store, "photos", split, "svm.gram_limit=0").output["results"]
+    yield f"streaming SVM: accuracy {streamed['accuracy']:.2%}"
 
 
 def objects(scratch: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 
 import cv2
@@ -89,7 +90,7 @@ def search_among_mixes(real: np.ndarray, scratch: Path, count: int) -> Iterator[
     (store := Store(str(scratch / "mixed"))).create()
     queries, bounds = mixes(200), np.append(np.arange(0, count, SHARD_IMAGES), count)
     shards, scores = {}, np.empty((len(queries), count), np.float32)
-    for index, (start, end) in enumerate(zip(bounds, bounds[1:], strict=False)):
+    for index, (start, end) in enumerate(pairwise(bounds)):
         scores[:, start:end] = queries @ (vectors := mixes(end - start)).T
         shards[index] = store.save("index", str(index), Result({"vectors": vectors}), {})
     columns = {"ids": random.integers(256, size=(count, 16), dtype=np.uint8), "bounds": bounds}

@@ -29,7 +29,16 @@ def dashboard(store):
 def test_a_live_run_advances_and_a_killed_one_is_marked(page, tmp_path):
     images, slow = (
         collection(tmp_path / "images", 200),
-        ["--set", "features.side=1000", "--set", "vocabulary.max_images=20"],
+        [
+            "--set",
+            "features.side=160",
+            "--set",
+            "features.step=1",
+            "--set",
+            "vocabulary.words=256",
+            "--set",
+            "vocabulary.max_images=20",
+        ],
     )
     command = [*COMMAND, "run", images, "--out", tmp_path / "store", *SMALL_FLAGS, *slow, "--workers", 1]
     with dashboard(tmp_path / "store") as address:
@@ -40,7 +49,7 @@ def test_a_live_run_advances_and_a_killed_one_is_marked(page, tmp_path):
             expect(page.locator("#state")).to_have_text("running")
             bar = page.locator("#stage-encode progress")
             expect(bar).not_to_have_attribute("value", bar.get_attribute("value", timeout=60_000))
-            expect(page.get_by_text("GMM, 8 words")).to_be_visible()
+            expect(page.get_by_text("GMM, 256 words")).to_be_visible()
             driver.kill()
             expect(page.locator("#state")).to_have_text("failed")
             expect(page.get_by_text("The driver died")).to_be_visible()

@@ -26,7 +26,7 @@ from support import (
 import bovwdist
 from bovwdist.store import Store, files, runs, upkeep
 
-FLAGS = [*SMALL_FLAGS, "--set", "features.side=400", "--set", "features.step=2"]  # long enough to interrupt
+FLAGS = [*SMALL_FLAGS, "--set", "features.side=160", "--set", "features.step=1"]  # long enough to interrupt
 
 
 @pytest.fixture(scope="module")

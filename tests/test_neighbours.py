@@ -63,7 +63,7 @@ def test_each_metric_equals_its_formula(metric, estimated, monkeypatch):
 @pytest.mark.parametrize("metric", METRICS)
 def test_tiles_equal_brute_force_whatever_their_size_and_kernel(metric):
     methods = {"chebyshev": ["tiles"], "pearson": ["gemm"]}.get(metric)
-    methods = methods or ["inverted", "gemm" if metric in ("euclidean", "cosine") else "tiles"]
+    methods = methods or ["inverted", "used-words", "gemm" if metric in ("euclidean", "cosine") else "tiles"]
     for seed in range(10):
         rows, (k, tile_rows) = vectors(seed, metric), np.random.default_rng(seed).integers((1, 7), (12, 220)).tolist()
         expected = brute_force(pairwise_distances(rows, rows, metric), k)

@@ -5,7 +5,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bovwdist.features import describe, resized
+from bovwdist.features import at_working_size, describe, resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.model import Model
 from bovwdist.settings import Features
@@ -33,9 +33,7 @@ class Patches:
             if len(found.rows):
                 found = type(found)(*(part[:: -(-len(part) // _DESCRIPTORS_PER_IMAGE)] for part in found))
                 words, gaps = _assign(encoder.projection.apply(found)[:, : encoder.projection.width], encoder.words)
-                self._seen.append(
-                    (row, resized(image, features.side) if features.side else image, found.points, words, gaps)
-                )
+                self._seen.append((row, at_working_size(image, features), found.points, words, gaps))
 
     def of(self, word: int) -> list[tuple[int, bytes]]:
         """Rows and JPEGs, the most typical first, and one from each image at most."""

@@ -51,8 +51,7 @@ def _compute(image: np.ndarray, features: Features) -> Descriptors:
     nothing = Descriptors.none(_WIDTHS.get(features.kind, 0))
     if min(image.shape[:2]) < SMALLEST_SIDE or _is_blank(image):
         return nothing
-    if features.side:
-        image = resized(image, features.side)
+    image = at_working_size(image, features)
     match features.kind:
         case "dense-sift":
             found = dense_sift.dense_sift(
@@ -72,6 +71,11 @@ def _compute(image: np.ndarray, features: Features) -> Descriptors:
 
 def _is_blank(image: np.ndarray) -> bool:
     return bool((image[len(image) // 2] == image[0, 0]).all() and (image == image[0, 0]).all())
+
+
+def at_working_size(image: np.ndarray, features: Features) -> np.ndarray:
+    """Enlarging past twice the size would only add work."""
+    return resized(image, min(features.side, 2 * max(image.shape[:2]))) if features.side else image
 
 
 def resized(image: np.ndarray, long_side: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """How Numba kernels are compiled here, and the array helpers that they share."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -39,9 +40,9 @@ def whole_lanes(count: int) -> int:
 
 def aligned(*shape: int) -> np.ndarray:
     """An empty float32 array that starts on a cache line, so that no vector load straddles two."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     spare = np.empty(size + LANES, np.float32)
-    start = -spare.ctypes.data // 4 % LANES
+    start = -spare.__array_interface__["data"][0] // 4 % LANES
     return spare[start : start + size].reshape(shape)
 
 

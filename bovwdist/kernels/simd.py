@@ -10,12 +10,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
+HAS_AVX512 = "+avx512f" in binding.get_host_cpu_features().flatten().split(",")
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INTEGERS = ir.VectorType(ir.IntType(32), LANES)
 _FUSE = ("contract",)
@@ -35,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):
 _vector = _VectorType()
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
+def broadcast(builder: Any, scalar: Any) -> Any:
     first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, _INTEGERS(None))
 
@@ -45,7 +46,7 @@ def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            value if kind == _vector else _broadcast(builder, context.cast(builder, value, kind, types.float32))
+            value if kind == _vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
             for value, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *operands)
@@ -67,12 +68,15 @@ def _llvm(name: str, result: Any = _FLOATS, flags: tuple[str, ...] = ()) -> Call
     return emit
 
 
+def vector_at(builder: Any, data: Any, index: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    data = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(data, [values[1]]), _FLOATS.as_pointer())
+    return vector_at(builder, context.make_array(signature.args[0])(context, builder, values[0]).data, values[1])
 
 
-def _is_flat_floats(array: Any) -> bool:
+def is_flat_floats(array: Any) -> bool:
     return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
 
 
@@ -80,14 +84,24 @@ def _type_load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values), align=4)
 
-    return (_vector(array, types.intp), generate) if _is_flat_floats(array) else None
+    return (_vector(array, types.intp), generate) if is_flat_floats(array) else None
 
 
 def _type_store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.store(values[2], _address(context, builder, signature, values), align=4)
 
-    return (types.void(array, types.intp, _vector), generate) if _is_flat_floats(array) else None
+    return (types.void(array, types.intp, _vector), generate) if is_flat_floats(array) else None
+
+
+def _type_prefetch(_: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address, number = _address(context, builder, signature, values), ir.IntType(32)
+        declared = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(2), number(1)])  # to read, into L2, as data
+
+    return types.void(array, types.intp), generate
 
 
 def _emit_select(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
@@ -107,8 +121,10 @@ def _emit_total(builder: Any, vector: Any) -> Any:
     return _llvm("vector.reduce.fadd", ir.FloatType(), ("reassoc", "nsz"))(builder, ir.FloatType()(0), vector)
 
 
+multiply_add = _llvm("fmuladd")  # for intrinsics, not kernels
 load = intrinsic(_type_load)
 store = intrinsic(_type_store)
+prefetch = intrinsic(_type_prefetch)  # harmless past the end
 splat = _operation(1, _vector, lambda builder, a: a)
 absolute = _operation(1, _vector, _llvm("fabs"))
 sqrt = _operation(1, _vector, _llvm("sqrt"))

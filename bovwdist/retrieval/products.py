@@ -1,4 +1,4 @@
-"""Fast estimates of all distances between two blocks: by GEMM, by register tiles, or through an inverted index."""
+"""Fast estimates of all distances between two blocks. The emptier the vectors, the more of them a kernel skips."""
 
 from collections.abc import Callable
 from functools import cache
@@ -21,28 +21,26 @@ from bovwdist.retrieval.metrics import (
     Prepared,
 )
 
-Method = Literal["gemm", "tiles", "inverted"]
-PANEL = 4 * LANES  # columns of one register tile
+Method = Literal["gemm", "tiles", "used-words", "inverted"]
+PANEL = 4 * LANES  # columns whose values of one attribute lie side by side
 _TINY = 1e-30  # makes 0 / 0 add nothing
-# Measured cycles for one pair of values in a dense kernel, and for one shared word in the inverted index.
-_DENSE_CYCLES = {
-    EUCLIDEAN: 0.037,
-    COSINE: 0.037,
-    MANHATTAN: 0.07,
-    NORMALIZED: 0.07,
-    CANBERRA: 0.3,
-    CLARK: 0.3,
-    CHI2: 0.3,
-}
-_SHARED_WORD_CYCLES = 3.5
+# Measured cycles on AVX2: for a pair of values in the dense kernel, and for a used word against one column.
+_CYCLES = {EUCLIDEAN: (0.075, 0.14), COSINE: (0.075, 0.14), MANHATTAN: (0.16, 0.16), NORMALIZED: (0.16, 0.16)}
+_CYCLES |= {CANBERRA: (0.7, 0.95), CLARK: (0.6, 0.95), CHI2: (0.55, 0.5)}
+_SHARED_WORD_CYCLES = 3.5  # in the inverted index
 
 
 def choose_method(a: Prepared, b: Prepared) -> Method:
     dense: Method = "gemm" if a.metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
-    if a.metric not in _DENSE_CYCLES:  # a maximum, or a centred product, involves the empty words too
+    if a.metric not in _CYCLES:  # a maximum, or a centred product, involves the empty words too
         return dense
-    inverted_cycles = _SHARED_WORD_CYCLES * float(a.filled.astype(np.float64) @ b.filled)
-    return "inverted" if inverted_cycles < _DENSE_CYCLES[a.metric] * len(a) * b.rows.size else dense
+    every_word, used_word = (cycles / (1.8 if simd.HAS_AVX512 else 1) for cycles in _CYCLES[a.metric])
+    costs: dict[Method, float] = {
+        dense: every_word * len(a) * b.rows.size,
+        "used-words": used_word * float(a.filled.sum()) * len(b),
+        "inverted": _SHARED_WORD_CYCLES * float(a.filled.astype(np.float64) @ b.filled),
+    }
+    return min(costs, key=costs.__getitem__)
 
 
 class Products:
@@ -50,7 +48,7 @@ class Products:
 
     def __init__(self, a: Prepared, b: Prepared, method: Method | None = None) -> None:
         self._a, self._b, self.method = a, b, method or choose_method(a, b)
-        metric, sparse = a.metric, self.method == "inverted"
+        metric, tiled = a.metric, self.method in ("tiles", "used-words")
         self.scale = {EUCLIDEAN: -2, COSINE: -1, PEARSON: -1}.get(metric, 1)
         self.a_base, self.b_base = a.size, b.size
         if self.method == "tiles" and metric in (MANHATTAN, NORMALIZED):  # |x - y| = x + y - 2 min(x, y)
@@ -58,9 +56,8 @@ class Products:
             self.a_base, self.b_base = (side.operand.sum(axis=1, dtype=np.float64) for side in (a, b))
         elif self.method == "tiles":
             self.a_base, self.b_base = np.zeros(len(a)), np.zeros(len(b))
-        self._layout = (
-            _postings(b.operand, b.filled) if sparse else _panels(b.operand) if self.method == "tiles" else ()
-        )
+        self._panels = _panels(b.operand) if tiled else np.zeros(0)
+        self._postings = _postings(b.operand, b.filled) if self.method == "inverted" else ()
 
     def strip(self, start: int, end: int, first_column: int, scratch: np.ndarray) -> np.ndarray:
         """Rows `start` to `end` against columns from `first_column`, a multiple of PANEL, in whole panels."""
@@ -73,9 +70,11 @@ class Products:
             if self._a.metric == PEARSON:
                 np.abs(out, out=out)
         elif self.method == "tiles":
-            _tile_kernel(self._a.metric)(rows, self._layout[first_column // PANEL :], out)
+            _tile_kernel(self._a.metric)(rows, self._panels[first_column // PANEL :], out)
+        elif self.method == "used-words":
+            _used_words_kernel(self._a.metric)(*_used_words(rows), self._panels[first_column // PANEL :], out)
         else:
-            _inverted_kernel(self._a.metric)(rows, *self._layout, first_column, out)
+            _inverted_kernel(self._a.metric)(rows, *self._postings, first_column, out)
         return out
 
 
@@ -105,46 +104,75 @@ def _fold(metric: int, total: Any, x: Any, y: Any) -> Any:
     return total + ratio * (ratio if metric == CLARK else x - y)
 
 
-@inline
-def _fold_row(metric: int, totals: Any, value: float, y: Any) -> Any:
-    x = simd.splat(value)
-    return (
-        _fold(metric, totals[0], x, y[0]),
-        _fold(metric, totals[1], x, y[1]),
-        _fold(metric, totals[2], x, y[2]),
-        _fold(metric, totals[3], x, y[3]),
-    )
-
-
-@inline
-def _store_row(out: np.ndarray, at: int, totals: Any) -> None:
-    for part in range(4):
-        store(out, at + part * LANES, totals[part])
-
-
 @cache
 def _tile_kernel(metric: int) -> Callable[..., None]:
     """The metric is a constant in its kernel, so only its own arithmetic is compiled in."""
 
     def tiles(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-        """4 rows by 64 columns stay in 16 registers while all attributes go past."""
+        """4 rows by 16 columns stay in registers while all attributes go past."""
         width, last, stride = rows.shape[1], len(rows) - 1, out.shape[1]
-        for panel in range(len(panels)):
+        for column in range(0, len(panels) * PANEL, LANES):
+            first = column // PANEL * width * PANEL + column % PANEL
             for top in range(0, len(rows), 4):
                 i, j, k, m = top, min(top + 1, last), min(top + 2, last), min(top + 3, last)
-                zero = simd.splat(0)
-                a = b = c = d = (zero, zero, zero, zero)
+                a = b = c = d = simd.splat(0)
                 for attribute in range(width):
-                    at = (panel * width + attribute) * PANEL
-                    y = (load(panels, at), load(panels, at + 16), load(panels, at + 32), load(panels, at + 48))
-                    a = _fold_row(metric, a, rows[np.uint64(i), attribute], y)
-                    b = _fold_row(metric, b, rows[np.uint64(j), attribute], y)
-                    c = _fold_row(metric, c, rows[np.uint64(k), attribute], y)
-                    d = _fold_row(metric, d, rows[np.uint64(m), attribute], y)
+                    y = load(panels, first + attribute * PANEL)
+                    a = _fold(metric, a, simd.splat(rows[np.uint64(i), attribute]), y)
+                    b = _fold(metric, b, simd.splat(rows[np.uint64(j), attribute]), y)
+                    c = _fold(metric, c, simd.splat(rows[np.uint64(k), attribute]), y)
+                    d = _fold(metric, d, simd.splat(rows[np.uint64(m), attribute]), y)
                 for row, totals in ((i, a), (j, b), (k, c), (m, d)):
-                    _store_row(out, row * stride + panel * PANEL, totals)
+                    store(out, row * stride + column, totals)
 
     return kernel(_named(tiles, metric))
+
+
+@kernel
+def _used_words(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each row's entries start; then each entry's place in a panel, and its value."""
+    starts = np.zeros(len(rows) + 1, np.int64)
+    places, values, count = np.empty(rows.size + 1, np.int32), np.empty(rows.size + 1, np.float32), 0
+    for row in range(len(rows)):
+        for word in range(rows.shape[1]):
+            places[np.uint64(count)], values[np.uint64(count)] = word * PANEL, rows[row, word]
+            count += rows[row, word] != 0
+        starts[row + 1] = count
+    return starts, places, values
+
+
+@inline
+def _correct(metric: int, total: Any, x: Any, y: Any) -> Any:
+    """The bases count every word as if the other side lacked it. This corrects that, by 0 where `y` is 0."""
+    if metric == MANHATTAN or metric == NORMALIZED:  # noqa: SIM109
+        return total + (simd.absolute(x - y) - simd.absolute(x) - simd.absolute(y))
+    if metric == CHI2:
+        return total - 4 * x * y / (x + y)
+    if metric == CANBERRA or metric == CLARK:  # noqa: SIM109
+        ratio = simd.absolute(x - y) / (simd.absolute(x) + simd.absolute(y))
+        return total + simd.where_less(0, simd.absolute(y), (ratio * ratio if metric == CLARK else ratio) - 2, 0)
+    return total + x * y
+
+
+@cache
+def _used_words_kernel(metric: int) -> Callable[..., None]:
+    def used_words(
+        starts: np.ndarray, places: np.ndarray, values: np.ndarray, panels: np.ndarray, out: np.ndarray
+    ) -> None:
+        """One row's words against 64 columns at a time, empty or not."""
+        for panel in range(len(panels)):
+            for row in range(len(out)):
+                a = b = c = d = simd.splat(0)
+                for entry in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+                    at, x = panel * panels.shape[1] * PANEL + places[entry], simd.splat(values[entry])
+                    a = _correct(metric, a, x, load(panels, at))
+                    b = _correct(metric, b, x, load(panels, at + 16))
+                    c = _correct(metric, c, x, load(panels, at + 32))
+                    d = _correct(metric, d, x, load(panels, at + 48))
+                for part, totals in enumerate((a, b, c, d)):
+                    store(out, row * out.shape[1] + panel * PANEL + part * LANES, totals)
+
+    return kernel(_named(used_words, metric))
 
 
 def _named(function: Callable[..., None], metric: int) -> Callable[..., None]:
@@ -175,7 +203,7 @@ def _inverted_kernel(metric: int) -> Callable[..., None]:
     def shared_words(
         rows: np.ndarray, starts: np.ndarray, owners: np.ndarray, values: np.ndarray, first: int, out: np.ndarray
     ) -> None:
-        """The bases count every word as if the other side lacked it; a shared word corrects that."""
+        """The sums of `_correct`, over only those words that both sides use."""
         begins = starts[:-1].copy()
         for word in range(len(begins)):
             begins[word] += np.searchsorted(owners[starts[word] : starts[word + 1]], first)

@@ -9,8 +9,9 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bovwdist.kernels import aligned, inline, kernel, padded, simd
+from bovwdist.kernels.product import BLOCK, Affine, multiply
 from bovwdist.kernels.simd import LANES, load, store
-from bovwdist.vocabulary.sums import Sums, product_rows
+from bovwdist.vocabulary.sums import Sums
 
 _VARIANCE_FLOOR = 1e-4  # of the largest variance in the data
 _SMALLEST_POSTERIOR = 1e-4  # a smaller share is not worth its arithmetic
@@ -31,7 +32,7 @@ class Mixture:
         return cls(centres, np.full_like(centres, variance / 100), np.full(words, 1 / words, np.float32))
 
     @cached_property
-    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    def _operands(self) -> tuple[np.ndarray, np.ndarray, Affine]:
         """log(weight * density) is linear in [x, x**2], so one matrix product gives it for every word.
 
         x is taken from the mixture's own mean, or float32 would lose data that lie far from the origin.
@@ -41,17 +42,16 @@ class Mixture:
         means = means - origin[: means.shape[1]]
         slopes = np.hstack([padded(means / variances), padded(-0.5 / variances)])
         bias = np.log(self.weights) - 0.5 * (np.log(2 * np.pi * variances) + means**2 / variances).sum(axis=1)
-        return padded(self.means), origin, padded(slopes.T), padded(bias, fill=-np.inf)
+        return padded(self.means), origin, Affine.of(slopes.T, bias, bias_fill=-np.inf)
 
     def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
         words, width = self.means.shape
-        means, origin, slopes, bias = self._operands
+        means, origin, scoring = self._operands
         mass = np.zeros((cell_count, words))
         moments = aligned(cell_count, words, 2, rows.shape[1])
         moments.fill(0)
-        at_once = product_rows(slopes)
-        scratch = aligned(at_once, len(slopes)), aligned(at_once, len(bias))
-        likelihood = _expect(rows, cells, means, origin, slopes, bias, *scratch, mass, moments)
+        scratch = aligned(BLOCK, 2 * rows.shape[1]), aligned(BLOCK, len(scoring.bias))
+        likelihood = _expect(rows, cells, means, origin, scoring, *scratch, mass, moments)
         first, second = (moments[:, :, order, :width].astype(np.float64) for order in (0, 1))
         return Sums(mass, first, second, likelihood)
 
@@ -91,8 +91,7 @@ def _expect(
     cells: np.ndarray,
     means: np.ndarray,
     origin: np.ndarray,
-    slopes: np.ndarray,
-    bias: np.ndarray,
+    scoring: Affine,
     powers: np.ndarray,
     scores: np.ndarray,
     mass: np.ndarray,
@@ -109,8 +108,8 @@ def _expect(
                 x = load(rows, (start + row) * width + column) - load(origin, column)
                 store(powers, 2 * row * width + column, x)
                 store(powers, (2 * row + 1) * width + column, x * x)
-        np.dot(powers[:count], slopes, scores[:count])
-        likelihood += _softmax(scores[:count], bias)
+        multiply(powers[:count], scoring, scores)
+        likelihood += _softmax(scores[:count])
         for row in range(count):
             cell, source = cells[start + row], (start + row) * width
             for base in range(0, stride, 4 * LANES):
@@ -132,8 +131,8 @@ def _expect(
 
 
 @kernel
-def _softmax(scores: np.ndarray, bias: np.ndarray) -> float:
-    """Turn each row of `scores + bias` into posteriors, in place, and return the summed log of the normalisers.
+def _softmax(scores: np.ndarray) -> float:
+    """Turn each row of `scores` into posteriors, in place, and return the summed log of the normalisers.
 
     Each pass covers all rows before the next starts, so that one row's latency hides behind the others'.
     """
@@ -142,12 +141,12 @@ def _softmax(scores: np.ndarray, bias: np.ndarray) -> float:
     for row in range(count):
         peak = simd.splat(-np.inf)
         for word in range(0, stride, LANES):
-            peak = simd.maximum(peak, load(scores, row * stride + word) + load(bias, word))
+            peak = simd.maximum(peak, load(scores, row * stride + word))
         peaks[row] = simd.largest(peak)
     for row in range(count):
         total = simd.splat(0)
         for word in range(0, stride, LANES):
-            density = _exp(load(scores, row * stride + word) + load(bias, word) - peaks[row])
+            density = _exp(load(scores, row * stride + word) - peaks[row])
             store(scores, row * stride + word, density)
             total += density
         totals[row] = simd.total(total)

@@ -8,9 +8,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bovwdist.errors import TooFewDescriptors
-from bovwdist.kernels import kernel, padded, simd
+from bovwdist.kernels import aligned, kernel, padded, simd
+from bovwdist.kernels.product import BLOCK, Affine, multiply
 from bovwdist.kernels.simd import LANES, load, store
-from bovwdist.vocabulary.sums import Sums, product_rows
+from bovwdist.vocabulary.sums import Sums
 
 _CANDIDATES_PER_WORD = 4
 _FEWEST_CANDIDATES = 8192
@@ -21,7 +22,7 @@ class Codebook:
     centres: np.ndarray  # (words, width) float32
 
     @cached_property
-    def _operands(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _operands(self) -> tuple[np.ndarray, Affine]:
         """The nearest centre to x has the largest x.c - |c|**2 / 2.
 
         Taking the centres' mean from each c moves all scores alike, and keeps them small enough for float32.
@@ -30,12 +31,12 @@ class Codebook:
         exact = centres.astype(np.float64)
         energies = np.vecdot(exact, exact)
         weights, bias = (exact - exact.mean(axis=0)).T, (energies.mean() - energies) / 2
-        return centres, padded(weights), padded(bias, fill=-np.inf)
+        return centres, Affine.of(weights, bias, bias_fill=-np.inf)
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         """The word of each padded row."""
-        _, weights, bias = self._operands
-        return _nearest(rows, weights, bias, product_rows(weights))
+        scoring = self._operands[1]
+        return _nearest(rows, scoring, aligned(BLOCK, len(scoring.bias)))
 
     def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
         words, width = self.centres.shape
@@ -96,17 +97,15 @@ def _spread_out(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _nearest(rows: np.ndarray, weights: np.ndarray, bias: np.ndarray, at_once: int) -> np.ndarray:
-    words = len(bias)
-    nearest = np.empty(len(rows), np.int64)
-    scores = np.empty((at_once, words), np.float32)
-    for start in range(0, len(rows), at_once):
-        block = rows[start : start + at_once]
-        np.dot(block, weights, scores[: len(block)])
+def _nearest(rows: np.ndarray, scoring: Affine, scores: np.ndarray) -> np.ndarray:
+    words, nearest = scores.shape[1], np.empty(len(rows), np.int64)
+    for start in range(0, len(rows), BLOCK):
+        block = rows[start : start + BLOCK]
+        multiply(block, scoring, scores)
         for row in range(len(block)):
             best, where = simd.splat(-np.inf), simd.splat(0)
             for word in range(0, words, LANES):
-                score = load(scores, row * words + word) + load(bias, word)
+                score = load(scores, row * words + word)
                 where = simd.where_less(best, score, word, where)
                 best = simd.maximum(best, score)
             lane = trailing_zeros(simd.lanes_at_most(simd.largest(best), best)) % LANES

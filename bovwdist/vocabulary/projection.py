@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.kernels import aligned, kernel, padded
-from bovwdist.vocabulary.sums import product_rows
+from bovwdist.kernels import aligned, padded, unit_rows
+from bovwdist.kernels.product import Affine, multiply
 
 _WHITENING_FLOOR = 0.01  # of the largest eigenvalue, so that noise is not blown up
 
@@ -57,39 +57,21 @@ class Projection:
         return (self.axes.shape[1] or len(self.mean)) + (2 if self.xy_scale else 0)
 
     @cached_property
-    def _affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """Axes and offset, with columns of zeros for the position and for padding."""
-        axes = padded(np.pad(self.axes, [(0, 0), (0, self.width - self.axes.shape[1])]))
-        return axes, (self.mean.astype(np.float64) @ axes).astype(np.float32)
+    def _affine(self) -> Affine:
+        """With columns of zeros for the position."""
+        axes = np.pad(self.axes, [(0, 0), (0, self.width - self.axes.shape[1])])
+        return Affine.of(axes, -self.mean.astype(np.float64) @ axes)
 
     def apply(self, descriptors: Descriptors) -> np.ndarray:
         """`width` columns, then zeros up to whole SIMD vectors: the form that vocabularies work on."""
         rows = np.ascontiguousarray(descriptors.rows, np.float32)
         if self.axes.size:
-            axes, offset = self._affine
-            projected = aligned(len(rows), axes.shape[1])
-            _project(rows, axes, offset, self.unit_length, product_rows(axes), projected)
+            projected = aligned(len(rows), len(self._affine.bias))
+            multiply(rows, self._affine, projected)
+            if self.unit_length:
+                unit_rows(projected)
         else:
             projected = padded(np.pad(rows, [(0, 0), (0, 2)]) if self.xy_scale else rows)
         if self.xy_scale:
             projected[:, self.width - 2 : self.width] = (descriptors.points - np.float32(0.5)) * self.xy_scale
         return projected
-
-
-@kernel
-def _project(
-    rows: np.ndarray, axes: np.ndarray, offset: np.ndarray, unit_length: bool, at_once: int, out: np.ndarray
-) -> None:
-    for start in range(0, len(rows), at_once):
-        block = out[start : start + at_once]
-        np.dot(rows[start : start + at_once], axes, block)
-        for row in range(len(block)):
-            for column in range(len(offset)):
-                block[row, column] -= offset[column]
-            if unit_length:
-                energy = np.float32(1e-30)
-                for column in range(len(offset)):
-                    energy += block[row, column] * block[row, column]
-                scale = np.float32(1) / np.sqrt(energy)
-                for column in range(len(offset)):
-                    block[row, column] *= scale

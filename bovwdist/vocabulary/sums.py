@@ -27,8 +27,3 @@ class Sums:
     @property
     def mean_objective(self) -> float:
         return self.objective / float(self.mass.sum())
-
-
-def product_rows(weights: np.ndarray) -> int:
-    """Rows to multiply at once. BLAS skips its packing step for products under a million multiplications."""
-    return 96 if 96 * weights.size <= 1_000_000 else 256
