@@ -73,7 +73,7 @@ def namespaces(scratch: Path) -> Iterator[str]:
 
     local = run([images], scratch / "local", *LINEAR).output
     same = all(done.output[part] == local[part] for part in ("results", "retrieval"))
-    yield f"{done.seconds:.0f} s, accuracy {done.output['results'][0]['accuracy']:.2%}; scores equal the local run's: {same}"
+    yield f"{done.seconds:.0f} s, accuracy {done.output['results'][0]['accuracy']:.2%}; as the local run: {same}"
     yield f"{sum(each.values()):.2f} requests an image: " + ", ".join(
         f"{name} {n:.2f}" for name, n in each.items() if n > 0.005
     )

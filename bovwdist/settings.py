@@ -120,7 +120,7 @@ class Knn(Table):
 class Search(Table):
     mode: SearchMode = "similar"
     dimensions: Annotated[int, Field(ge=2, le=4096)] = 256
-    whitening: Share = 0
+    whitening: Annotated[float, Field(ge=0, le=0.5)] = 0  # near 1, a small collection's images are all equally far
     blend: Share = 0.5
     scan_limit: Annotated[int, Field(ge=0)] = 200_000
 
