@@ -16,7 +16,7 @@ HISTOGRAM_METRICS = ("normalized", "clark", "chi2")
 _DEFAULT_VOCABULARIES: dict[str, dict[str, Any]] = {
     "fisher": {"words": 64, "sample_per_word": 1000, "pca": 80, "whiten": False, "rounds": 50},
     "vlad": {"words": 64, "sample_per_word": 1000, "pca": 100, "whiten": True, "rounds": 20},
-    "vq": {"words": 1024, "sample_per_word": 200, "pca": 0, "whiten": False, "rounds": 10},
+    "vq": {"words": 1024, "sample_per_word": 200, "pca": 0, "whiten": False, "rounds": 6},
     "mean": {"words": 1, "sample_per_word": 1000, "pca": 0, "max_images": 1000},
 }
 

@@ -59,7 +59,7 @@ def minibatch_centres(loaders: Sequence[Loader], start: np.ndarray, seed: int) -
     from sklearn.cluster import MiniBatchKMeans
 
     words, width = start.shape
-    batch = max(2048, words)  # the first batch needs a row for every word
+    batch = 12 * words  # in a smaller first batch, many words win only their own row, and never another after it
     means = MiniBatchKMeans(words, init=start, n_init=1, compute_labels=False, reassignment_ratio=0, random_state=seed)
     model = Incremental(means, shuffle_blocks=False, random_state=seed)
     with _scheduler_setting, dask.config.set(scheduler="synchronous"):
@@ -67,6 +67,6 @@ def minibatch_centres(loaders: Sequence[Loader], start: np.ndarray, seed: int) -
         for index, loader in enumerate(loaders):
             pending = np.concatenate([pending, loader()[:, :width]])
             if len(pending) >= batch or (index == len(loaders) - 1 and not hasattr(model, "estimator_")):
-                model.partial_fit(dask.array.from_array(pending, chunks=(batch, width), name=False))
+                model.partial_fit(dask.array.from_array(pending, chunks=-1, name=False))
                 pending = pending[:0]
     return model.cluster_centers_.astype(np.float32)

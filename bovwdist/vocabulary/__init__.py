@@ -32,12 +32,12 @@ def sum_block(block: np.ndarray, words: Words) -> Sums:
 def refine(words: Words, total: Callable[[Words], Sums], rounds: int, trace: Sequence[float] = ()) -> Refinement:
     """Up to `rounds` more rounds of Lloyd's algorithm or of EM. `total` sums the whole sample."""
     trace = list(trace)
-    for _ in range(rounds):
+    for left in reversed(range(rounds)):
         sums = total(words)
-        words = words.improved(sums)
         trace.append(sums.mean_objective)
         if len(trace) > 1 and words.has_converged(*trace[-2:]):
-            return Refinement(words, trace, True)
+            return Refinement(words.improved(sums), trace, True)
+        words = words.improved(sums, is_last=not left)
     return Refinement(words, trace, False)
 
 

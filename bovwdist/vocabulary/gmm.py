@@ -55,7 +55,7 @@ class Mixture:
         first, second = (moments[:, :, order, :width].astype(np.float64) for order in (0, 1))
         return Sums(mass, first, second, likelihood)
 
-    def improved(self, sums: Sums) -> "Mixture":
+    def improved(self, sums: Sums, is_last: bool = True) -> "Mixture":
         """The M step. Offsets are taken from the old means, so the variances do not cancel."""
         mass = sums.mass[0].copy()
         members = np.maximum(mass, _FEWEST_MEMBERS)[:, None]

@@ -15,6 +15,8 @@ from bovwdist.vocabulary.sums import Sums
 
 _CANDIDATES_PER_WORD = 4
 _FEWEST_CANDIDATES = 8192
+_MOST_SPREAD_WORDS = 256  # for more, k-means++ spends too many on outliers, and a plain draw ends with less error
+_OVERSHOOT = 1.8  # anything under 2 still lowers the error
 
 
 @dataclass(frozen=True)
@@ -46,9 +48,13 @@ class Codebook:
         mass = np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words)
         return Sums(mass.astype(np.float64), first[..., :width].astype(np.float64), np.zeros(0), -error)
 
-    def improved(self, sums: Sums) -> "Codebook":
-        """One Lloyd round. A word that attracted nothing stays where it is."""
-        return Codebook((self.centres + sums.first[0] / np.maximum(sums.mass[0], 1)[:, None]).astype(np.float32))
+    def improved(self, sums: Sums, is_last: bool = True) -> "Codebook":
+        """One Lloyd round. A word that attracted nothing stays where it is.
+
+        Words drift the same way for many rounds, so all rounds but the last overshoot, which about halves their number.
+        """
+        shifts = sums.first[0] / np.maximum(sums.mass[0], 1)[:, None]
+        return Codebook((self.centres + shifts * (1 if is_last else _OVERSHOOT)).astype(np.float32))
 
     @staticmethod
     def has_converged(before: float, after: float) -> bool:
@@ -56,7 +62,7 @@ class Codebook:
 
 
 def seed_centres(blocks: Iterable[np.ndarray], words: int, width: int, seed: int) -> np.ndarray:
-    """k-means++ over distinct rows, reading only as many shuffled blocks as that takes."""
+    """Distinct rows to start from, reading only as many shuffled blocks as that takes."""
     wanted = max(_CANDIDATES_PER_WORD * words, _FEWEST_CANDIDATES)
     distinct: dict[bytes, np.ndarray] = {}
     for row in (row for block in blocks for row in block):
@@ -66,6 +72,8 @@ def seed_centres(blocks: Iterable[np.ndarray], words: int, width: int, seed: int
     if len(distinct) < words:
         raise TooFewDescriptors(too_few_message(len(distinct), words))
     candidates = np.stack(list(distinct.values()))
+    if words > _MOST_SPREAD_WORDS:
+        return candidates[np.random.default_rng(seed).permutation(len(candidates))[:words], :width]
     return candidates[_spread_out(candidates, np.random.default_rng(seed).random(words)), :width]
 
 
