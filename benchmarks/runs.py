@@ -29,10 +29,9 @@ def corel(scratch: Path) -> Iterator[str]:
 def workers(scratch: Path) -> Iterator[str]:
     """Encoding Corel-10K with 2 workers against 1."""
     compile_kernels(scratch)
-    two, one = (
-        run([dataset("corel10k")], scratch / str(n), *LINEAR, more=("--labels", "none", "--workers", n)) for n in (2, 1)
-    )
+    two, one = (run([dataset("corel10k")], scratch / str(n), *LINEAR, more=("--workers", n)) for n in (2, 1))
     yield versus("2 workers", two.stage("encode"), "1 worker", one.stage("encode"))
+    yield versus("the whole run", two.seconds, "1 worker", one.seconds)
 
 
 def keypoints(scratch: Path) -> Iterator[str]:

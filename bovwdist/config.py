@@ -87,7 +87,8 @@ def _read(source: str | PathLike[str] | Mapping[str, Any]) -> tuple[str, dict[st
         if name not in known and "://" not in name and not Path(name).expanduser().is_file():
             hint = _suggestion(name, known) or f" The presets are {', '.join(known)}."
             raise InputError(f"the config {name!r} is neither a preset nor a file.{hint}")
-        tables = read_toml(str(known.get(name, name)))
+        if not (tables := read_toml(str(known.get(name, name)))):
+            raise InputError(f"the config {name} holds no settings")
     base = tables.pop("extends", None)
     if base is None:
         return name, tables

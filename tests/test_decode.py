@@ -93,9 +93,11 @@ def test_a_large_photo_is_shrunk():
 
 
 def test_a_decoder_that_takes_too_long_costs_only_that_file():
-    with pytest.raises(UnreadableImage, match=r"took over 0.001 seconds"):
-        decode_isolated(encoded(np.zeros((6000, 6000), np.uint8)), 640, 250, 0.001)
-    assert_close(decode_isolated(encoded(PICTURE), 640, 250, 30), PICTURE, gap=0)
+    files = [encoded(PICTURE), encoded(np.zeros((15_000, 15_000), np.uint8), compress_level=1), encoded(GRAY)]
+    before, slow, after = isolated.decode_all_isolated(files, 640, 250, 0.2)
+    assert "took over 0.2 seconds" in str(slow)
+    assert_close(before, PICTURE, gap=0)
+    assert_close(after, GRAY, gap=0)
 
 
 def test_a_decoder_that_crashes_costs_only_that_file(monkeypatch):

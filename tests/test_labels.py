@@ -98,6 +98,9 @@ def test_a_table_as_people_save_it(text):
         ("path,label\nelse.jpg,x\n", "no row"),
         ("path,label,label\na/1.jpg,x,y\n", "just one"),
         ("", "header"),
+        ("path,split\na/1.jpg,train\n", "header"),
+        ("path,label\na/1.jpg,\n", "label column .* is empty"),
+        (CLEAN.replace("NA", "NA\0"), "NUL"),
     ],
 )
 def test_a_table_that_could_be_misread_is_refused(content, cause):

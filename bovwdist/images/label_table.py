@@ -81,6 +81,8 @@ def _read_rows(table: LabelTable, finder: "_Finder") -> list[_Row]:
         text = table.data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{table.location} is not UTF-8 text; save it again as 'CSV UTF-8'") from error
+    if "\0" in text:
+        raise InputError(f"{table.location} holds NUL characters, so it is not plain text; save it as 'CSV UTF-8'")
     lines, path_column, label_column, side_column = _find_columns(table.location, text, finder)
     width, rows = len(lines[0][1]), []
     for line, cells in lines[1:]:
@@ -97,6 +99,8 @@ def _read_rows(table: LabelTable, finder: "_Finder") -> list[_Row]:
             rows.append(_Row(line, cells[path_column], cells[label_column], side_named(side)))
     if not rows:
         raise InputError(f"{table.location} has a header but no rows")
+    if not any(row.label for row in rows):
+        raise InputError(f"the label column of {table.location} is empty")
     return rows
 
 
@@ -137,7 +141,8 @@ def _find_columns(
     for delimiter, head in heads.items():  # two columns need no names, if just one of them holds the images
         pairs = [cells for _, cells in head if len(cells) == 2]
         naming = [column for column in (0, 1) if any(finder.find_moved(cells[column]) for cells in pairs)]
-        if len(naming) == 1 and all(len(cells) <= 2 for _, cells in head):
+        only_sides = any(cell.lower() in _SIDE_HEADERS for _, cells in head[:1] for cell in cells)
+        if len(naming) == 1 and not only_sides and all(len(cells) <= 2 for _, cells in head):
             lines = [(0, ["", ""]), *_cells(location, text, delimiter)]
             return _checked(location, lines, (0, 1)), naming[0], 1 - naming[0], None
     raise InputError(f"{location} needs a header row with the columns 'path' and 'label'")

@@ -1,7 +1,7 @@
 """The first look at every image: does it decode, what are its colours, and a thumbnail."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,11 +10,11 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.errors import InputError, UnreadableImage
+from bovwdist.errors import InputError
 from bovwdist.features import resized
 from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.images.decode import jpeg_bytes
-from bovwdist.images.isolated import decode_isolated
+from bovwdist.images.isolated import Answer, decode_all_isolated
 from bovwdist.settings import Limits
 from bovwdist.stages.reading import ShardReader
 from bovwdist.store.arrays import pack_ragged
@@ -26,6 +26,7 @@ INSPECT = Stage("inspect", 1, "images")
 PREVIEW_SIDE = 256  # colour histograms are taken at this size
 THUMBNAIL_SIDE = 128
 _PATHS_PER_REASON = 1000
+_BATCH_FILES, _BATCH_FILE_BYTES = 32, 1 << 20
 
 PerShard = dict[int, Output]  # a shard that has lost all its images has no entry
 
@@ -115,14 +116,25 @@ def report_images(engine: Engine, collection: Collection, described: np.ndarray,
     require_most_readable(readable, failures)
 
 
+def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator[tuple[int, Answer]]:
+    while True:
+        batch: dict[int, bytes] = {}
+        for position, data in contents:
+            batch[position] = data
+            if len(batch) == _BATCH_FILES or len(data) > _BATCH_FILE_BYTES:
+                break
+        if not batch:
+            return
+        answers = decode_all_isolated(list(batch.values()), PREVIEW_SIDE, limits.megapixels, limits.decode_seconds)
+        yield from zip(batch, answers, strict=True)
+
+
 def _inspect(shard: Shard, limits: Limits) -> Result:
     reader = ShardReader(shard)
     colours, thumbnails = np.zeros((len(shard.ids), PAPER_BINS), np.float32), [np.zeros(0, np.uint8)] * len(shard.ids)
-    for position, data in reader.contents():
-        try:
-            image = decode_isolated(data, PREVIEW_SIDE, limits.megapixels, limits.decode_seconds)
-        except (UnreadableImage, OSError) as error:
-            reader.fail(position, error)
+    for position, image in _previews(reader.contents(), limits):
+        if isinstance(image, Exception):
+            reader.fail(position, image)
             continue
         colours[position] = paper_histogram(image)
         small = resized(image, THUMBNAIL_SIDE) if max(image.shape) > THUMBNAIL_SIDE else image
