@@ -10,8 +10,9 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bovwdist import pipeline
-from bovwdist.cluster.connect import Placement, default_workers
+from bovwdist.cluster.connect import Placement
 from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.local import default_workers
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Job, Stage, Task
 from bovwdist.config import Config

@@ -1,5 +1,6 @@
 """Real processes, really killed. BOVWDIST_FAULT_ROUNDS lengthens the seeded test."""
 
+import contextlib
 import json
 import os
 import random
@@ -49,7 +50,11 @@ def wait_for_vectors(store):
 
 
 def workers_of(process):
-    return [own for own in family(process) if not is_gone(own) and "spawn_main" in " ".join(own.cmdline())]
+    found = []
+    for own in family(process):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            found += [own] * ("spawn_main" in " ".join(own.cmdline()))
+    return found
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda own: own.name)
@@ -75,6 +80,14 @@ def test_a_killed_worker_costs_only_its_task(many, unbroken, tmp_path):
     assert process.returncode == 0, errors
     assert len(list(tmp_path.glob("data/encode/*"))) <= 16 + 1
     assert json.loads(out)["state"] == "finished"
+    assert_same_run(bovwdist.load(tmp_path), unbroken)
+
+
+def test_a_worker_killed_while_starting_is_replaced(many, unbroken, tmp_path):
+    with driver(many, tmp_path) as process:
+        kill(wait_for(lambda: workers_of(process)))
+        errors = process.communicate()[1]
+    assert process.returncode == 0, errors
     assert_same_run(bovwdist.load(tmp_path), unbroken)
 
 
@@ -121,10 +134,7 @@ def test_random_faults_end_with_the_unbroken_run(many, unbroken, minio, seed):
                     time.sleep(draw.uniform(0, 2))
                     minio.start()
                 elif fault == "worker":
-                    try:
-                        kill(workers_of(process)[:1])
-                    except psutil.NoSuchProcess:
-                        continue
+                    kill(workers_of(process)[:1])
                 else:
                     killed = True
                     process.kill()

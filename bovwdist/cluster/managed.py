@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, ValidationError, model_validator
 
+from bovwdist.cluster.local import PRIVATE_HTTP
 from bovwdist.config import read_toml
 from bovwdist.errors import BovwError, InputError
 from bovwdist.settings import Table
@@ -59,7 +61,7 @@ def explaining(location: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def managed_client(settings: ClusterFile, private_http: str) -> Iterator["Client"]:
+def managed_client(settings: ClusterFile) -> Iterator["Client"]:
     extra = "kubernetes" if settings.kind == "kubernetes" else "jobqueue"
     try:
         __import__(f"dask_{extra}")
@@ -70,15 +72,13 @@ def managed_client(settings: ClusterFile, private_http: str) -> Iterator["Client
 
         opened = kubernetes_client(settings)
     else:
-        opened = _queue_client(settings, private_http)
+        opened = _queue_client(settings)
     with opened as client:
         yield client
 
 
 @contextlib.contextmanager
-def _queue_client(settings: ClusterFile, private_http: str) -> Iterator["Client"]:
-    import shutil
-
+def _queue_client(settings: ClusterFile) -> Iterator["Client"]:
     import dask_jobqueue
     from distributed import Client
 
@@ -86,8 +86,8 @@ def _queue_client(settings: ClusterFile, private_http: str) -> Iterator["Client"
     if not shutil.which(command := options.get("submit_command") or make.job_cls.submit_command.split()[0]):
         raise InputError(f"{command} is not on the PATH; start a {settings.kind} cluster from a login node")
     options.setdefault("processes", options.get("cores"))  # one thread each
-    options["scheduler_options"] = options.get("scheduler_options", {}) | {"dashboard_address": private_http}
-    extra = ["--dashboard-address", private_http, "--memory-limit", "0"]
+    options["scheduler_options"] = options.get("scheduler_options", {}) | {"dashboard_address": PRIVATE_HTTP}
+    extra = ["--dashboard-address", PRIVATE_HTTP, "--memory-limit", "0"]
     options["worker_extra_args"] = [*options.get("worker_extra_args", []), *extra]
     # The workers read their key from a folder that every node sees and only this user can open.
     shared = Path(options.pop("shared_temp_directory", "~")).expanduser()

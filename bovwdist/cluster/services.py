@@ -7,11 +7,12 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from bovwdist.cluster.connect import DASK_SETTINGS, PRIVATE_HTTP, default_workers, end_workers
+from bovwdist.cluster.connect import DASK_SETTINGS
+from bovwdist.cluster.local import PRIVATE_HTTP, WORKER_OPTIONS, default_workers, end_workers
 from bovwdist.cluster.security import is_loopback, security_from_environment
 from bovwdist.errors import BovwError, InputError
 
@@ -25,7 +26,7 @@ def serve_scheduler(host: str, port: int) -> None:
 
     security = security_from_environment(required=not is_loopback(host))
     options = {"host": host, "port": port, "protocol": "tls" if security else "tcp", "security": security}
-    _serve(lambda: [Scheduler(dashboard=True, dashboard_address=PRIVATE_HTTP, **options)], lambda _: None)
+    _serve(lambda: [Scheduler(dashboard=True, dashboard_address=PRIVATE_HTTP, **options)])
 
 
 def serve_workers(address: str, count: int | None, name: str | None) -> None:
@@ -35,12 +36,12 @@ def serve_workers(address: str, count: int | None, name: str | None) -> None:
     security = security_from_environment(required=where.scheme == "tls" or not is_loopback(where.hostname or ""))
     address, count = f"{'tls' if security else 'tcp'}://{where.netloc}", count or default_workers()
     name = name or f"{socket.gethostname()}-{os.getpid()}"
-    options = {"nthreads": 1, "memory_limit": 0, "security": security, "death_timeout": _SCHEDULER_WAIT_SECONDS}
+    options = WORKER_OPTIONS | {"security": security, "death_timeout": _SCHEDULER_WAIT_SECONDS}
     names = [name] if count == 1 else [f"{name}-{number}" for number in range(count)]
-    _serve(lambda: [Nanny(address, name=own, dashboard_address=PRIVATE_HTTP, **options) for own in names], end_workers)
+    _serve(lambda: [Nanny(address, name=own, **options) for own in names], are_workers=True)
 
 
-def _serve(make_servers: Any, before_stop: Any) -> None:
+def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> None:
     """Until the servers end of themselves, or a signal comes."""
     import dask
 
@@ -57,10 +58,9 @@ def _serve(make_servers: Any, before_stop: Any) -> None:
         await stop.wait()
         if living.done():
             living.result()
-        before_stop(servers)
-        await asyncio.wait([asyncio.ensure_future(server.close()) for server in servers], timeout=3)
+        await (end_workers(servers) if are_workers else servers[0].close())
 
-    patient = {"distributed.comm.timeouts.connect": _SCHEDULER_WAIT_SECONDS} if before_stop is end_workers else {}
+    patient = {"distributed.comm.timeouts.connect": _SCHEDULER_WAIT_SECONDS} if are_workers else {}
     try:
         with dask.config.set(DASK_SETTINGS | patient):
             asyncio.run(main())

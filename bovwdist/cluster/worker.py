@@ -14,6 +14,7 @@ from bovwdist.errors import InputError
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt
+_TRIES = 3
 _REFUSALS = "bovwdist-refusals"
 
 
@@ -22,6 +23,9 @@ def prepare_workers(client: Client, note: Callable[[str], None]) -> None:
     plugin = WorkerSetup(version.__version__)
     client.subscribe_topic(_REFUSALS, lambda event: note(f"Refused: {event[1]}."))
     try:
+        for _ in range(_TRIES - 1):
+            with contextlib.suppress(OSError):  # a worker died at that very moment
+                return client.register_plugin(plugin)
         client.register_plugin(plugin)
     except (InputError, ImportError) as error:
         with contextlib.suppress(Exception):  # the workers that refused it cannot remove it
