@@ -87,7 +87,9 @@ class Progress:
         row, since = dict(record), self._active.get(record["name"])
         seconds = row["seconds"] + (time.monotonic() - since if since else 0)
         rate = (row["done"] - row.pop("skipped")) / seconds if seconds else 0  # reused work says nothing of speed
-        left = round((row["total"] - row["done"]) / rate, 1) if rate and since and row["total"] > row["done"] else None
+        is_even = row["unit"] != "tasks"  # plain tasks differ in size, and more of them follow as each ends
+        remaining = row["total"] - row["done"]
+        left = round(remaining / rate, 1) if is_even and rate and since and remaining else None
         return row | {
             "seconds": round(seconds, 2),
             "active": since is not None,
