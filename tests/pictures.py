@@ -12,11 +12,10 @@ CLASSES = ("rings", "stripes", "tiles")
 def texture(kind, seed, size=(80, 64)):
     random = np.random.default_rng([seed, CLASSES.index(kind)])
     x, y = np.meshgrid(np.arange(size[0]) + random.uniform(0, 20), np.arange(size[1]) + random.uniform(0, 20))
-    period = random.uniform(1.95, 2.05)
     wave = {
-        "rings": np.sin(np.hypot(x - 50, y - 40) / period),
-        "stripes": np.sin((x + 0.2 * y) / period),
-        "tiles": np.sin(x / period) * np.sin(y / period),
+        "rings": np.sin(np.hypot(x - 50, y - 40) / 1.3),
+        "stripes": np.sin((x + 0.2 * y) / 3.5),
+        "tiles": np.sin(x / 2.2) * np.sin(y / 2.2),
     }[kind]
     image = (wave[..., None] + 1.3) * random.uniform(50, 100, 3) + random.normal(0, 16, (*wave.shape, 3))
     return image.clip(0, 255).astype(np.uint8)

@@ -86,7 +86,7 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
 
     @app.get("/runs/{run}")
     def overview(run: str) -> Response:
-        return _page(reader, "overview", run, settings=_settings(reader.summary(run)))
+        return _page(reader, "overview", run, settings_of=_settings)
 
     @app.get("/compare")
     def compare(a: str, b: str) -> Response:
