@@ -115,14 +115,18 @@ def test_an_archive_cannot_write_outside_or_swell_without_bound(run, tmp_path):
         list_images([tmp_path / "bomb.zip"], Limits())
 
 
-@pytest.mark.parametrize(("sizes", "accuracy"), [((1, 1), None), ((1, 2, 5), 1)])
-def test_tiny_classes(run, tmp_path, sizes, accuracy):
+@pytest.mark.parametrize(("sizes", "tested"), [((1, 1), None), ((1, 2, 5), 2)])
+def test_tiny_classes(run, tmp_path, sizes, tested):
     for kind, size in zip(CLASSES, sizes, strict=False):
         for number in range(size):
             save(tmp_path / f"images/{kind}/{number}.png", texture(kind, number))
     fitted = run(tmp_path / "images", {"svm.balanced": True, "svm.c": 10})
-    assert fitted.summary["results"][0]["accuracy"] == accuracy
-    assert fitted.predict(texture("stripes", 9))[0]["label"] == "stripes"
+    assert fitted.summary["results"][0].get("tested") == tested
+    assert any("no score" in note and "rings" in note for note in fitted.summary["notes"])
+    assert [row["label"] for row in fitted.predict([texture("rings", 0), texture("stripes", 0)])] == [
+        "rings",
+        "stripes",
+    ]
 
 
 @pytest.mark.parametrize("preset", ["photos", "objects", "fisher-2017"])
