@@ -11,16 +11,13 @@ from sklearn.svm import LinearSVC
 
 from bovwdist import SIFT, VLAD, BagOfWords, DenseSIFT, FisherVector, InputError
 
-ENCODERS = [BagOfWords, VLAD, FisherVector]
 
-
-@pytest.mark.parametrize("encoder", ENCODERS)
-def test_a_pipeline_learns_inside_a_grid_search(encoder):
+# With a word for each texture, offsets from the words would be mere noise.
+@pytest.mark.parametrize(("encoder", "words"), [(BagOfWords, [6, 12]), (VLAD, [1, 2]), (FisherVector, [1, 2])])
+def test_a_pipeline_learns_inside_a_grid_search(encoder, words):
     images, labels = zip(*[(texture(kind, seed), kind) for kind in CLASSES for seed in range(6)], strict=True)
     pipeline = make_pipeline(DenseSIFT(step=6, bin_size=4, scales=2), encoder(), LinearSVC())
-    search = GridSearchCV(
-        pipeline, {f"{encoder.__name__.lower()}__words": np.array([6, 12])}, cv=2, error_score="raise"
-    )
+    search = GridSearchCV(pipeline, {f"{encoder.__name__.lower()}__words": np.array(words)}, cv=2, error_score="raise")
     restored = pickle.loads(pickle.dumps(search.fit(list(images), labels).best_estimator_))
     assert list(restored.predict([texture(kind, 99) for kind in CLASSES])) == list(CLASSES)
 
