@@ -96,7 +96,7 @@ def search_among_mixes(real: np.ndarray, scratch: Path, count: int) -> Iterator[
     columns = {"ids": random.integers(256, size=(count, 16), dtype=np.uint8), "bounds": bounds}
     manifest = Manifest(store.save("manifest", "0", Result(columns), {}))
     with Engine(store, Placement(), Progress()) as engine:
-        quantizer, codes = compress(engine, Vectors(manifest, [shards]), np.ones(count, bool), count, 0, None)
+        quantizer, codes = compress(engine, Vectors(manifest, [shards]), np.ones(count, bool), 0, None)
     asked = {"queries": queries.tolist(), "exact": [np.argpartition(-own, 10)[:10].tolist() for own in scores]}
     runs.write_outputs(
         store,

@@ -1,6 +1,6 @@
 """Finding copies. Whatever the run's preset, candidates come from a signature that survives turns and mirrors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -82,8 +82,4 @@ def _confirm(pairs: np.ndarray, places: Sequence[tuple[Output, Output, np.ndarra
         columns = [keypoints.read_ragged(name, positions) for name in ("rows", "points")]
         for row, *found, jpeg in zip(rows, *columns, preview.read_ragged("thumbnails", positions), strict=True):
             pictures[row] = Picture(Descriptors(*found), from_jpeg(jpeg))
-    return Result({"pairs": pairs[_copies_among(pairs, pictures)]})
-
-
-def _copies_among(pairs: np.ndarray, pictures: Mapping[int, Picture]) -> list[int]:
-    return [index for index, (a, b) in enumerate(pairs) if are_copies(pictures[a], pictures[b])]
+    return Result({"pairs": pairs[[are_copies(pictures[a], pictures[b]) for a, b in pairs]]})

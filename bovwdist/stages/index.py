@@ -60,19 +60,17 @@ def build_index(
     if classifier and (unlabelled := manifest.spans(np.flatnonzero(vectors.described & (manifest.labels < 0)))):
         blocks = {index: vectors.shard_block(index) for index in unlabelled}
         predicted = engine.run_keyed(LABEL, {i: Task(_label, b, classifier, size=len(b)) for i, b in blocks.items()})
-    if (size := int(vectors.described.sum())) <= settings.scan_limit:
+    if vectors.described.sum() <= settings.scan_limit:
         return Index(shards, predicted, None, {})
-    return Index(
-        shards, predicted, *compress(engine, Vectors(manifest, [shards]), vectors.described, size, seed, quantizer)
-    )
+    return Index(shards, predicted, *compress(engine, Vectors(manifest, [shards]), vectors.described, seed, quantizer))
 
 
 def compress(
-    engine: Engine, projected: Vectors, described: np.ndarray, size: int, seed: int, quantizer: Output | None
+    engine: Engine, projected: Vectors, described: np.ndarray, seed: int, quantizer: Output | None
 ) -> tuple[Output, PerShard]:
     if quantizer is None:
         sample = projected.block(some_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
-        [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, size, seed, size=0)])
+        [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, int(described.sum()), seed, size=0)])
     shards = projected.channels[0]
     tasks = {i: Task(_encode, own, quantizer, size=own.specs["vectors"].shape[0]) for i, own in shards.items()}
     return quantizer, engine.run_keyed(COMPRESS, tasks)
