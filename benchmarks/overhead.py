@@ -25,6 +25,7 @@ from bovwdist.stages.scan import Survey, scan
 from bovwdist.stages.vectors import EncodeRequest, Vectors, encode
 from bovwdist.store import Store
 from bovwdist.store.arrays import ArraySpec
+from bovwdist.store.columns import Files
 from bovwdist.store.outputs import Output, Result
 from bovwdist.store.sources import File, Listing
 
@@ -52,9 +53,9 @@ class _Idle(Job):
         return [Output(self.store.root, self.stage, key, "0" * 8, key, specs, info, [], cost) for key in self.keys]
 
 
-def _random_ids(batch: Sequence[File], *_: object) -> object:
+def _random_ids(batch: Files, *_: object) -> object:
     return Result(
-        {"ids": np.random.default_rng(batch[0].stamp).integers(256, size=(len(batch), 16), dtype=np.uint8)},
+        {"ids": np.random.default_rng(batch.stamps[0]).integers(256, size=(len(batch), 16), dtype=np.uint8)},
         {"failed": []},
     )
 

@@ -10,6 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bovwdist import pipeline
+from bovwdist.classify.kernels import mapped_width
 from bovwdist.cluster.connect import Placement
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.local import default_workers
@@ -182,7 +183,7 @@ def _classifier_cost(variant: Variant, count: int, width: int, multiply: float) 
     """Core-seconds, bytes stored and bytes held."""
     if variant.classifier == "knn":
         return count**2 / 2 * width * multiply * 2, 24 * count * variant.knn.k, 0
-    width *= 3 if variant.svm.kernel == "chi2" else 1
+    width = mapped_width(width, variant.svm.kernel)
     if count > variant.svm.gram_limit:
         return 2 * streaming.PASSES * count * width * 1000 * multiply, 0, 0
     return count**2 / 2 * (width + 4000) * multiply, 2.5 * count**2, 4 * count**2

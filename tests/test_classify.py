@@ -27,7 +27,7 @@ def test_both_solvers_reach_liblinears_optimum(c):
     weights, coefficients = np.zeros((5, 41), np.float32), np.zeros((3, 5, 200), np.float32)
     for turn in range(60):
         part = slice(turn % 3 * 200, turn % 3 * 200 + 200)
-        svm.improve_on_block(rows[part], labels[part], costs[part], coefficients[turn % 3], weights, turn)
+        svm.improve_on_block(rows[part], labels[part], costs[part], coefficients[turn % 3], weights, turn, 1)
     assert np.mean(svm.linear_scores(rows, weights).argmax(axis=1) == expected.argmax(axis=1)) > 0.95
 
 

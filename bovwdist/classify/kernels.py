@@ -3,6 +3,7 @@
 import numpy as np
 
 from bovwdist.kernels import signed_root, unit_rows
+from bovwdist.kernels.product import dot_products
 from bovwdist.retrieval.neighbours import pairwise_distances
 
 EXPLICIT = ("linear", "hellinger", "chi2")  # have a feature map, so a model is one weight vector per class
@@ -44,6 +45,10 @@ def _mapped(rows: np.ndarray, kernel: str) -> np.ndarray:
     return mapped.reshape(len(rows), -1)
 
 
+def mapped_width(width: int, kernel: str) -> int:
+    return width * (3 if kernel == "chi2" else 1)
+
+
 def feature_map(rows: np.ndarray, kernel: str) -> np.ndarray:
     """Unit vectors whose dot products are an EXPLICIT kernel. `rows` is overwritten."""
     return _mapped(normalise(rows, kernel), kernel)
@@ -54,11 +59,11 @@ def gram(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
     if kernel == "intersection":  # between unit-L1 vectors, sum min(x, y) = 1 - |x - y| / 2
         return 1 - pairwise_distances(a, b, "manhattan") / 2
     if kernel == "linear":
-        return a @ b.T
+        return dot_products(a, b)
     products = np.zeros((len(a), len(b)), np.float32)
     for start in range(0, a.shape[1], _SLAB):
         left = _mapped(a[:, start : start + _SLAB], kernel)
-        products += left @ (left if b is a else _mapped(b[:, start : start + _SLAB], kernel)).T
+        products += dot_products(left, left if b is a else _mapped(b[:, start : start + _SLAB], kernel))
     return products
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.kernels import kernel
+from bovwdist.kernels.product import dot_products
 
 TOLERANCE = 0.01  # the largest violation of the optimality conditions that is left
 _NEWCOMERS = 384  # violators admitted to a class's working set in one round
@@ -176,14 +177,27 @@ def improve_on_block(
     coefficients: np.ndarray,
     weights: np.ndarray,
     seed: int,
+    parts: int,
 ) -> None:
     """One step of the streaming solver: optimise a block's coefficients with all others held still.
 
     `weights` is (classes, width + 1), the bias last, and stands in for all other images. Both change in place.
+    All `parts` of the images push the bias the same way at once, so each counts its own push that many times.
     """
     scores, before = np.ascontiguousarray(linear_scores(features, weights).T), coefficients.copy()
-    improve(features @ features.T, labels, costs, coefficients, scores, seed, tolerance=10 * TOLERANCE)
-    weights += weights_of(coefficients - before, features)
+    improve(dot_products(features, features) + (parts - 1), labels, costs, coefficients, scores, seed, 10 * TOLERANCE)
+    change = weights_of(coefficients - before, features)
+    change[:, -1] *= parts
+    weights += change
+
+
+def best_shares(weights: np.ndarray, change: np.ndarray, growth: np.ndarray) -> np.ndarray:
+    """For each class, the share of a step that raises the dual most: sum |coefficients| - |weights|**2 / 2.
+
+    The whole step adds `change` to the weights and `growth` to that sum. No share past 1 keeps the constraints.
+    """
+    slope, curvature = growth - np.vecdot(weights, change), np.vecdot(change, change)
+    return np.clip(slope / np.maximum(curvature, 1e-12), 0, 1).astype(np.float32)
 
 
 def weights_of(coefficients: np.ndarray, features: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Commands that make a run, or tell of one."""
 
+import contextlib
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -55,22 +56,18 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Train, evaluate and index. Running it again resumes."""
-    from bovwdist import pipeline
-    from bovwdist.cli import summary, terminal
-    from bovwdist.cluster.connect import Placement
-    from bovwdist.config import load_config
-    from bovwdist.store import Store
+    from bovwdist.cluster.head_start import forked_workers
 
-    placement, chosen, store = (
-        Placement(workers, scheduler, cluster),
-        load_config(config, settings or ()),
-        Store.at(out),
-    )
-    with terminal.watched() as progress:
-        found = pipeline.prepare(images, chosen, labels, progress)
-        terminal.tell(f"Watch with: bovwdist dashboard {shlex.quote(store.root)}")
-        pipeline.run(store, found, chosen, placement, progress)
-    summary.print_summary(progress.snapshot(), as_json)
+    with contextlib.nullcontext() if scheduler or cluster else forked_workers():
+        from bovwdist import model
+        from bovwdist.cli import summary, terminal
+        from bovwdist.store import files
+
+        terminal.tell(f"Watch with: bovwdist dashboard {shlex.quote(files.absolute(out))}")
+        where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+        with terminal.watched() as progress:
+            fitted = model.run(images, out, config, labels=labels, overrides=settings or (), progress=progress, **where)
+    summary.print_summary(fitted.summary, as_json)
 
 
 @commands.command()

@@ -104,14 +104,12 @@ class Engine(contextlib.ExitStack):
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = [task.keys(stage) for task in tasks]
-        stored = self.store.receipts(stage.name, list({key for own in keys for key in own} - self._known.keys()))
+        stored = self.store.receipts(stage.name, list({key for own in keys for key in own if key not in self._known}))
         jobs, claimed = [], set[str]()
         for task, own in zip(tasks, keys, strict=True):
             new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}
             claimed.update(new)
-            self._known |= {
-                key: stored[key] for key in new if key in stored and task.wanted.isdisjoint(stored[key].gaps)
-            }
+            self._known |= {key: stored[key] for key in new if key in stored and task.is_served_by(stored[key])}
             if missing := {key: index for key, index in new.items() if key not in self._known}:
                 jobs.append(Job(self.store, stage, task, missing))
                 self.progress.count(stage, total=task.size)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import logging
-import os
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
+from bovwdist.cluster.head_start import environment_restored
 from bovwdist.errors import BovwError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def local_client(workers: int) -> Iterator["Client"]:
 
     options: dict[str, Any] = {"host": "127.0.0.1", "silence_logs": logging.CRITICAL}
     with contextlib.ExitStack() as stack:
-        stack.enter_context(_environment_restored())
+        stack.enter_context(environment_restored())  # Dask's nanny sets thread limits in the caller's own
         stack.enter_context(_main_module_hidden())
         cluster = stack.enter_context(LocalCluster(n_workers=0, dashboard_address=PRIVATE_HTTP, **options))
         client = stack.enter_context(Client(cluster, set_as_default=False))
@@ -89,18 +89,6 @@ async def end_workers(nannies: Iterable["Nanny"]) -> None:
             for process in [*(worker := psutil.Process(nanny.pid)).children(), worker] if nanny.pid else ():
                 process.kill()
     await asyncio.wait([asyncio.ensure_future(nanny.close()) for nanny in nannies], timeout=5)
-
-
-@contextlib.contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask's nanny sets thread limits in the caller's own environment."""
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)
 
 
 @contextlib.contextmanager

@@ -10,6 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from bovwdist.errors import InputError
 from bovwdist.store import MARKER, Store, files
 from bovwdist.store.outputs import Output, Result, fingerprint
@@ -27,7 +29,7 @@ class Task:
 
     With `parts`, `function(*arguments, parts)` returns one `Result` for each. Every part has its own address,
     and only those that are missing are computed, so one pass over the images can feed many encoders.
-    An earlier output serves only if it has no gap at the `wanted` positions.
+    `wanted` is a mask of the task's images. It gives the size, and an earlier output with a gap there will not serve.
     """
 
     def __init__(
@@ -35,10 +37,14 @@ class Task:
         function: Callable[..., Any],
         *arguments: Any,
         parts: Sequence[Any] | None = None,
-        wanted: frozenset[int] = frozenset(),
+        wanted: np.ndarray | None = None,
         size: int = 1,
     ) -> None:
-        self.function, self.arguments, self.parts, self.wanted, self.size = function, arguments, parts, wanted, size
+        self.function, self.arguments, self.parts, self._wanted = function, arguments, parts, wanted
+        self.size = size if wanted is None else int(np.count_nonzero(wanted))
+
+    def is_served_by(self, output: Output) -> bool:
+        return self._wanted is None or not self._wanted[list(output.gaps)].any()
 
     def keys(self, stage: Stage) -> list[str]:
         shared = fingerprint([stage.name, stage.version, self.function.__name__, self.arguments])

@@ -10,9 +10,9 @@ from typing import Any
 from distributed import Client, Status, WorkerPlugin
 
 from bovwdist import version
+from bovwdist.cluster.head_start import THREAD_LIMITS
 from bovwdist.errors import InputError
 
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's mallopt
 _TRIES = 3
 _REFUSALS = "bovwdist-refusals"
@@ -53,7 +53,7 @@ class WorkerSetup(WorkerPlugin):
                 worker.status = Status.paused
                 worker.loop.add_callback(worker.close, reason=refusal)
             raise InputError(refusal)
-        os.environ.update(dict.fromkeys(_THREAD_VARIABLES, "1"))  # for libraries that load later
+        os.environ.update(THREAD_LIMITS)  # for libraries that load later
         import cv2
         from threadpoolctl import threadpool_limits
 

@@ -5,7 +5,8 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bovwdist.features import at_working_size, describe, resized
+from bovwdist.features import at_working_size, describe
+from bovwdist.features.resizing import resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.model import Model
 from bovwdist.settings import Features

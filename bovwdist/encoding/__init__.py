@@ -82,10 +82,8 @@ class Encoder:
         The formula's 1 / N is left out, since normalisation cancels it.
         """
         mass, first, second = map(self._pyramid.pool, (sums.mass, sums.first, sums.second))
-        weights = mixture.weights[:, None]
-        blocks = np.empty((len(mass), 2, *mixture.means.shape), np.float32)
-        blocks[:, 0] = first / np.sqrt(mixture.variances * weights)
-        blocks[:, 1] = (second / mixture.variances - mass[..., None]) / np.sqrt(2 * weights)
+        blocks = np.stack([first, second - mass[..., None] * mixture.variances], axis=1, dtype=np.float32)
+        blocks *= mixture.fisher_scales
         return blocks.reshape(len(mass), -1)
 
 

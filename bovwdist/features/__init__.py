@@ -5,6 +5,7 @@ import numpy as np
 
 from bovwdist.features import colour, dense_sift, keypoints, plugins
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.resizing import resized
 from bovwdist.settings import Features
 
 SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
@@ -76,12 +77,6 @@ def _is_blank(image: np.ndarray) -> bool:
 def at_working_size(image: np.ndarray, features: Features) -> np.ndarray:
     """Enlarging past twice the size would only add work."""
     return resized(image, min(features.side, 2 * max(image.shape[:2]))) if features.side else image
-
-
-def resized(image: np.ndarray, long_side: int) -> np.ndarray:
-    factor = long_side / max(image.shape[:2])
-    size = [max(1, round(length * factor)) for length in image.shape[1::-1]]
-    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
 
 
 def to_gray(image: np.ndarray) -> np.ndarray:

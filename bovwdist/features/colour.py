@@ -5,7 +5,8 @@ import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.grid import describe_scales, grid_count
-from bovwdist.kernels import kernel
+from bovwdist.features.resizing import eight_bits
+from bovwdist.kernels import kernel, read_only
 
 PAPER_BINS = 72
 DENSE_WIDTH = 96
@@ -15,7 +16,7 @@ _HUE_BIN_OF_DEGREE = np.searchsorted([0, 25, 40, 120, 190, 270, 295, 315], np.ar
 
 def paper_histogram(rgb: np.ndarray) -> np.ndarray:
     """The share of pixels in each of 72 bins, numbered 9H + 3S + V."""
-    counts = _count_paper_bins(np.ascontiguousarray(rgb).reshape(-1, 3), _HUE_BIN_OF_DEGREE)
+    counts = _count_paper_bins(read_only(rgb).reshape(-1, 3), _HUE_BIN_OF_DEGREE).sum(axis=0)
     return (counts / counts.sum()).astype(np.float32)
 
 
@@ -35,10 +36,10 @@ def _count_paper_bins(pixels: np.ndarray, hue_bin_of_degree: np.ndarray) -> np.n
         degrees[index] = np.int32(np.float32(120 * sixths + chroma) / np.float32(2 * chroma + (chroma == 0)))
         saturation = np.int32(5 * chroma > value) + np.int32(10 * chroma > 7 * value)
         shades[index] = 3 * saturation + np.int32(5 * value > 255) + np.int32(10 * value > 7 * 255)
-    counts = np.zeros(PAPER_BINS, np.int64)
+    tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
     for index in range(len(pixels)):
-        counts[np.uint64(9 * hue_bin_of_degree[degrees[index]] + shades[index])] += 1
-    return counts
+        tallies[index & 3, np.uint64(9 * hue_bin_of_degree[degrees[index]] + shades[index])] += 1
+    return tallies
 
 
 def fine_histogram(rgb: np.ndarray) -> Descriptors:
@@ -54,7 +55,7 @@ def dense_colour(rgb: np.ndarray, step: int, cell: int, scales: int) -> Descript
     spacing = int(np.gcd(step, cell))
 
     def fill(level: np.ndarray, out: np.ndarray) -> None:
-        cells = _cell_moments(level, cell, spacing)
+        cells = _cell_moments(eight_bits(level), cell, spacing)
         _gather_cells(cells, cell // spacing, step // spacing, grid_count(level.shape[1], 4 * cell, step), out)
 
     return describe_scales(lab, scales, 4 * cell, step, DENSE_WIDTH, fill)

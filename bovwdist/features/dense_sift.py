@@ -3,9 +3,9 @@
 Each pixel's gradient is shared between two of 8 orientations. A triangular filter then pools every
 orientation over a bin, so a descriptor is just 4 x 4 pooled pixels, gathered and normalised.
 
-The image streams through two rings of rows that stay in cache. Within a row, a pixel is 8 floats, and
-pixels are grouped by `x % bin_size`. The 4 bins of a descriptor's row are then 32 adjacent floats, and
-both passes of the filter are the same weighted sum of shifted rows.
+The image streams through rings of rows that stay in cache, in which a pixel is a vector of 8 orientations.
+A triangle's second difference is 1, -2, 1, a bin apart, so the filter is that, summed twice, whatever the bin's size.
+The sums are in integers: floats would drift, and a flat region would no longer be exactly zero.
 """
 
 import math
@@ -16,28 +16,24 @@ import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.grid import describe_scales
-from bovwdist.kernels import aligned, inline, kernel, simd, whole_lanes
+from bovwdist.kernels import inline, kernel, octet, simd
 from bovwdist.kernels.simd import LANES, load, store
 
 WIDTH = 128
-_ORIENTATIONS = 8
-_STRIP = 4 * LANES  # floats filtered at once
+_ORIENTATIONS = octet.SIZE
 _CLIP = 0.2
-_EPSILON = float(np.finfo(np.float32).eps)
-_FLAT = 1e-8  # a smaller squared gradient is rounding noise from resizing
+_WHITE = 255
+_EPSILON = _WHITE * float(np.finfo(np.float32).eps)
+_FLAT = (_WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
 
 
 def dense_sift(gray: np.ndarray, step: int, bin_size: int, scales: int, root: bool) -> Descriptors:
     """Unit-length descriptors of an 8-bit grey image; zeros where it is flat."""
 
     def fill(level: np.ndarray, out: np.ndarray) -> None:
-        columns = whole_lanes((-(-level.shape[1] // bin_size) + 2) * _ORIENTATIONS) // _ORIENTATIONS
-        rows = aligned(5 * bin_size + 2, bin_size * columns * _ORIENTATIONS + _STRIP)
-        rows.fill(0)  # the filter runs over gaps too, and stray denormals there would slow it down
-        _describe(level, step, bin_size, root, columns, _window(bin_size), rows, out)
+        _describe(level, step, bin_size, root, _window(bin_size), out)
 
-    image = np.divide(gray, np.float32(255), dtype=np.float32, order="C")
-    return describe_scales(image, scales, 3 * bin_size + 1, step, WIDTH, fill)
+    return describe_scales(gray, scales, 3 * bin_size + 1, step, WIDTH, fill)
 
 
 @cache
@@ -49,56 +45,38 @@ def _window(bin_size: int) -> np.ndarray:
 
 
 @kernel
-def _describe(
-    gray: np.ndarray,
-    step: int,
-    bin_size: int,
-    root: bool,
-    columns: int,
-    window: np.ndarray,
-    rows: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    height, width = gray.shape
-    stride, group = rows.shape[1], columns * _ORIENTATIONS
-    used = group - 2 * _ORIENTATIONS  # the rest of a group is margin
-    # Row 0 holds raw orientations; a ring pooled across follows, then a ring pooled both ways.
-    across_ring, pooled_ring = 2 * bin_size, 3 * bin_size + 1
-    across, pooled = stride, (1 + across_ring) * stride
-    spacing = math.gcd(step, bin_size)  # bins only ever fall on multiples of this
+def _describe(gray: np.ndarray, step: int, bin_size: int, root: bool, window: np.ndarray, out: np.ndarray) -> None:
+    (height, width), spacing = gray.shape, math.gcd(step, bin_size)  # bins only ever fall on multiples of this
+    gain_bits = math.ceil(math.log2(bin_size * bin_size))  # each pass of the filter adds this many to a value
+    kept = np.arange(0, width, spacing)
+    # Pooled pixels are grouped by x % bin_size, so that the 4 bins of a descriptor's row are adjacent.
+    group = -(-width // bin_size)
+    place = (kept % bin_size // spacing * group + kept // bin_size) * _ORIENTATIONS
+    pooled = np.empty((3 * bin_size // spacing + 1, bin_size // spacing * group * _ORIENTATIONS), np.float32)
+    oriented = np.zeros((width + 4 * bin_size, _ORIENTATIONS), np.int32)
+    across = np.zeros((2 * bin_size, len(kept) * _ORIENTATIONS), np.int32)
+    sums = np.zeros((len(kept), 2, _ORIENTATIONS), np.int32)
+    gradients, sources = np.zeros((2, width + LANES), np.float32), np.empty(4, np.int64)
 
-    taps = np.empty(2 * bin_size - 1, np.float32)
-    for tap in range(len(taps)):
-        taps[tap] = 1 - abs(tap + 1 - bin_size) / bin_size
-    place = np.empty(width + 2 * bin_size, np.int64)
-    for x in range(len(place)):
-        place[x] = x % bin_size * group + x // bin_size * _ORIENTATIONS
-    sources = np.empty(len(taps), np.int64)
-    gradients = np.empty((2, width + LANES), np.float32)
-    gradients[:] = 0
-
-    rows_read = written = 0
-    for y in range(0, height, spacing):
-        while rows_read < min(y + bin_size, height):
-            _orient(gray, rows_read, bin_size, place, gradients, rows[0])
-            target = across + rows_read % across_ring * stride
-            for phase in range(0, bin_size, spacing):
-                _pool(rows, place[phase + 1 :], taps, target + phase * group, 0, used)
-            rows_read += 1
-        for tap in range(len(taps)):
-            sources[tap] = across + min(max(y + tap + 1 - bin_size, 0), height - 1) % across_ring * stride
-        for phase in range(0, bin_size, spacing):
-            _pool(rows, sources, taps, pooled + y % pooled_ring * stride, phase * group, used)
+    written = 0
+    for turn in range(height + 2 * bin_size - 2):
+        read, y = turn - (bin_size - 1), turn - 2 * (bin_size - 1)
+        if turn == 0 or 0 < read < height:  # the first and the last row are repeated
+            _orient(gray, max(read, 0), (1 << 30 - gain_bits) / _WHITE, gradients, oriented[2 * bin_size :])
+        target = pooled[-(-y // spacing) % len(pooled)]  # rows between the bins are written over
+        earlier = across[(turn + bin_size) % len(across)], across[turn % len(across)]
+        _pool(oriented, bin_size, spacing, gain_bits, *earlier, sums, place, target)
         top = y - 3 * bin_size
         if top >= 0 and top % step == 0:
             for bin_row in range(4):
-                sources[bin_row] = pooled + (top + bin_row * bin_size) % pooled_ring * stride
-            written = _gather(rows, sources, place[: width - 3 * bin_size], step, window, root, out, written)
+                sources[bin_row] = (top + bin_row * bin_size) // spacing % len(pooled) * pooled.shape[1]
+            lefts = place[: -(-(width - 3 * bin_size) // spacing)]
+            written = _gather(pooled, sources, lefts, step // spacing, window, root, out, written)
 
 
 @kernel
-def _orient(gray: np.ndarray, y: int, margin: int, place: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
-    """Write the 8 orientations of each pixel in row `y`, repeating the end pixels over the margins."""
+def _orient(gray: np.ndarray, y: int, scale: float, scratch: np.ndarray, out: np.ndarray) -> None:
+    """Write the orientations of each pixel in row `y` to the middle of `out`, and repeat the end pixels beside it."""
     height, width = gray.shape
     row, above, below = gray[y], gray[max(y - 1, 0)], gray[min(y + 1, height - 1)]
     first, second = scratch[0], scratch[1]
@@ -113,17 +91,22 @@ def _orient(gray: np.ndarray, y: int, margin: int, place: np.ndarray, scratch: n
     for x in range(0, width, LANES):
         dx, dy = load(first, x), load(second, x)
         squared = dx * dx + dy * dy
-        store(first, x, simd.where_less(squared, _FLAT, 0, simd.sqrt(squared)))
+        store(first, x, simd.where_less(squared, _FLAT, 0, simd.sqrt(squared) * scale))
         store(second, x, _octants(dx, dy))
 
-    for index in range(len(out)):
-        out[index] = 0
-    for padded_x in range(len(place)):
-        x = min(max(padded_x - margin, 0), width - 1)
-        lower = int(second[x])
+    margin, planes = (len(out) - width) // 2, out.ravel()
+    for index in range(len(planes)):
+        planes[index] = 0
+    for x in range(width):
+        lower, at = np.int32(second[x]), (margin + x) * _ORIENTATIONS
         upper_share = (second[x] - np.float32(lower)) * first[x]
-        out[np.uint64(place[padded_x] + (lower & 7))] = first[x] - upper_share
-        out[np.uint64(place[padded_x] + ((lower + 1) & 7))] = upper_share
+        planes[np.uint64(at + (lower & 7))] = np.int32(first[x] - upper_share)
+        planes[np.uint64(at + (lower + 1 & 7))] = np.int32(upper_share)
+    left, right = octet.load(out, margin * _ORIENTATIONS), octet.load(out, (margin + width - 1) * _ORIENTATIONS)
+    for x in range(margin):
+        octet.store(out, x * _ORIENTATIONS, left)
+        octet.store(out, (margin + width + x) * _ORIENTATIONS, right)
+    first[width:], second[width:] = 0, 0
 
 
 @inline
@@ -137,20 +120,35 @@ def _octants(dx: Any, dy: Any) -> Any:
 
 
 @kernel
-def _pool(rows: np.ndarray, sources: np.ndarray, taps: np.ndarray, target: int, first: int, count: int) -> None:
-    """rows[target + i] = sum over t of taps[t] * rows[sources[t] + i], for `count` i, rounded up to strips."""
-    for start in range(first, first + count, _STRIP):
-        a = b = c = d = simd.splat(0)
-        for tap in range(len(taps)):
-            weight, source = taps[tap], sources[tap] + start
-            a += weight * load(rows, source)
-            b += weight * load(rows, source + LANES)
-            c += weight * load(rows, source + 2 * LANES)
-            d += weight * load(rows, source + 3 * LANES)
-        store(rows, target + start, a)
-        store(rows, target + start + LANES, b)
-        store(rows, target + start + 2 * LANES, c)
-        store(rows, target + start + 3 * LANES, d)
+def _pool(
+    oriented: np.ndarray,
+    bin_size: int,
+    spacing: int,
+    gain_bits: int,
+    one_bin_up: np.ndarray,
+    two_bins_up: np.ndarray,
+    sums: np.ndarray,
+    place: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Filter a row across, let it take the place of `two_bins_up`, and move each column's filter down by one."""
+    reach, at, end = bin_size * _ORIENTATIONS, 0, 2 * bin_size * _ORIENTATIONS
+    slope = level = octet.load(oriented, 0)  # the first two bins are zeros, which the sums start from
+    for column in range(len(place)):
+        while at < end:
+            middle = octet.load(oriented, at + reach)
+            slope += octet.load(oriented, at) - middle - middle + octet.load(oriented, at + 2 * reach)
+            level += slope
+            at += _ORIENTATIONS
+        end += spacing * _ORIENTATIONS
+        here = column * _ORIENTATIONS
+        across, middle = level >> gain_bits, octet.load(one_bin_up, here)
+        slope_down = octet.load(sums, 2 * here) + octet.load(two_bins_up, here) - middle - middle + across
+        level_down = octet.load(sums, 2 * here + _ORIENTATIONS) + slope_down
+        octet.store(two_bins_up, here, across)
+        octet.store(sums, 2 * here, slope_down)
+        octet.store(sums, 2 * here + _ORIENTATIONS, level_down)
+        octet.store(out, place[column], level_down)
 
 
 @kernel

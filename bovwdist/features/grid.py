@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from functools import lru_cache
 
-import cv2
 import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.resizing import shrunk
 from bovwdist.kernels import aligned
 
 
@@ -18,13 +18,9 @@ def grid_count(length: int, span: int, step: int) -> int:
 def describe_scales(
     image: np.ndarray, scales: int, span: int, step: int, width: int, fill: Callable[[np.ndarray, np.ndarray], None]
 ) -> Descriptors:
-    """`fill(level, out)` writes one scale's descriptors, in reading order."""
+    """`fill(level, out)` writes the descriptors of one scale, a float32 image, in reading order."""
     factors = [2 ** (-scale / 2) for scale in range(scales)]
-    levels = [
-        image if factor == 1 else cv2.resize(image, None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
-        for factor in factors
-        if round(min(image.shape[:2]) * factor) >= span
-    ]
+    levels = [shrunk(image, factor) for factor in factors if round(min(image.shape[:2]) * factor) >= span]
     if not levels:
         return Descriptors.none(width)
     points = [_centres(*level.shape[:2], span, step) for level in levels]

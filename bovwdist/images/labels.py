@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import PurePosixPath
 
 from bovwdist.errors import InputError
@@ -63,7 +64,8 @@ def label_images(sources: Sequence[Source], scheme: str | LabelTable) -> Labelli
 
 def _collections(sources: Sequence[Source]) -> list[tuple[str, list[Place]]]:
     """Each source is its own collection, unless the sources are the sides of one split."""
-    folders = [[tuple(path[len(s.root) + 1 :].split("/")[:-1]) for path in s.paths] for s in sources]
+    parted = cache(lambda parent: tuple(parent.split("/")[:-1]))  # so that a folder's files share one tuple
+    folders = [[parted(path[len(s.root) + 1 : path.rfind("/") + 1]) for path in s.paths] for s in sources]
     names = _distinct_names([source.root for source in sources])
     sides = [layout.side_named(PurePosixPath(source.root).name.split(".")[0]) for source in sources]
     if layout.is_split(sides) and all(sides):

@@ -1,5 +1,6 @@
 """How Numba kernels are compiled here, and the array helpers that they share."""
 
+import ctypes
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -11,6 +12,7 @@ from bovwdist.kernels.simd import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_CACHE_LINE = 64
 # Not the whole of fastmath: kernels rely on infinities.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
 
@@ -38,12 +40,10 @@ def whole_lanes(count: int) -> int:
     return -(-count // LANES) * LANES
 
 
-def aligned(*shape: int) -> np.ndarray:
-    """An empty float32 array that starts on a cache line, so that no vector load straddles two."""
-    size = math.prod(shape)
-    spare = np.empty(size + LANES, np.float32)
-    start = -spare.__array_interface__["data"][0] // 4 % LANES
-    return spare[start : start + size].reshape(shape)
+def aligned(*shape: int, dtype: type[np.number] = np.float32) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    spare = np.empty(math.prod(shape) + _CACHE_LINE, dtype)
+    return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % _CACHE_LINE)
 
 
 def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
@@ -53,6 +53,13 @@ def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
     copy[..., :width] = array
     copy[..., width:] = fill
     return copy
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """A contiguous view that no kernel can write to. Numba would compile once for each kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

@@ -1,81 +1,158 @@
-"""Many rows times one small matrix, which is most of what encoding costs.
+"""Matrix products in 16-bit integers, which is most of what encoding and an SVM's Gram matrix cost.
 
-BLAS repacks both operands on every call, and at these sizes that is a fifth of its time. Here the matrix is
-packed once, rows are read where they lie, and a tile of sums stays in registers.
+An x86 core multiplies twice as many 16-bit integers as floats. Rows and columns are scaled to one length before
+they are rounded, so no sum can overflow, and a product is typically off by 1e-5 of |row| |column|.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from bovwdist.kernels import aligned, kernel, padded, simd
-from bovwdist.kernels.simd import LANES
+from bovwdist.kernels import aligned, kernel, padded, simd, whole_lanes
+from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.kernels.tile import TILE_ROWS, tile
 
 BLOCK = 96  # rows that are multiplied at once, and then used while they are in cache
+LENGTH = 32767  # of a rounded row
+_SLAB = 512  # columns of long rows that are multiplied at once, so that a panel stays in the first cache
+
+
+class Rounded(NamedTuple):
+    """Rows as `whole * steps[:, None]`."""
+
+    whole: np.ndarray  # (rows, width) int16
+    steps: np.ndarray
+
+    @classmethod
+    def empty(cls, count: int, width: int) -> "Rounded":
+        return cls(aligned(count, width, dtype=np.int16), aligned(count))
+
+    @classmethod
+    def of(cls, rows: np.ndarray, columns: slice = slice(None)) -> "Rounded":
+        first, end, _ = columns.indices(rows.shape[1])
+        if (end - first) % LANES or rows.dtype != np.float32 or not rows.flags.c_contiguous:
+            return cls.of(padded(rows[:, columns]))
+        rounded = cls.empty(len(rows), end - first)
+        _round(rows.ravel()[first:], rows.shape[1], np.zeros(end - first, np.float32), *rounded)
+        return rounded
+
+    def values(self) -> np.ndarray:
+        return self.whole * self.steps[:, None].astype(np.float64)
+
+    def panels(self) -> np.ndarray:
+        pairs = self.whole.view(np.int32)
+        panels = aligned(whole_lanes(len(pairs)) // LANES, pairs.shape[1], LANES, dtype=np.int32)
+        _interleave(pairs, panels)
+        return panels
 
 
 class Affine(NamedTuple):
-    """x @ weights + bias, with both widths filled up to whole vectors."""
+    """(x - origin) @ weights + bias, with both widths filled up to whole vectors."""
 
-    panels: np.ndarray  # (output width / LANES, input width, LANES)
+    origin: np.ndarray
+    panels: np.ndarray  # (output width / LANES, input width / 2, LANES) int32, each a pair of int16
+    steps: np.ndarray  # of each output's weights
+    errors: np.ndarray  # times a row's step, the most by which rounding can move each output
     bias: np.ndarray
 
     @classmethod
-    def of(cls, weights: np.ndarray, bias: np.ndarray, bias_fill: float = 0) -> "Affine":
-        columns = padded(weights).reshape(len(weights), -1, LANES)
-        panels = aligned(columns.shape[1], len(weights), LANES)
-        panels[:] = columns.transpose(1, 0, 2)
-        return cls(panels, padded(bias, bias_fill))
+    def of(cls, origin: np.ndarray, weights: np.ndarray, bias: np.ndarray, bias_fill: float = 0) -> "Affine":
+        """`weights` has a row for each output."""
+        rounded = Rounded.of(weights)
+        # Each operand is off by a vector no longer than step * sqrt(width) / 2. The tenth is for float32.
+        errors = rounded.steps * (1.1 * LENGTH * np.sqrt(rounded.whole.shape[1]))
+        return cls(padded(origin), rounded.panels(), padded(rounded.steps), padded(errors), padded(bias, bias_fill))
 
 
 @kernel
-def multiply(rows: np.ndarray, affine: Affine, out: np.ndarray) -> None:
-    """Fill as many rows of `out` as `rows` has."""
-    panels, bias = affine
-    lines = -(-_TILE_ROWS * rows.shape[1] // (LANES * len(panels)))
+def multiply(rows: np.ndarray, affine: Affine, rounded: Rounded, out: np.ndarray) -> None:
+    """Fill as many rows of `out` as the padded `rows` has. `rounded` is room for a block, and is left with the last."""
     for start in range(0, len(rows), BLOCK):
-        ahead = (start + BLOCK) * rows.shape[1]  # the next block arrives, a little with each tile
-        for panel in range(len(panels)):
-            for top in range(start, min(start + BLOCK, len(rows)), _TILE_ROWS):
-                for _ in range(lines if ahead < rows.size else 0):
-                    simd.prefetch(rows, ahead)
-                    ahead += LANES
-                _tile(rows, top, panels, panel, bias, out)
+        block = rows[start : start + BLOCK]
+        _round(block.ravel(), rows.shape[1], affine.origin, rounded.whole, rounded.steps[: len(block)])
+        multiply_rounded(rounded, block, affine, out[start:])
 
 
-def _type_tile(_: Any, rows: Any, top: Any, panels: Any, panel: Any, bias: Any, out: Any) -> Any:
-    """out[top : top + _TILE_ROWS, panel's lanes], unrolled. Past the last row, that row is computed again."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        a, b, offsets, c = (context.make_array(signature.args[i])(context, builder, values[i]) for i in (0, 2, 4, 5))
-        number, (count, depth), stride = (
-            values[1].type,
-            cgutils.unpack_tuple(builder, a.shape),
-            builder.extract_value(c.shape, 1),
-        )
-        column, last = builder.mul(values[3], number(LANES)), builder.sub(count, number(1))
-        wanted = [builder.add(values[1], number(offset)) for offset in range(_TILE_ROWS)]
-        own = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in wanted]
-        starts = [builder.gep(a.data, [builder.mul(row, depth)]) for row in own]
-        weights = builder.gep(b.data, [builder.mul(column, depth)])
-        first = builder.load(simd.vector_at(builder, offsets.data, column), align=4)
-        totals = [cgutils.alloca_once_value(builder, first) for _ in own]
-        with cgutils.for_range(builder, depth) as loop:
-            y = builder.load(simd.vector_at(builder, weights, builder.mul(loop.index, number(LANES))), align=4)
-            for start, total in zip(starts, totals, strict=True):
-                x = simd.broadcast(builder, builder.load(builder.gep(start, [loop.index])))
-                builder.store(simd.multiply_add(builder, x, y, builder.load(total)), total)
-        for row, total in zip(own, totals, strict=True):
-            target = simd.vector_at(builder, c.data, builder.add(builder.mul(row, stride), column))
-            builder.store(builder.load(total), target, align=4)
-
-    if all(map(simd.is_flat_floats, (rows, panels, bias, out))):
-        return types.void(rows, types.intp, panels, types.intp, bias, out), generate
-    return None
+@kernel
+def multiply_rounded(rounded: Rounded, block: np.ndarray, affine: Affine, out: np.ndarray) -> None:
+    """`rounded` was made from `block`. The rows that follow it in memory are fetched meanwhile."""
+    _, panels, steps, _, bias = affine
+    ahead, lines = block.size, -(-TILE_ROWS * block.shape[1] // (LANES * len(panels)))
+    for panel in range(len(panels)):
+        for top in range(0, len(block), TILE_ROWS):
+            for _ in range(lines):
+                simd.prefetch(block, ahead)
+                ahead += LANES
+            sums, column = tile(rounded.whole, top, len(block) - 1, panels, panel), panel * LANES
+            for offset in range(TILE_ROWS):
+                if top + offset < len(block):
+                    scale = load(steps, column) * rounded.steps[np.uint64(top + offset)]
+                    store(out, (top + offset) * out.shape[1] + column, load(bias, column) + sums[offset] * scale)
 
 
-_TILE_ROWS = 12 if simd.HAS_AVX512 else 6  # twelve registers of sums, either way
-_tile = intrinsic(_type_tile)
+def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b.T for many long rows. Passing one array twice halves the work."""
+    if "avx2" not in simd.CPU_FEATURES:  # where integers are no faster than BLAS
+        return a @ b.T
+    out = aligned(len(a), whole_lanes(len(b)))
+    out.fill(0)
+    for start in range(0, a.shape[1], _SLAB):
+        left = Rounded.of(a, slab := slice(start, start + _SLAB))
+        right = left if b is a else Rounded.of(b, slab)
+        _add_products(left, right.panels(), padded(right.steps), b is a, out)
+    if b is a:
+        _mirror(out)
+    return np.ascontiguousarray(out[:, : len(b)])
+
+
+@kernel
+def _interleave(pairs: np.ndarray, panels: np.ndarray) -> None:
+    for panel in range(len(panels)):
+        for lane in range(LANES):
+            row = panel * LANES + lane
+            for depth in range(pairs.shape[1]):
+                panels[panel, depth, lane] = pairs[row, depth] if row < len(pairs) else 0
+
+
+@kernel
+def _round(values: np.ndarray, stride: int, origin: np.ndarray, whole: np.ndarray, steps: np.ndarray) -> None:
+    """Rows that start every `stride` values, less `origin`. Each pass covers several, so their latencies overlap."""
+    width = len(origin)
+    for start in range(0, len(steps), 2 * LANES):
+        block = range(start, min(start + 2 * LANES, len(steps)))
+        for row in block:
+            energy = simd.splat(1e-30)
+            for column in range(0, width, LANES):
+                x = load(values, row * stride + column) - load(origin, column)
+                energy += x * x
+            steps[row] = np.sqrt(simd.total(energy)) * np.float32(1 / LENGTH)
+        for row in block:
+            scale = np.float32(1) / steps[row]
+            for column in range(0, width, LANES):
+                x = load(values, row * stride + column) - load(origin, column)
+                simd.store_rounded(whole, row * width + column, x * scale)
+
+
+@kernel
+def _add_products(rows: Rounded, panels: np.ndarray, steps: np.ndarray, upper_only: bool, out: np.ndarray) -> None:
+    count, stride = out.shape
+    for start in range(0, count, BLOCK):
+        for panel in range(start // LANES if upper_only else 0, len(panels)):
+            for top in range(start, min(start + BLOCK, count), TILE_ROWS):
+                corner = top * stride + panel * LANES
+                for offset in range(TILE_ROWS):
+                    simd.prefetch(out, corner + offset * stride)
+                sums = tile(rows.whole, top, count - 1, panels, panel)
+                for offset in range(TILE_ROWS):
+                    if top + offset < count:
+                        scale, at = load(steps, panel * LANES) * rows.steps[top + offset], corner + offset * stride
+                        store(out, at, load(out, at) + sums[offset] * scale)
+
+
+@kernel
+def _mirror(square: np.ndarray) -> None:
+    """Copy the upper triangle over the lower."""
+    for left in range(0, len(square), LANES):
+        for row in range(left, len(square)):
+            for column in range(left, min(left + LANES, row)):
+                square[row, column] = square[column, row]

@@ -16,29 +16,31 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
-HAS_AVX512 = "+avx512f" in binding.get_host_cpu_features().flatten().split(",")
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+CPU_FEATURES = {name for name, present in binding.get_host_cpu_features().items() if present}
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTEGERS = ir.VectorType(ir.IntType(32), LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _FUSE = ("contract",)
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+class VectorType(types.Type):
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        super().__init__(name=f"{element}x{lanes}")
 
 
-@register_model(_VectorType)
+@register_model(VectorType)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(kind.element, kind.lanes))
 
 
-_vector = _VectorType()
+vector = VectorType(ir.FloatType(), LANES)
 
 
-def broadcast(builder: Any, scalar: Any) -> Any:
-    first = builder.insert_element(_FLOATS(ir.Undefined), scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _INTEGERS(None))
+def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
+    first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
 
 
 def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
@@ -46,7 +48,7 @@ def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [
-            value if kind == _vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
+            value if kind == vector else broadcast(builder, context.cast(builder, value, kind, types.float32))
             for value, kind in zip(values, signature.args, strict=True)
         ]
         return emit(builder, *operands)
@@ -59,7 +61,7 @@ def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
     return intrinsic(typers[arity])
 
 
-def _llvm(name: str, result: Any = _FLOATS, flags: tuple[str, ...] = ()) -> Callable[..., Any]:
+def _llvm(name: str, result: Any = FLOATS, flags: tuple[str, ...] = ()) -> Callable[..., Any]:
     def emit(builder: Any, *operands: Any) -> Any:
         signature = ir.FunctionType(result, [operand.type for operand in operands])
         function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}.v{LANES}f32")
@@ -68,38 +70,50 @@ def _llvm(name: str, result: Any = _FLOATS, flags: tuple[str, ...] = ()) -> Call
     return emit
 
 
-def vector_at(builder: Any, data: Any, index: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
+def vector_at(builder: Any, data: Any, index: Any, lanes: int = LANES) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), ir.VectorType(data.type.pointee, lanes).as_pointer())
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-    return vector_at(builder, context.make_array(signature.args[0])(context, builder, values[0]).data, values[1])
+def address(context: Any, builder: Any, signature: Any, values: Any, lanes: int = LANES) -> Any:
+    """For an intrinsic whose first arguments are an array and a flat index."""
+    data = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return vector_at(builder, data, values[1], lanes)
 
 
-def is_flat_floats(array: Any) -> bool:
-    return isinstance(array, types.Array) and array.dtype == types.float32 and array.layout == "C"
+def is_flat(array: Any, dtype: Any = types.float32) -> bool:
+    return isinstance(array, types.Array) and array.dtype == dtype and array.layout == "C"
 
 
 def _type_load(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_address(context, builder, signature, values), align=4)
+        return builder.load(address(context, builder, signature, values), align=4)
 
-    return (_vector(array, types.intp), generate) if is_flat_floats(array) else None
+    return (vector(array, types.intp), generate) if is_flat(array) else None
 
 
-def _type_store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+def _type_store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[2], _address(context, builder, signature, values), align=4)
+        builder.store(values[2], address(context, builder, signature, values), align=4)
 
-    return (types.void(array, types.intp, _vector), generate) if is_flat_floats(array) else None
+    return (types.void(array, types.intp, vector), generate) if is_flat(array) else None
+
+
+def _type_store_rounded(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        whole = _llvm(f"lrint.v{LANES}i32", INTEGERS)(builder, values[2])
+        for relation, limit in (("<", INTEGERS([32767] * LANES)), (">", INTEGERS([-32768] * LANES))):
+            whole = builder.select(builder.icmp_signed(relation, whole, limit), whole, limit)
+        builder.store(builder.trunc(whole, _SHORTS), address(context, builder, signature, values), align=2)
+
+    return (types.void(array, types.intp, vector), generate) if is_flat(array, types.int16) else None
 
 
 def _type_prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address, number = _address(context, builder, signature, values), ir.IntType(32)
-        declared = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        line, number = address(context, builder, signature, values), ir.IntType(32)
+        declared = ir.FunctionType(ir.VoidType(), [line.type, number, number, number])
         function = cgutils.get_or_insert_function(builder.module, declared, "llvm.prefetch.p0")
-        builder.call(function, [address, number(0), number(2), number(1)])  # to read, into L2, as data
+        builder.call(function, [line, number(0), number(2), number(1)])  # to read, into L2, as data
 
     return types.void(array, types.intp), generate
 
@@ -113,26 +127,26 @@ def _emit_bits(relation: str, builder: Any, a: Any, b: Any) -> Any:
 
 
 def _emit_power_of_two(builder: Any, exponents: Any) -> Any:
-    biased = builder.add(builder.fptosi(exponents, _INTEGERS), _INTEGERS([127] * LANES))
-    return builder.bitcast(builder.shl(biased, _INTEGERS([23] * LANES)), _FLOATS)
+    biased = builder.add(builder.fptosi(exponents, INTEGERS), INTEGERS([127] * LANES))
+    return builder.bitcast(builder.shl(biased, INTEGERS([23] * LANES)), FLOATS)
 
 
-def _emit_total(builder: Any, vector: Any) -> Any:
-    return _llvm("vector.reduce.fadd", ir.FloatType(), ("reassoc", "nsz"))(builder, ir.FloatType()(0), vector)
+def _emit_total(builder: Any, lanes: Any) -> Any:
+    return _llvm("vector.reduce.fadd", ir.FloatType(), ("reassoc", "nsz"))(builder, ir.FloatType()(0), lanes)
 
 
-multiply_add = _llvm("fmuladd")  # for intrinsics, not kernels
 load = intrinsic(_type_load)
 store = intrinsic(_type_store)
+store_rounded = intrinsic(_type_store_rounded)  # into an int16 array
 prefetch = intrinsic(_type_prefetch)  # harmless past the end
-splat = _operation(1, _vector, lambda builder, a: a)
-absolute = _operation(1, _vector, _llvm("fabs"))
-sqrt = _operation(1, _vector, _llvm("sqrt"))
-floor = _operation(1, _vector, _llvm("floor"))
-power_of_two = _operation(1, _vector, _emit_power_of_two)  # of whole numbers from -126 to 127
-minimum = _operation(2, _vector, lambda builder, a, b: _emit_select(builder, a, b, a, b))
-maximum = _operation(2, _vector, lambda builder, a, b: _emit_select(builder, b, a, a, b))
-where_less = _operation(4, _vector, _emit_select)  # (a, b, x, y) -> x where a < b, else y
+splat = _operation(1, vector, lambda builder, a: a)
+absolute = _operation(1, vector, _llvm("fabs"))
+sqrt = _operation(1, vector, _llvm("sqrt"))
+floor = _operation(1, vector, _llvm("floor"))
+power_of_two = _operation(1, vector, _emit_power_of_two)  # of whole numbers from -126 to 127
+minimum = _operation(2, vector, lambda builder, a, b: _emit_select(builder, a, b, a, b))
+maximum = _operation(2, vector, lambda builder, a, b: _emit_select(builder, b, a, a, b))
+where_less = _operation(4, vector, _emit_select)  # (a, b, x, y) -> x where a < b, else y
 lanes_at_most = _operation(2, types.int64, partial(_emit_bits, "<="))  # bit i is set where a[i] <= b[i]
 lanes_below = _operation(2, types.int64, partial(_emit_bits, "<"))
 total = _operation(1, types.float32, _emit_total)
@@ -140,9 +154,9 @@ largest = _operation(1, types.float32, _llvm("vector.reduce.fmax", ir.FloatType(
 
 
 def _define(operators: tuple[Any, ...], instruction: str, flags: tuple[str, ...]) -> None:
-    apply = _operation(2, _vector, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=flags))
+    apply = _operation(2, vector, lambda builder, a, b: getattr(builder, instruction)(a, b, flags=flags))
     for symbol in operators:
-        overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if _vector in (a, b) else None)
+        overload(symbol)(lambda a, b: (lambda a, b: apply(a, b)) if vector in (a, b) else None)
 
 
 _define((operator.add, operator.iadd), "fadd", _FUSE)

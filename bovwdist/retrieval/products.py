@@ -34,7 +34,7 @@ def choose_method(a: Prepared, b: Prepared) -> Method:
     dense: Method = "gemm" if a.metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
     if a.metric not in _CYCLES:  # a maximum, or a centred product, involves the empty words too
         return dense
-    every_word, used_word = (cycles / (1.8 if simd.HAS_AVX512 else 1) for cycles in _CYCLES[a.metric])
+    every_word, used_word = (cycles / (1.8 if "avx512f" in simd.CPU_FEATURES else 1) for cycles in _CYCLES[a.metric])
     costs: dict[Method, float] = {
         dense: every_word * len(a) * b.rows.size,
         "used-words": used_word * float(a.filled.sum()) * len(b),

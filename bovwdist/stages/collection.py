@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import numpy as np
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.errors import InputError
-from bovwdist.features import resized
 from bovwdist.features.colour import PAPER_BINS, paper_histogram
+from bovwdist.features.resizing import resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.images.isolated import Answer, decode_all_isolated
 from bovwdist.settings import Limits
@@ -48,12 +49,12 @@ class Collection:
         """-1 for rows that have no label or no picture."""
         return np.where(self.readable, self.manifest.labels, -1)
 
-    @cached_property
-    def shards(self) -> dict[int, Shard]:
-        return self.shards_of(np.flatnonzero(self.readable))
-
-    def shards_of(self, rows: np.ndarray) -> dict[int, Shard]:
-        return {i: self.manifest.shard(i, positions, self.limits) for i, positions in self.manifest.spans(rows).items()}
+    def shards(self, rows: np.ndarray | None = None) -> dict[int, Shard]:
+        """Those that hold any of `rows`, which by default are the readable ones."""
+        manifest, wanted = self.manifest, np.zeros(len(self.manifest), bool)
+        wanted[self.readable if rows is None else rows] = True
+        whole, spans = Shard(manifest.ids, manifest.files, wanted, self.limits), pairwise(manifest.bounds.tolist())
+        return {index: whole.part(start, end) for index, (start, end) in enumerate(spans) if wanted[start:end].any()}
 
     def failed_rows(self, *later: PerShard) -> dict[int, str]:
         """With the reason, from inspection and from any later stages."""
@@ -96,10 +97,8 @@ def require_most_readable(readable: int, failures: list[dict[str, Any]]) -> None
 
 
 def inspect(engine: Engine, manifest: Manifest, limits: Limits) -> Collection:
-    shards = Collection(manifest, {}, limits).shards
-    tasks = {
-        i: Task(_inspect, shard, limits, wanted=shard.wanted, size=len(shard.wanted)) for i, shard in shards.items()
-    }
+    shards = Collection(manifest, {}, limits).shards()
+    tasks = {index: Task(_inspect, shard, limits, wanted=shard.wanted) for index, shard in shards.items()}
     collection = Collection(manifest, engine.run_keyed(INSPECT, tasks), limits)
     report_images(engine, collection, collection.readable)
     return collection

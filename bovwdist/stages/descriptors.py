@@ -45,11 +45,10 @@ class Describers:
 
     def _extract(self, features: Features, max_side: int) -> dict[int, list[Output]]:
         size, tasks = SHARD_IMAGES if features.kind in ("sift", "orb") else _DENSE_PIECE_IMAGES, {}
-        for index, shard in self._collection.shards.items():
+        for index, shard in self._collection.shards().items():
             for start in range(0, len(shard.ids), size):
-                piece = Shard(shard.ids[start : start + size], shard.files[start : start + size], shard.limits)
-                wanted = piece.wanted
-                tasks[index, start] = Task(extract_shard, piece, features, max_side, wanted=wanted, size=len(wanted))
+                piece = shard.part(start, start + size)
+                tasks[index, start] = Task(extract_shard, piece, features, max_side, wanted=piece.wanted)
         pieces: dict[int, list[Output]] = {}
         for (index, _), output in self._engine.run_keyed(EXTRACT, tasks).items():
             pieces.setdefault(index, []).append(output)

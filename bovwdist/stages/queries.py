@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from bovwdist.errors import UnreadableImage
-from bovwdist.features import describe, resized
+from bovwdist.features import describe
+from bovwdist.features.resizing import resized
 from bovwdist.images.decode import from_array
 from bovwdist.images.isolated import decode_isolated
 from bovwdist.settings import Limits

@@ -34,7 +34,7 @@ class ShardReader:
         self._settled: set[int] = set()
 
     def contents(self) -> Iterator[tuple[int, bytes]]:
-        wanted = {position: file for position, file in enumerate(self.shard.files) if file}
+        wanted = {position: file for position, file in enumerate(self.shard.files) if self.shard.wanted[position]}
         for position, data in zip(wanted, read_all(list(wanted.values()), self.shard.limits), strict=True):
             if isinstance(data, Exception):
                 self.fail(position, data)
@@ -52,7 +52,7 @@ class ShardReader:
     def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, dict[int, np.ndarray]]]:
         """Each image at every working size. These files have passed inspection, so they are decoded in-process."""
         if not max_sides:
-            yield from ((position, {}) for position in sorted(self.shard.wanted))
+            yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
             return
         for position, data in self.contents():
             try:
@@ -81,7 +81,7 @@ class ShardReader:
                 yield from ((position, index, found) for index in indices)
 
     def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:
-        undone = {position for position, file in enumerate(self.shard.files) if not file} | self._failed.keys()
+        undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
         return Result(arrays, {**info, "failed": sorted(self._failed.items())}, sorted(undone - self._settled))
 
 

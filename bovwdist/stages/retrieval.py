@@ -88,7 +88,7 @@ def _similarities(places: np.ndarray, gallery: _Gallery) -> np.ndarray:
     queries = np.concatenate([block.read()[own] for block, own in asked if len(own)])
     similarities = np.empty((len(places), edges[-1]), np.float32)
     for block, start, end in spans:
-        similarities[:, start:end] = queries @ block.read().T
+        np.matmul(queries, block.read().T, out=similarities[:, start:end])
     return similarities
 
 

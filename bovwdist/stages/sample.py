@@ -49,10 +49,9 @@ def draw_samples(engine: Engine, collection: Collection, requests: Sequence[Samp
     for indices in sharing.values():
         rows, own = chosen[indices[0]], [requests[index] for index in indices]
         shares = [-(-r.settings.words * r.settings.sample_per_word // max(len(rows), 1)) for r in own]
-        for number, shard in collection.shards_of(rows).items():
+        for number, shard in collection.shards(rows).items():
             parts = [(r.describer.source(number), share, r.seed) for r, share in zip(own, shares, strict=True)]
-            wanted = shard.wanted
-            tasks.append(Task(_sample, shard, sorted(wanted), parts=parts, wanted=wanted, size=len(wanted)))
+            tasks.append(Task(_sample, shard, shard.wanted, parts=parts, wanted=shard.wanted))
             owners.append(indices)
     samples: list[list[Output]] = [[] for _ in requests]
     for indices, outputs in zip(owners, engine.run_parts(SAMPLE, tasks), strict=True):
@@ -63,7 +62,8 @@ def draw_samples(engine: Engine, collection: Collection, requests: Sequence[Samp
     return samples
 
 
-def _sample(shard: Shard, positions: list[int], parts: Sequence[tuple[DescriptorSource, int, int]]) -> list[Result]:
+def _sample(shard: Shard, wanted: np.ndarray, parts: Sequence[tuple[DescriptorSource, int, int]]) -> list[Result]:
+    """`wanted` is the shard's own, and is given again to be part of the address."""
     reader, drawn = ShardReader(shard), [[Descriptors.none()] for _ in parts]
     for position, part, found in reader.descriptors([source for source, _, _ in parts]):
         _, share, seed = parts[part]

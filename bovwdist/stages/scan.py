@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,8 @@ from bovwdist.images.label_table import LabelTable
 from bovwdist.images.labels import Labelling, is_scheme, label_images
 from bovwdist.settings import Limits
 from bovwdist.store import archives, files, runs
-from bovwdist.store.manifest import INFLATED, Manifest, build_manifest, located
+from bovwdist.store.columns import Files
+from bovwdist.store.manifest import INFLATED, Identified, Manifest, build_manifest, located
 from bovwdist.store.outputs import Result
 from bovwdist.store.sources import ID_BYTES, File, Listing, content_id, list_images, read_all, reason_for
 
@@ -68,8 +69,8 @@ def scan(engine: Engine, found: Survey, limits: Limits) -> Manifest:
     if previous and not previous.output.is_intact():
         engine.store.revoke(previous.output)
         previous = None
-    ids = _identify(engine, listing, previous, limits)
-    manifest = engine.keep(MANIFEST, build_manifest(listing, found.labelling, ids, previous))
+    identified = _identify(engine, listing, previous, limits)
+    manifest = engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous))
     if manifest != head:
         runs.write_outputs(engine.store, runs.HEAD, manifest)
     return Manifest(manifest)
@@ -83,10 +84,10 @@ def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
 
     copies: dict[str, str] = {}
     images = {
-        root: [plain(file) if archives.is_compressed_tar(file.archive) else file for file in own]
+        root: [plain(file) if file.archive and archives.is_compressed_tar(file.archive) else file for file in own]
         for root, own in listing.images.items()
     }
-    targets = {url: located(name, engine.store.root) for url, name in copies.items()}
+    targets = {url: f"{engine.store.root}/{name}" for url, name in copies.items()}
     if calls := [Call(_inflate, url, target) for url, target in targets.items() if not files.exists(target)]:
         engine.call(INFLATE, calls)
     return dataclasses.replace(listing, images=images, failed=dict(listing.failed))
@@ -100,32 +101,38 @@ def _inflate(archive: str, target: str) -> None:
     files.patiently(target, copy)
 
 
-def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> dict[str, bytes]:
-    """Content ids by path. Files that cannot be read join `listing.failed`."""
-    known, ids, new = previous.known_ids() if previous else {}, {}, []
-    for file in listing.files:
-        if (own := known.get((file.path, file.stamp))) and file.size <= limits.file_megabytes * 1e6:
-            ids[file.path] = own
-        else:
-            new.append(file._replace(archive=located(file.archive, engine.store.root)) if file.archive else file)
+def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> Identified:
+    """Only files with a new stamp are read. Those that cannot be read join `listing.failed`."""
+    found = Files.of(listing.files)
+    ids, earlier, known = (
+        np.zeros((len(found), ID_BYTES), np.uint8),
+        np.full(len(found), -1),
+        np.zeros(len(found), bool),
+    )
+    if previous and len(previous):
+        earlier = previous.rows_of(found.paths)
+        known = (earlier >= 0) & (found.stamps != 0) & (found.stamps == previous.files.stamps[earlier])
+        known &= found.sizes <= limits.file_megabytes * 1e6
+        ids[known] = previous.ids[earlier[known]]
+
+    indices = np.flatnonzero(~known)
+    new = located(found.take(indices) if known.any() else found, engine.store.root)
     size = min(_FILES_PER_TASK, max(1, -(-len(new) // _FEWEST_TASKS)))
-    batches = [new[start : start + size] for start in range(0, len(new), size)]
+    batches = {start: new.part(start, start + size) for start in range(0, len(new), size)}
     # Without stamps, an earlier run's hashes say nothing about today's files.
-    nonce = "" if all(file.stamp for file in new) else engine.progress.run
-    tasks = [Task(_hash_files, own, limits, nonce, wanted=frozenset(range(len(own))), size=len(own)) for own in batches]
-    for batch, output in zip(batches, engine.run(SCAN, tasks), strict=True):
-        failed = dict(output.info["failed"])
-        for position, (file, own) in enumerate(zip(batch, output.read("ids"), strict=True)):
-            if position in failed:
-                listing.failed[file.path] = failed[position]
-            else:
-                ids[file.path] = own.tobytes()
-    return ids
+    nonce = "" if new.stamps.all() else engine.progress.run
+    tasks = {i: Task(_hash_files, own, limits, nonce, wanted=np.ones(len(own), bool)) for i, own in batches.items()}
+    readable = np.ones(len(found), bool)
+    for start, output in engine.run_keyed(SCAN, tasks).items():
+        ids[indices[start : start + size]] = output.read("ids")
+        for position, reason in output.info["failed"]:
+            listing.failed[new.paths[start + position]], readable[indices[start + position]] = reason, False
+    return Identified(found, ids, readable, earlier)
 
 
-def _hash_files(batch: Sequence[File], limits: Limits, nonce: str) -> Result:
+def _hash_files(batch: Files, limits: Limits, nonce: str) -> Result:
     ids, failed = np.zeros((len(batch), ID_BYTES), np.uint8), {}
-    for position, data in enumerate(read_all(batch, limits)):
+    for position, data in enumerate(read_all(list(batch), limits)):
         if isinstance(data, Exception):
             failed[position] = reason_for(data)
         else:

@@ -1,10 +1,13 @@
 """The SVM for more images than a Gram matrix holds: passes over the vector shards, in constant memory.
 
-The images are cut into parts. In each pass every part improves its own coefficients, block by block, as if it
-stood for all images, and the parts' weights are then averaged. This is CoCoA+, and has the same optimum.
+The images are cut into parts. In each pass every part proposes better coefficients for its own images, block by
+block. Together the proposals overshoot, so each class takes the share of them that is best for the whole problem.
+This is Lee and Roth's block-diagonal method, and has the Gram solver's optimum.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -14,10 +17,22 @@ from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 1, "images")
+STREAM = Stage("stream", 2, "images")
 PASSES = 5
 PART_ROWS = 25_000
+ROWS_PER_CLASS = 250  # in a part, at least: parts that each see little of a class need many more passes to agree
 _BLOCK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class _Part:
+    blocks: Sequence[Block]
+    labels: np.ndarray
+    costs: np.ndarray
+    kernel: str
+    width: int  # after the kernel's map
+    class_count: int
+    part_count: int
 
 
 def fit_streaming(
@@ -25,51 +40,43 @@ def fit_streaming(
 ) -> Output:
     """An output with `weights`, and the `classes` that they score with their `gains`. `labels` go with `rows`."""
     (classes, labels), (kernel, c, _, balanced) = np.unique(labels, return_inverse=True), parameters
-    costs, known = (
-        svm.image_costs(labels, c, balanced),
-        {"classes": classes, "gains": svm.class_gains(labels, balanced)},
-    )
-    parts = np.array_split(np.arange(len(rows)), -(-len(rows) // PART_ROWS))
-    data = [(vectors.blocks(rows[own], _BLOCK_ROWS), labels[own], costs[own] * len(parts)) for own in parts]
-    states: Sequence[Output | None] = [None] * len(parts)
+    costs, gains = svm.image_costs(labels, c, balanced), svm.class_gains(labels, balanced)
+    width = kernels.mapped_width(vectors.width, kernel)
+    count = -(-len(rows) // max(PART_ROWS, ROWS_PER_CLASS * len(classes)))
+    parts = [
+        _Part(vectors.blocks(rows[own], _BLOCK_ROWS), labels[own], costs[own], kernel, width, len(classes), count)
+        for own in np.array_split(np.arange(len(rows)), count)
+    ]
+    proposals: Sequence[Output | None] = [None] * count
     model = None
     for turn in range(PASSES):
-        tasks = [
-            Task(_one_pass, *own, len(classes), kernel, state, model, seed + turn, size=len(own[1]))
-            for own, state in zip(data, states, strict=True)
-        ]
-        states = engine.run(STREAM, tasks)
-        [model] = engine.run(STREAM, [Task(_average, states, known, size=0)])
+        pairs = zip(parts, proposals, strict=True)
+        tasks = [Task(_propose, part, last, model, seed + turn, size=len(part.labels)) for part, last in pairs]
+        proposals = engine.run(STREAM, tasks)
+        [model] = engine.run(STREAM, [Task(_settle, proposals, model, classes, gains, size=0)])
     assert model
     return model
 
 
-def _one_pass(
-    blocks: Sequence[Block],
-    labels: np.ndarray,
-    costs: np.ndarray,
-    class_count: int,
-    kernel: str,
-    state: Output | None,
-    model: Output | None,
-    seed: int,
-) -> Result:
-    coefficients = state.read("coefficients") if state else np.zeros((class_count, len(labels)), np.float32)
-    weights = model.read("weights") if model else None
-    edges = np.cumsum([0, *map(len, blocks)])
-    for index in np.random.default_rng(seed).permutation(len(blocks)):
-        span, features = slice(*edges[index : index + 2]), kernels.feature_map(blocks[index].read(), kernel)
-        if weights is None:
-            weights = np.zeros((class_count, features.shape[1] + 1), np.float32)
-        own = np.ascontiguousarray(coefficients[:, span])
-        svm.improve_on_block(features, labels[span], costs[span], own, weights, seed)
-        coefficients[:, span] = own
-    assert weights is not None
-    return Result({"coefficients": coefficients, "weights": weights})
+def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) -> Result:
+    before, start = (np.zeros((part.class_count, n), np.float32) for n in (len(part.labels), part.width + 1))
+    if last and model:
+        shares, start = model.read("shares")[:, None], model.read("weights")
+        before = (1 - shares) * last.read("before") + shares * last.read("after")
+    after, weights, edges = before.copy(), start.copy(), np.cumsum([0, *map(len, part.blocks)])
+    for index in np.random.default_rng(seed).permutation(len(part.blocks)):
+        span, features = slice(*edges[index : index + 2]), kernels.feature_map(part.blocks[index].read(), part.kernel)
+        own = np.ascontiguousarray(after[:, span])
+        svm.improve_on_block(features, part.labels[span], part.costs[span], own, weights, seed, part.part_count)
+        after[:, span] = own
+    change = weights - start
+    change[:, -1] /= part.part_count
+    growth = (np.abs(after) - np.abs(before)).sum(axis=1)
+    return Result({"before": before, "after": after, "change": change, "growth": growth})
 
 
-def _average(states: Sequence[Output], known: dict[str, np.ndarray]) -> Result:
-    total = states[0].read("weights")
-    for state in states[1:]:
-        total += state.read("weights")
-    return Result(known | {"weights": total / np.float32(len(states))})
+def _settle(proposals: Sequence[Output], model: Output | None, classes: np.ndarray, gains: np.ndarray) -> Result:
+    change, growth = (reduce(np.add, (own.read(name) for own in proposals)) for name in ("change", "growth"))
+    weights = model.read("weights") if model else np.zeros_like(change)
+    shares = svm.best_shares(weights, change, growth)
+    return Result({"classes": classes, "gains": gains, "weights": weights + shares[:, None] * change, "shares": shares})

@@ -29,12 +29,11 @@ class EncodeRequest:
 
 def encode(engine: Engine, collection: Collection, requests: Sequence[EncodeRequest]) -> list[PerShard]:
     """One pass over the images feeds every request."""
-    tasks = []
-    for index, shard in collection.shards.items():
+    tasks = {}
+    for index, shard in collection.shards().items():
         parts = [(request.describer.source(index), request.encoding, request.vocabulary) for request in requests]
-        wanted = shard.wanted
-        tasks.append(Task(encode_shard, shard, parts=parts, wanted=wanted, size=len(wanted)))
-    outputs = dict(zip(collection.shards, engine.run_parts(ENCODE, tasks), strict=True))
+        tasks[index] = Task(encode_shard, shard, parts=parts, wanted=shard.wanted)
+    outputs = dict(zip(tasks, engine.run_parts(ENCODE, tasks.values()), strict=True))
     return [{index: own[part] for index, own in outputs.items()} for part in range(len(requests))]
 
 

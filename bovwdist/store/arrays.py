@@ -109,15 +109,6 @@ def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
     return np.frombuffer(payload, spec.dtype).reshape(shape)
 
 
-def pack_text(texts: Sequence[str]) -> np.ndarray:
-    """Each text and a NUL, as bytes. Zarr's strings cannot hold a file name that is not UTF-8."""
-    return np.frombuffer("".join(f"{text}\0" for text in texts).encode(errors="surrogateescape"), np.uint8)
-
-
-def unpack_text(packed: np.ndarray) -> list[str]:
-    return packed.tobytes().decode(errors="surrogateescape").split("\0")[:-1]
-
-
 def pack_ragged(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """All rows in one array, and the offsets at which each part starts and ends."""
     filled = [part for part in parts if len(part)]

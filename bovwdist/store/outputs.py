@@ -65,9 +65,6 @@ class Output:
             self.read_rows(name, np.concatenate(spans)), np.cumsum([len(span) for span in spans[:-1]], dtype=int)
         )
 
-    def read_text(self, name: str) -> list[str]:
-        return arrays.unpack_text(self.read(name))
-
     def read_all(self) -> dict[str, np.ndarray]:
         return {name: self.read(name) for name in self.specs}
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from bovwdist.errors import InputError
 from bovwdist.store import Store, files, runs
+from bovwdist.store.columns import Texts
 from bovwdist.store.manifest import INFLATED
 from bovwdist.store.outputs import DamagedOutput, Output
 
@@ -76,7 +77,7 @@ def clean(store: Store, keep: int | None, dry_run: bool) -> dict[str, Any]:
     for stage in files.names_in(f"{store.root}/data"):
         folders = (f"data/{stage}/{name}" for name in files.names_in(f"{store.root}/data/{stage}"))
         doomed += [folder for folder in folders if folder not in used]
-    archives = {name for output in named if output.stage == "manifest" for name in output.read_text("archives")}
+    archives = {name for output in named if output.stage == "manifest" for name in Texts(output.read("archives"))}
     copies = (INFLATED + name for name in files.names_in(f"{store.root}/{INFLATED}".rstrip("/")))
     doomed += [copy for copy in copies if copy not in archives]
 

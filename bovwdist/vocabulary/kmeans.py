@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bovwdist.errors import TooFewDescriptors
-from bovwdist.kernels import aligned, kernel, padded, simd
+from bovwdist.kernels import inline, kernel, padded, simd
 from bovwdist.kernels.product import BLOCK, Affine, multiply
 from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.vocabulary.contenders import Contest, find_contenders
 from bovwdist.vocabulary.sums import Sums
 
 _CANDIDATES_PER_WORD = 4
@@ -25,20 +25,15 @@ class Codebook:
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, Affine]:
-        """The nearest centre to x has the largest x.c - |c|**2 / 2.
-
-        Taking the centres' mean from each c moves all scores alike, and keeps them small enough for float32.
-        """
-        centres = padded(self.centres)
-        exact = centres.astype(np.float64)
-        energies = np.vecdot(exact, exact)
-        weights, bias = (exact - exact.mean(axis=0)).T, (energies.mean() - energies) / 2
-        return centres, Affine.of(weights, bias, bias_fill=-np.inf)
+        """The nearest centre to x has the largest x.c - |c|**2 / 2, with both taken from the centres' mean."""
+        origin = self.centres.mean(axis=0, dtype=np.float64).astype(np.float32)
+        offsets = self.centres.astype(np.float64) - origin
+        return padded(self.centres), Affine.of(origin, offsets, -np.vecdot(offsets, offsets) / 2, bias_fill=-np.inf)
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         """The word of each padded row."""
-        scoring = self._operands[1]
-        return _nearest(rows, scoring, aligned(BLOCK, len(scoring.bias)))
+        centres, scoring = self._operands
+        return _nearest(rows, centres, scoring, Contest.under(scoring))
 
     def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
         words, width = self.centres.shape
@@ -89,36 +84,39 @@ def too_few_message(found: int, words: int) -> str:
 @kernel
 def _spread_out(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """Pick each row with a probability proportional to its squared distance from those picked before."""
-    width = rows.shape[1]
     picked = np.empty(len(draws), np.int64)
     gaps = np.full(len(rows), 1e30)
     for turn in range(len(draws)):
         choice = min(np.searchsorted(np.cumsum(gaps), draws[turn] * gaps.sum(), side="right"), len(rows) - 1)
         picked[turn] = choice
         for row in range(len(rows)):
-            energy = simd.splat(0)
-            for column in range(0, width, LANES):
-                difference = load(rows, row * width + column) - load(rows, choice * width + column)
-                energy += difference * difference
-            gaps[row] = min(gaps[row], simd.total(energy))
+            gaps[row] = min(gaps[row], _squared_distance(rows, row, rows, choice))
     return picked
 
 
+@inline
+def _squared_distance(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
+    width, energy = a.shape[1], simd.splat(0)
+    for column in range(0, width, LANES):
+        difference = load(a, i * width + column) - load(b, j * width + column)
+        energy += difference * difference
+    return simd.total(energy)
+
+
 @kernel
-def _nearest(rows: np.ndarray, scoring: Affine, scores: np.ndarray) -> np.ndarray:
-    words, nearest = scores.shape[1], np.empty(len(rows), np.int64)
+def _nearest(rows: np.ndarray, centres: np.ndarray, scoring: Affine, contest: Contest) -> np.ndarray:
+    nearest = np.empty(len(rows), np.int64)
     for start in range(0, len(rows), BLOCK):
         block = rows[start : start + BLOCK]
-        multiply(block, scoring, scores)
+        multiply(block, scoring, contest.rounded, contest.scores)
+        find_contenders(contest, scoring, len(block), len(centres), 0.0, 0.0)
         for row in range(len(block)):
-            best, where = simd.splat(-np.inf), simd.splat(0)
-            for word in range(0, words, LANES):
-                score = load(scores, row * words + word)
-                where = simd.where_less(best, score, word, where)
-                best = simd.maximum(best, score)
-            lane = trailing_zeros(simd.lanes_at_most(simd.largest(best), best)) % LANES
-            store(scores, row * words, where)
-            nearest[start + row] = int(scores[row, lane]) + lane
+            first, end, least = contest.edges[row], contest.edges[row + 1], np.inf
+            nearest[start + row] = contest.words[first]
+            for index in range(first, end if end > first + 1 else first):
+                distance = _squared_distance(block, row, centres, contest.words[index])
+                if distance < least:
+                    least, nearest[start + row] = distance, contest.words[index]
     return nearest
 
 

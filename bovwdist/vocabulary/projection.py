@@ -7,7 +7,8 @@ import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.kernels import aligned, padded, unit_rows
-from bovwdist.kernels.product import Affine, multiply
+from bovwdist.kernels.product import BLOCK, Affine, Rounded, multiply
+from bovwdist.kernels.simd import LANES
 
 _WHITENING_FLOOR = 0.01  # of the largest eigenvalue, so that noise is not blown up
 
@@ -60,14 +61,15 @@ class Projection:
     def _affine(self) -> Affine:
         """With columns of zeros for the position."""
         axes = np.pad(self.axes, [(0, 0), (0, self.width - self.axes.shape[1])])
-        return Affine.of(axes, -self.mean.astype(np.float64) @ axes)
+        return Affine.of(self.mean, axes.T, np.zeros(self.width))
 
     def apply(self, descriptors: Descriptors) -> np.ndarray:
         """`width` columns, then zeros up to whole SIMD vectors: the form that vocabularies work on."""
         rows = np.ascontiguousarray(descriptors.rows, np.float32)
         if self.axes.size:
-            projected = aligned(len(rows), len(self._affine.bias))
-            multiply(rows, self._affine, projected)
+            rows = padded(rows) if rows.shape[1] % LANES else rows
+            projected = aligned(len(rows), len(self._affine.steps))
+            multiply(rows, self._affine, Rounded.empty(BLOCK, rows.shape[1]), projected)
             if self.unit_length:
                 unit_rows(projected)
         else:
