@@ -42,11 +42,10 @@ def ten_million(scratch: Path) -> Iterator[str]:
 class _Idle(Job):
     """Travels through the scheduler like the real task, and answers with a receipt for nothing."""
 
-    def __call__(self, *leading: object) -> Sequence[Output]:
-        if leading:
-            return super().__call__(*leading)
+    def __call__(self) -> Sequence[Output]:
         if self.stage == "scan":
             self.function = _random_ids
+        if self.stage in ("scan", "manifest"):
             return super().__call__()
         specs, info = {"vectors": ArraySpec((256, 8192), "float32", 32, False, "0" * 32)}, {"failed": [], "empty": []}
         cost = {"started": 0, "seconds": 0, "worker": ""}

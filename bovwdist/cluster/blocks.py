@@ -1,4 +1,4 @@
-"""Blocks of rows that stay on the workers while the driver asks for one sum after another."""
+"""Blocks of rows that stay in memory while a fit asks for one sum after another."""
 
 import operator
 import threading
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Call, unique_names
-from bovwdist.store.outputs import fingerprint
+from bovwdist.cluster.tasks import Call, Stage, Task, unique_names
+from bovwdist.store.outputs import Output, fingerprint
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -20,22 +20,44 @@ _FAN_IN = 16
 _scheduler_setting = threading.Lock()
 
 
-class ResidentBlocks:
-    """If a worker dies, Dask loads its blocks from the store again."""
+class Blocks:
+    """Loaded by the task that uses them, for sums that take less time than a round trip through the scheduler."""
 
-    def __init__(self, engine: Engine, loaders: Sequence[Loader]) -> None:
-        self._engine, self._loaders = engine, loaders
+    def __init__(self, loaders: Sequence[Loader]) -> None:
+        self._loaders = loaders
 
     @cached_property
     def digest(self) -> str:
         return fingerprint(self._loaders)
 
     @cached_property
+    def _loaded(self) -> list[np.ndarray]:
+        return [loader() for loader in self._loaders]
+
+    def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
+        return _add([function(block, *arguments) for block in self._loaded])
+
+    def run(self, engine: Engine, stage: Stage, task: Task) -> Output:
+        """Run a task that uses these blocks."""
+        return engine.run(stage, [task])[0]
+
+
+class ResidentBlocks(Blocks):
+    """Spread over the workers, and steered from the driver. If a worker dies, Dask loads its blocks again."""
+
+    def __init__(self, engine: Engine, loaders: Sequence[Loader]) -> None:
+        super().__init__(loaders)
+        self._engine = engine
+
+    def run(self, engine: Engine, stage: Stage, task: Task) -> Output:
+        return engine.drive(stage, task)
+
+    @cached_property
     def _blocks(self) -> list["Future"]:
         return self._engine.client.map(operator.call, self._loaders, key=unique_names("block", len(self._loaders)))
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
         client = self._engine.client
         parts = client.map(Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)))
         while len(parts) > _FAN_IN:

@@ -72,17 +72,17 @@ class Engine(contextlib.ExitStack):
         return [results[index] for index in range(len(calls))]
 
     def drive(self, stage: Stage, task: Task) -> Output:
-        """Run a task on the driver, with this engine as its first argument, so that it can steer the workers."""
+        """Run a task on the driver: a trifle, or one that steers the workers."""
         with self.progress.timing(stage):
             keys, jobs = self._remaining(stage, [task])
             for job in jobs:
-                self._accept(stage, job, job(self))
+                self._accept(stage, job, job())
         return self._known[keys[0][0]]
 
     def keep(self, stage: Stage, result: Result) -> Output:
         """Store what the driver has made itself, addressed by its content."""
 
-        def kept(_: Engine, digest: str) -> Result:
+        def kept(digest: str) -> Result:
             return result
 
         digests = {name: arrays.digest_of(array) for name, array in result.arrays.items()}

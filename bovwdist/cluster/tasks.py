@@ -74,16 +74,15 @@ class Job:
         self.keys, self.size = list(missing), task.size
         self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
 
-    def __call__(self, *leading: Any) -> list[Output]:
+    def __call__(self) -> list[Output]:
         if files.is_local(self.store.root) and not files.exists(f"{self.store.root}/{MARKER}"):
             raise InputError(
                 f"a worker on {socket.gethostname()} cannot see {self.store.root}; "
                 "the store must be on a shared file system or in object storage"
             )
         started = time.time()
-        arguments = (*leading, *self.arguments)
         results: Sequence[Result] = (
-            [self.function(*arguments)] if self.parts is None else self.function(*arguments, self.parts)
+            [self.function(*self.arguments)] if self.parts is None else self.function(*self.arguments, self.parts)
         )
         cost = {
             "started": round(started, 3),

@@ -109,7 +109,7 @@ def _serve() -> None:
             except UnreadableImage as error:
                 found.append(error)
         signal.setitimer(signal.ITIMER_REAL, 0)
-        pickle.dump(found, answers)
+        pickle.dump(found, answers, pickle.HIGHEST_PROTOCOL)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from bovwdist.features.resizing import resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.images.isolated import Answer, decode_all_isolated
 from bovwdist.settings import Limits
-from bovwdist.stages.reading import ShardReader
+from bovwdist.stages.reading import ShardReader, batches
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
@@ -27,7 +27,6 @@ INSPECT = Stage("inspect", 1, "images")
 PREVIEW_SIDE = 256  # colour histograms are taken at this size
 THUMBNAIL_SIDE = 128
 _PATHS_PER_REASON = 1000
-_BATCH_FILES, _BATCH_FILE_BYTES = 32, 1 << 20
 
 PerShard = dict[int, Output]  # a shard that has lost all its images has no entry
 
@@ -116,14 +115,7 @@ def report_images(engine: Engine, collection: Collection, described: np.ndarray,
 
 
 def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator[tuple[int, Answer]]:
-    while True:
-        batch: dict[int, bytes] = {}
-        for position, data in contents:
-            batch[position] = data
-            if len(batch) == _BATCH_FILES or len(data) > _BATCH_FILE_BYTES:
-                break
-        if not batch:
-            return
+    for batch in map(dict, batches(contents, lambda own: len(own[1]))):
         answers = decode_all_isolated(list(batch.values()), PREVIEW_SIDE, limits.megapixels, limits.decode_seconds)
         yield from zip(batch, answers, strict=True)
 

@@ -1,8 +1,8 @@
 """How a task gets at a shard's images, and accounts for those that it could not read."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,22 @@ from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 from bovwdist.store.sources import content_id, read_all, reason_for
 
+Item = TypeVar("Item")
 _CHANGED = "the file changed during the run"
+_BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
+
+
+def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Small images go through each step together, since a step's code then stays in cache."""
+    batch: list[Item] = []
+    held = 0
+    for item in items:
+        batch.append(item)
+        if (held := held + size(item)) > _BATCH_BYTES or len(batch) == _BATCH_ITEMS:
+            yield batch
+            batch, held = [], 0
+    if batch:
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -54,13 +69,16 @@ class ShardReader:
         if not max_sides:
             yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
             return
-        for position, data in self.contents():
-            try:
-                images = {side: decode(data, side, self.shard.limits.megapixels) for side in max_sides}
-            except UnreadableImage as error:
-                self.fail(position, error)
-            else:
-                yield position, images
+        decoded = (own for position, data in self.contents() if (own := self._decoded(position, data, max_sides)))
+        for batch in batches(decoded, lambda own: sum(image.nbytes for image in own[1].values())):
+            yield from batch
+
+    def _decoded(self, position: int, data: bytes, sides: Collection[int]) -> tuple[int, dict[int, np.ndarray]] | None:
+        try:
+            return position, {side: decode(data, side, self.shard.limits.megapixels) for side in sides}
+        except UnreadableImage as error:
+            self.fail(position, error)
+            return None
 
     def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Descriptors]]:
         """(position, index of the source, descriptors). Equal sources share the work."""

@@ -1,12 +1,13 @@
 """From a sample to a vocabulary: a projection, starting words, then rounds summed over the workers."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
-from bovwdist.cluster.blocks import ResidentBlocks, minibatch_centres
+from bovwdist.cluster.blocks import Blocks, ResidentBlocks, minibatch_centres
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.encoding import Encoder
@@ -22,6 +23,8 @@ from bovwdist.vocabulary.sums import Sums
 
 VOCABULARY = Stage("vocabulary", 1)
 _CHECKPOINT_ROUNDS = 10
+_UNSPREAD_PRODUCTS = 10**9  # in a round: about 40 ms on one core
+_FEWEST_WORDS = 32  # with fewer, a round costs no less
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ def fit_vocabularies(engine: Engine, requests: Sequence[VocabularyRequest]) -> l
         elif "too_few" in starts[index].info:
             fitted.append(TooFewDescriptors(starts[index].info["too_few"]))
         else:
-            words = _train(engine, request, ResidentBlocks(engine, blocks[index]), starts[index])
+            words = _train(engine, request, _held(engine, request, blocks[index]), starts[index])
             fitted.append(engine.drive(VOCABULARY, Task(_join, projections[index], words)))
     return fitted
 
@@ -102,12 +105,18 @@ def _blocks(request: VocabularyRequest) -> list[SampleBlock]:
     return [SampleBlock([request.sample[index] for index in group], request.seed) for group in groups]
 
 
+def _held(engine: Engine, request: VocabularyRequest, blocks: Sequence[SampleBlock]) -> Blocks:
+    values = sum(math.prod(output.specs["rows"].shape) for output in request.sample)
+    is_small = values * max(request.settings.words, _FEWEST_WORDS) <= _UNSPREAD_PRODUCTS
+    return Blocks(blocks) if is_small else ResidentBlocks(engine, blocks)
+
+
 def _project(engine: Engine, request: VocabularyRequest) -> Output:
-    settings, blocks = request.settings, ResidentBlocks(engine, _blocks(request))
-    return engine.drive(VOCABULARY, Task(_fit_projection, blocks, settings.pca, settings.whiten, settings.xy))
+    settings, blocks = request.settings, _held(engine, request, _blocks(request))
+    return blocks.run(engine, VOCABULARY, Task(_fit_projection, blocks, settings.pca, settings.whiten, settings.xy))
 
 
-def _fit_projection(_: Engine, blocks: ResidentBlocks, dimensions: int, whiten: bool, xy: float) -> Result:
+def _fit_projection(blocks: Blocks, dimensions: int, whiten: bool, xy: float) -> Result:
     fitted = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy)
     info = {"unit_length": fitted.unit_length, "xy_scale": fitted.xy_scale, "width": fitted.width}
     return Result({"mean": fitted.mean, "axes": fitted.axes}, info)
@@ -124,21 +133,21 @@ def _seed_words(blocks: Sequence[SampleBlock], words: int, minibatch: bool, seed
     return Result({"centres": centres, "mass": np.ones(words)}, {"trace": [], "converged": False})
 
 
-def _train(engine: Engine, request: VocabularyRequest, blocks: ResidentBlocks, state: Output) -> Output:
+def _train(engine: Engine, request: VocabularyRequest, blocks: Blocks, state: Output) -> Output:
     if request.encoding == "fisher":
-        state = engine.drive(VOCABULARY, Task(_start_mixture, blocks, state))
+        state = blocks.run(engine, VOCABULARY, Task(_start_mixture, blocks, state))
     while (left := request.settings.rounds - len(state.info["trace"])) and not state.info["converged"]:
-        state = engine.drive(VOCABULARY, Task(_more_rounds, blocks, state, min(left, _CHECKPOINT_ROUNDS)))
+        state = blocks.run(engine, VOCABULARY, Task(_more_rounds, blocks, state, min(left, _CHECKPOINT_ROUNDS)))
         engine.progress.trace(request.name, state.info["trace"])
     return state
 
 
-def _start_mixture(_: Engine, blocks: ResidentBlocks, start: Output) -> Result:
+def _start_mixture(blocks: Blocks, start: Output) -> Result:
     mixture = start_mixture(Codebook(start.read("centres")), lambda words: blocks.total(sum_block, words))
     return Result(_arrays_of(mixture) | {"mass": mixture.weights}, start.info)
 
 
-def _more_rounds(_: Engine, blocks: ResidentBlocks, state: Output, rounds: int) -> Result:
+def _more_rounds(blocks: Blocks, state: Output, rounds: int) -> Result:
     masses = []
 
     def total(words: Words) -> Sums:
@@ -150,7 +159,7 @@ def _more_rounds(_: Engine, blocks: ResidentBlocks, state: Output, rounds: int) 
     return Result(_arrays_of(words) | {"mass": masses[-1]}, {"trace": trace, "converged": converged})
 
 
-def _join(_: Engine, projection: Output, words: Output) -> Result:
+def _join(projection: Output, words: Output) -> Result:
     """One output that holds all that an encoder needs. k-means words that attracted nothing are dropped."""
     arrays = words.read_all()
     if "centres" in arrays:
