@@ -86,6 +86,15 @@ def test_nested_scores_equal_removing_each_image():
         np.testing.assert_allclose(found[image], (voting.predictions(voters, True) == rest[:, None]).sum(axis=0))
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_ranks_equal_a_plain_sort(seed):
+    random = np.random.default_rng(seed)
+    values, relevant = random.choice([-np.inf, 0, 1, 2, 3], 40), random.random(40) < 0.3
+    order = np.lexsort((relevant, -values))
+    expected = np.where(values[order] > -np.inf, np.arange(1, 41), np.inf)[relevant[order]]
+    np.testing.assert_array_equal(scores.ranks_of_relevant(values, relevant), expected)
+
+
 def test_calibration_recovers_the_true_sharpness():
     random = np.random.default_rng(0)
     margins = random.normal(size=(5000, 6))

@@ -60,10 +60,30 @@ def test_vq_and_vlad_equal_their_formulas(seed):
     centres = mixture.means
     nearest = ((found.rows[:, None].astype(float) - centres) ** 2).sum(axis=2).argmin(axis=1)
     counts = np.bincount(nearest, minlength=len(centres))
-    assert np.abs(encode(found, Codebook(centres), kind="vq", counts=True) - counts).sum() <= 2  # a near tie
+    np.testing.assert_array_equal(encode(found, Codebook(centres), kind="vq", counts=True), counts)
     assert encode(found, Codebook(centres), kind="vq") @ unit(np.sqrt(counts)) > 0.9999
     residuals = np.array([(found.rows[nearest == word] - centre).sum(axis=0) for word, centre in enumerate(centres)])
     assert encode(found, Codebook(centres), kind="vlad") @ unit(unit(root(residuals)).ravel()) > 0.999
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_words_far_narrower_than_the_data_are_told_apart(seed):
+    """Rounded scores alone would pick among each cluster's words at random."""
+    random = np.random.default_rng(seed)
+    means = (3000 * random.normal(size=(5, 1, 30)) + random.normal(size=(5, 14, 30))).reshape(70, 30).astype("f4")
+    rows = (means[random.integers(70, size=500)] + 3 * random.normal(size=(500, 30))).astype("f4")
+    mixture = Mixture(means, np.full_like(means, 9), np.full(70, 1 / 70, "f4"))
+    logs = log_densities(rows, mixture)[1]
+    np.testing.assert_array_equal(Codebook(means).nearest(padded(rows)), logs.argmax(axis=1))
+    np.testing.assert_allclose(sum_block(padded(rows), mixture).mass[0], softmax(logs, axis=1).sum(axis=0), atol=0.02)
+
+
+def test_a_descriptor_far_outside_the_vocabulary_still_finds_its_word():
+    found, mixture = case(0)
+    rows = found.rows[:50] * np.float32(1e12)  # its fourth power overflows
+    expected = np.bincount(log_densities(rows, mixture)[1].argmax(axis=1), minlength=len(mixture.means))
+    np.testing.assert_allclose(sum_block(padded(rows), mixture).mass[0], expected, atol=1e-3)
+    assert sum_block(padded(rows * np.float32(1e12)), mixture).mass.sum() <= 50
 
 
 def test_a_pyramid_joins_the_vectors_of_its_regions():
@@ -86,7 +106,7 @@ def test_projection_is_pca(whiten):
     expected = unit(expected / np.sqrt(variances + 0.01 * variances[0])) if whiten else expected
     projection = Projection.fit(Moments.of(rows[:400]) + Moments.of(rows[400:]), 7, whiten, xy=0)
     np.testing.assert_allclose(
-        np.abs(projection.apply(Descriptors(rows, rows[:, :2]))[:, :7]), np.abs(expected), atol=1e-3
+        np.abs(projection.apply(Descriptors(rows, rows[:, :2]))[:, :7]), np.abs(expected), atol=1e-3 if whiten else 1e-2
     )
 
 

@@ -11,6 +11,7 @@ from bovwdist.features import describe, extract, to_gray
 from bovwdist.features.colour import dense_colour, paper_histogram
 from bovwdist.features.dense_sift import dense_sift
 from bovwdist.features.keypoints import mirrored, orb_rows
+from bovwdist.features.resizing import resized, shrunk
 from bovwdist.retrieval.geometry import matches
 from bovwdist.settings import FEATURE_KINDS, Features
 
@@ -40,6 +41,31 @@ def test_dense_sift_equals_its_formula(seed):
     found, expected = dense_sift(gray, step, size, 1, root).rows, naive_dense_sift(gray, step, size, root)
     assert found.shape == expected.shape
     assert np.vecdot(found, expected).min() > 0.998
+
+
+@pytest.mark.parametrize("size", [1, 8, 33, 64])
+def test_the_strongest_edges_overflow_no_bin_size(size):
+    gray = np.tile(np.array([[0, 0, 255, 255]], np.uint8), (3 * size + 9, size + 3))
+    gray = np.pad(gray, 1, constant_values=255)
+    assert np.vecdot(dense_sift(gray, 4, size, 1, False).rows, naive_dense_sift(gray, 4, size, False)).min() > 0.998
+
+
+def test_a_flat_region_past_a_busy_one_is_exactly_zero():
+    gray = np.full((400, 400), 77, np.uint8)
+    gray[:100], gray[:, :100] = (np.random.default_rng(0).integers(256, size=s) for s in ((100, 400), (400, 100)))
+    found = dense_sift(gray, 3, 8, 3, False)
+    np.testing.assert_array_equal(found.rows.any(axis=1)[(found.points > 0.4).all(axis=1)], False)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_shrinking_equals_opencvs(seed):
+    random = np.random.default_rng(seed)
+    image = random.integers(256, size=(*random.integers(40, 200, 2), 3)[: 2 + seed % 2], dtype=np.uint8)
+    factor = 2 ** (-random.integers(1, 8) / 2)
+    expected = cv2.resize(image.astype("f4"), None, fx=factor, fy=factor, interpolation=cv2.INTER_AREA)
+    np.testing.assert_allclose(shrunk(image, factor), expected, atol=0.3)  # OpenCV leaves out slivers of a pixel
+    small = resized(image, int(random.integers(1, 40)))
+    assert np.abs(small - cv2.resize(image, small.shape[1::-1], interpolation=cv2.INTER_AREA).astype(int)).max() <= 1
 
 
 def test_the_papers_image_size_gives_its_descriptor_count():

@@ -9,6 +9,7 @@ from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vect
 
 import bovwdist
 from bovwdist import InputError
+from bovwdist.stages import retrieval, streaming, vocabulary
 
 
 def test_the_command_prints_its_summary_and_leaves_the_images_alone(cli, images, tmp_path, on_cluster):
@@ -41,6 +42,30 @@ def test_only_what_a_change_affects_is_computed(run, tmp_path):
 def test_any_number_of_workers_gives_the_same_bits(model, images, tmp_path, workers):
     moved = shutil.copytree(images, tmp_path / "elsewhere")
     assert_same_run(bovwdist.run(moved, tmp_path / "store", SMALL, workers=workers), model)
+
+
+def test_a_vocabulary_is_the_same_whether_or_not_its_rounds_are_spread(run, images, monkeypatch):
+    overrides = {"vocabulary.sample_per_word": 6000, "features.step": 1}
+    in_one_task = run(images, overrides)
+    monkeypatch.setattr(vocabulary, "_UNSPREAD_PRODUCTS", 0)
+    assert_same_run(run(images, overrides, out="spread"), in_one_task)
+
+
+def test_the_streaming_svm_in_parts_nears_the_gram_solvers_weights(run, images, monkeypatch):
+    monkeypatch.setattr(streaming, "PART_ROWS", 12)
+    monkeypatch.setattr(streaming, "ROWS_PER_CLASS", 1)
+    exact, streamed = (run(images, {"svm.gram_limit": n}) for n in (100, 0))
+    assert computed(streamed.summary)["stream"] > 2 * 3 * streaming.PASSES
+    ours, expected = (own.fitted.classifier.fit.read("weights") for own in (streamed, exact))
+    assert np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
+
+
+def test_search_in_a_large_collection_is_scored_within_a_sample(run, images, monkeypatch):
+    monkeypatch.setattr(retrieval, "_MOST_IMAGES", 24)
+    summary = run(images).summary
+    assert summary["retrieval"][0]["queries"] == 24
+    assert summary["retrieval"][0]["precision_at"]["1"] > 0.9
+    assert "Search is scored within a sample of 24 images." in summary["notes"]
 
 
 def test_test_images_reach_neither_vocabulary_nor_selection(run, tmp_path):

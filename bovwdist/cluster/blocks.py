@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Call, Stage, Task, unique_names
+from bovwdist.cluster.tasks import Call, Stage, Task, submit, unique_names
 from bovwdist.store.outputs import Output, fingerprint
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class ResidentBlocks(Blocks):
 
     @cached_property
     def _blocks(self) -> list["Future"]:
-        return self._engine.client.map(operator.call, self._loaders, key=unique_names("block", len(self._loaders)))
+        return submit(self._engine.client, "block", self._loaders)
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         client = self._engine.client

@@ -1,18 +1,17 @@
 """Runs the tasks whose outputs the store lacks. The cluster starts only when there is one."""
 
 import contextlib
-import itertools
-import operator
 import os
 import queue
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
+from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bovwdist.cluster.connect import Placement, connect
 from bovwdist.cluster.progress import Progress
-from bovwdist.cluster.tasks import Call, Job, Stage, Task, unique_names
+from bovwdist.cluster.tasks import Call, Job, Stage, Task, submit
 from bovwdist.errors import BovwError
 from bovwdist.store import Store, arrays
 from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
@@ -24,6 +23,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
+_SENT_AT_ONCE = 256
 _REPAIRS_PER_OUTPUT = 3
 
 
@@ -123,15 +123,14 @@ class Engine(contextlib.ExitStack):
 
     def _execute(self, stage: Stage, calls: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
         """Each call's index and result, as it finishes."""
-        waiting = iter(range(len(calls)))
+        waiting = enumerate(calls)
         running: dict[Future, int] = {}
         done: queue.SimpleQueue[Future] = queue.SimpleQueue()
         try:
             while True:
-                if len(running) <= _IN_FLIGHT // 2 and (batch := list(itertools.islice(waiting, _IN_FLIGHT // 2))):
-                    names = unique_names(stage.name, len(batch))
+                while len(running) + _SENT_AT_ONCE <= _IN_FLIGHT and (batch := dict(islice(waiting, _SENT_AT_ONCE))):
                     with self._explained():
-                        futures = self.client.map(operator.call, [calls[index] for index in batch], key=names)
+                        futures = submit(self.client, stage.name, list(batch.values()))
                     for index, future in zip(batch, futures, strict=True):
                         running[future] = index
                         future.add_done_callback(done.put)

@@ -1,6 +1,7 @@
 """A task is a function and its arguments. Together they are the address of its output."""
 
 import os
+import pickle
 import resource
 import socket
 import sys
@@ -8,13 +9,16 @@ import time
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bovwdist.errors import InputError
 from bovwdist.store import MARKER, Store, files
 from bovwdist.store.outputs import Output, Result, fingerprint
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,19 @@ class Call:
 def unique_names(prefix: str, count: int) -> list[str]:
     """Dask keys. Reuse is the store's job, so no two are ever alike."""
     return [f"{prefix}-{uuid.uuid4().hex}" for _ in range(count)]
+
+
+def submit(client: "Client", prefix: str, calls: Sequence[Callable[[], Any]]) -> list["Future"]:
+    """Calls travel as bytes. Otherwise Dask pickles each several times over, to hash it and to pass it on."""
+    import dask
+    from distributed.protocol.pickle import dumps
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # they hold no bulk data
+        return client.map(_call_pickled, list(map(dumps, calls)), key=unique_names(prefix, len(calls)))
+
+
+def _call_pickled(call: bytes) -> Any:
+    return pickle.loads(call)()
 
 
 class Job:

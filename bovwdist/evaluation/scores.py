@@ -28,9 +28,10 @@ def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> d
 
 
 def ranks_of_relevant(scores: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """The places, from 1, of the relevant items, best first. Ties go against them; at -inf they are never found."""
-    others, own = np.sort(scores[~relevant]), np.sort(scores[relevant])[::-1]
-    places = np.arange(1, len(own) + 1) + len(others) - np.searchsorted(others, own)
+    """The ascending places, from 1, of `scores[relevant]`. Ties go against them; at -inf they are never found."""
+    every, own = np.sort(scores), np.sort(scores[relevant])
+    others_ahead = len(every) - np.searchsorted(every, own) - (len(own) - np.searchsorted(own, own))
+    own, places = own[::-1], np.arange(1, len(own) + 1) + others_ahead[::-1]
     return np.where(own > -np.inf, places, np.inf)
 
 

@@ -6,39 +6,39 @@ import numpy as np
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.grid import describe_scales, grid_count
 from bovwdist.features.resizing import eight_bits
-from bovwdist.kernels import kernel, read_only
+from bovwdist.kernels import kernel
 
 PAPER_BINS = 72
 DENSE_WIDTH = 96
 _FINE_BINS = [20, 10, 5]
-_HUE_BIN_OF_DEGREE = np.searchsorted([0, 25, 40, 120, 190, 270, 295, 315], np.arange(361)) % 8
+_HUE_ENDS = (0, 25, 40, 120, 190, 270, 295, 315)  # in whole degrees; past the last, the first bin begins again
 
 
 def paper_histogram(rgb: np.ndarray) -> np.ndarray:
     """The share of pixels in each of 72 bins, numbered 9H + 3S + V."""
-    counts = _count_paper_bins(read_only(rgb).reshape(-1, 3), _HUE_BIN_OF_DEGREE).sum(axis=0)
+    counts = _count_paper_bins(*map(np.ravel, cv2.split(rgb))).sum(axis=0)
     return (counts / counts.sum()).astype(np.float32)
 
 
 @kernel
-def _count_paper_bins(pixels: np.ndarray, hue_bin_of_degree: np.ndarray) -> np.ndarray:
+def _count_paper_bins(reds: np.ndarray, greens: np.ndarray, blues: np.ndarray) -> np.ndarray:
     """Thresholds are compared in integers, so a pixel exactly on one falls as the formula says."""
-    degrees, shades = np.empty(len(pixels), np.uint16), np.empty(len(pixels), np.uint8)
-    values = pixels.ravel()
-    for index in range(len(pixels)):  # free of branches and look-ups, so it vectorises
-        red, green, blue = np.int32(values[3 * index]), np.int32(values[3 * index + 1]), np.int32(values[3 * index + 2])
+    bins, whole = np.empty(len(reds), np.uint8), np.int32
+    for index in range(len(bins)):  # free of branches and look-ups, so it vectorises
+        red, green, blue = whole(reds[index]), whole(greens[index]), whole(blues[index])
         value = max(red, green, blue)
-        chroma = value - min(red, green, blue)
-        sixths = (
+        chroma = whole(value - min(red, green, blue))
+        sixths = whole(
             green - blue if value == red else blue - red + 2 * chroma if value == green else red - green + 4 * chroma
         )
-        sixths += 6 * chroma if sixths < 0 else 0
-        degrees[index] = np.int32(np.float32(120 * sixths + chroma) / np.float32(2 * chroma + (chroma == 0)))
-        saturation = np.int32(5 * chroma > value) + np.int32(10 * chroma > 7 * value)
-        shades[index] = 3 * saturation + np.int32(5 * value > 255) + np.int32(10 * value > 7 * 255)
+        half_degrees, hue = whole(120 * (sixths + (6 * chroma if sixths < 0 else 0))), whole(0)  # times the chroma
+        for end in _HUE_ENDS:
+            hue = whole(hue + (half_degrees >= whole((2 * end + 1) * chroma)))
+        saturation = whole(whole(5 * chroma) > value) + whole(whole(10 * chroma) > whole(7 * value))
+        bins[index] = 9 * (hue & 7) + 3 * saturation + whole(value > 255 // 5) + whole(value > 7 * 255 // 10)
     tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
-    for index in range(len(pixels)):
-        tallies[index & 3, np.uint64(9 * hue_bin_of_degree[degrees[index]] + shades[index])] += 1
+    for index in range(len(bins)):
+        tallies[index & 3, bins[index]] += 1
     return tallies
 
 

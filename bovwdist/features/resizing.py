@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from bovwdist.kernels import kernel, read_only
+from bovwdist.kernels import kernel
 
 
 def resized(image: np.ndarray, long_side: int) -> np.ndarray:
@@ -29,7 +29,9 @@ def eight_bits(values: np.ndarray) -> np.ndarray:
 
 def _means(image: np.ndarray, height: int, width: int, down: float, across: float) -> np.ndarray:
     out = np.empty((height, width, *image.shape[2:]), np.float32)
-    _fill_means(read_only(image).reshape(len(image), -1), image.shape[1], down, across, out.reshape(height, -1))
+    rows = np.ascontiguousarray(image).reshape(len(image), -1)
+    rows.flags.writeable = False  # as decoded images are; Numba would compile once more for the other kind
+    _fill_means(rows, image.shape[1], down, across, out.reshape(height, -1))
     return out
 
 

@@ -55,13 +55,6 @@ def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
     return copy
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
-    """A contiguous view that no kernel can write to. Numba would compile once for each kind of array."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
-
-
 def unit_rows(rows: np.ndarray) -> np.ndarray:
     """Scale the last axis to unit length, in place. Zero rows stay zero."""
     lengths = np.sqrt(np.vecdot(rows, rows))[..., None]

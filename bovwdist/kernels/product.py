@@ -92,7 +92,7 @@ def multiply_rounded(rounded: Rounded, block: np.ndarray, affine: Affine, out: n
 
 def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.T for many long rows. Passing one array twice halves the work."""
-    if "avx2" not in simd.CPU_FEATURES:  # where integers are no faster than BLAS
+    if "avx2" not in simd.CPU_FEATURES or min(len(a), len(b)) < BLOCK:  # where integers would not pay
         return a @ b.T
     out = aligned(len(a), whole_lanes(len(b)))
     out.fill(0)

@@ -58,7 +58,7 @@ def colour_scores(query: np.ndarray, colours: np.ndarray) -> np.ndarray:
 
 def blend_scores(similarity: np.ndarray, classes: np.ndarray, probabilities: np.ndarray, weight: float) -> np.ndarray:
     """Similarity, mixed with the probability that the query is of each hit's class. Class -1 gets none."""
-    return np.float32(1 - weight) * similarity + (weight * np.append(probabilities, 0)).astype(np.float32)[classes]
+    return np.float32(1 - weight) * similarity + (weight * np.append(probabilities, 0)).astype(np.float32).take(classes)
 
 
 def best_first(scores: np.ndarray, count: int) -> np.ndarray:

@@ -23,7 +23,7 @@ from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 from bovwdist.text import natural_key
 
-INSPECT = Stage("inspect", 1, "images")
+INSPECT = Stage("inspect", 2, "images")
 PREVIEW_SIDE = 256  # colour histograms are taken at this size
 THUMBNAIL_SIDE = 128
 _PATHS_PER_REASON = 1000

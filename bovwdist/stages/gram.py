@@ -12,7 +12,7 @@ from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.stages.vectors import Block
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-GRAM = Stage("gram", 1, "tiles")
+GRAM = Stage("gram", 2, "tiles")
 TILE_ROWS = 2560
 
 

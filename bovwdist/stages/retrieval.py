@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from bovwdist.evaluation.scores import average_precision, ranks_of_relevant
 from bovwdist.retrieval.search import blend_scores, colour_scores
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.index import Index
+from bovwdist.stages.sample import some_rows
 from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.outputs import Output, Result
@@ -20,7 +22,8 @@ from bovwdist.store.outputs import Output, Result
 RETRIEVAL = Stage("retrieval", 1, "queries")
 CUTOFFS = (1, 3, 12)
 _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; beyond that, a seeded sample
-_PAIRS_PER_TASK, _FEWEST_PER_TASK = 25_000_000, 16
+_PAIRS_PER_TASK, _FEWEST_PER_TASK = 12_500_000, 32
+_MOST_IMAGES = 500_000  # that queries are ranked among, which bounds a task's memory
 _GALLERY_ROWS = 65_536
 
 
@@ -35,7 +38,10 @@ class _Gallery:
 def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index: Index) -> list[dict[str, Any]]:
     """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
     manifest, labels, described = collection.manifest, collection.labels, trial.data.vectors.described
-    rows = np.flatnonzero(described & (labels >= 0))
+    if len(rows := np.flatnonzero(described & (labels >= 0))) > _MOST_IMAGES:
+        rows = some_rows(manifest, described & (labels >= 0), _MOST_IMAGES, trial.data.seed)
+        labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)
+        engine.progress.note(f"Search is scored within a sample of {len(rows):,} images.")
     projected, colours = Vectors(manifest, [index.shards]), Vectors(manifest, [collection.previews], array="colours")
     gallery = _Gallery(rows, labels[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours)))
     others = np.bincount(labels[rows], minlength=len(manifest.classes))[labels] - described
@@ -61,6 +67,7 @@ def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: 
     similarities, beliefs = _similarities(places, gallery), _beliefs(queries, assessment)
     colours = np.concatenate([block.read() for block in gallery.colours]) if beliefs else np.zeros(0)
     totals = {mode: np.zeros(len(CUTOFFS) + 2) for mode in ("similar", "class-colour", "blend")}
+    members_of = cache(lambda label: np.flatnonzero(gallery.labels == label))
     for row, label, place, similarity in zip(queries.tolist(), truth, places, similarities, strict=True):
         if gallery.rows[place] != row:  # no features, so no hits
             for mode in totals if row in beliefs else ["similar"]:
@@ -68,16 +75,15 @@ def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: 
             continue
         modes = {"similar": similarity}
         if row in beliefs:
-            members = np.flatnonzero(gallery.labels == beliefs[row].argmax())
+            members = members_of(beliefs[row].argmax())
             modes["class-colour"] = np.full(len(similarity), -np.inf, np.float32)
             modes["class-colour"][members] = colour_scores(colours[place], colours[members])
             modes["blend"] = blend_scores(similarity, gallery.labels, beliefs[row], blend)
-        relevant = gallery.labels == label
-        relevant[place] = False
+        relevant = members_of(label)[members_of(label) != place]
         for mode, scores in modes.items():
             scores[place] = -np.inf
             ranks = ranks_of_relevant(scores, relevant)
-            totals[mode] += [*(np.count_nonzero(ranks <= k) / k for k in CUTOFFS), average_precision(ranks), 1]
+            totals[mode] += [*np.searchsorted(ranks, CUTOFFS, side="right") / CUTOFFS, average_precision(ranks), 1]
     return Result(info={mode: {"sums": own[:-1].tolist(), "queries": int(own[-1])} for mode, own in totals.items()})
 
 

@@ -16,7 +16,7 @@ from bovwdist.stages.vocabulary import load_encoder
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-ENCODE = Stage("encode", 1, "images")
+ENCODE = Stage("encode", 2, "images")
 BLOCK_BYTES = 256 << 20
 
 

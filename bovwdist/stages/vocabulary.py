@@ -21,7 +21,7 @@ from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
 from bovwdist.vocabulary.sums import Sums
 
-VOCABULARY = Stage("vocabulary", 1)
+VOCABULARY = Stage("vocabulary", 2)
 _CHECKPOINT_ROUNDS = 10
 _UNSPREAD_PRODUCTS = 10**9  # in a round: about 40 ms on one core
 _FEWEST_WORDS = 32  # with fewer, a round costs no less

@@ -83,8 +83,10 @@ def _round_powers(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, round
 
 @inline
 def _score_exactly(rows: np.ndarray, gaussians: Gaussians, contest: Contest) -> None:
-    width = rows.shape[1]
+    words, width = gaussians.means.shape
     for row in range(len(rows)):
+        for padding in range(words, contest.scores.shape[1]):  # NaN, if the row's length has overflowed
+            contest.scores[row, padding] = -np.inf
         for index in range(contest.edges[row], contest.edges[row + 1]):
             word, fall = contest.words[index], simd.splat(0)
             for column in range(0, width, LANES):
@@ -106,6 +108,8 @@ def _accumulate(
                 sharing |= simd.lanes_at_most(_SMALLEST_POSTERIOR, load(shares, row * stride + base + offset)) << offset
             while sharing:
                 word = base + trailing_zeros(sharing)
+                if word >= words:  # padding has a share only if every density has underflowed
+                    break
                 sharing &= sharing - 1
                 share, target = shares[row, np.uint64(word)], (cell * words + word) * 2 * width
                 mass[np.uint64(cell), np.uint64(word)] += share

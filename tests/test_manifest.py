@@ -1,0 +1,44 @@
+"""The manifest's columns against plain dictionaries, over random histories of a folder."""
+
+import numpy as np
+import pytest
+
+from bovwdist.images.labels import Labelling
+from bovwdist.store import Store
+from bovwdist.store.columns import Files
+from bovwdist.store.manifest import SHARD_IMAGES, Identified, Manifest, build_manifest
+from bovwdist.store.sources import File, Listing
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_rows_keep_their_content_whatever_happens_to_the_files(tmp_path, seed):
+    random, previous = np.random.default_rng(seed), None
+    contents = random.integers(256, size=(400, 16), dtype=np.uint8)
+    contents[::3, :8] = 7  # ids that differ in their second half only
+    on_disk = random.integers(400, size=700)
+    for turn in range(4):
+        on_disk = np.where(random.random(700) < 0.2, random.integers(400, size=700), on_disk)
+        names = np.flatnonzero(random.random(700) < 0.8).tolist()
+        listed = [File(f"/é\udcff/{n}", n, 2**63 + n, f"/{n % 3}.tar" if n % 2 else "", n) for n in names]
+        files, readable = Files.of(listed), random.random(len(names)) < 0.9
+        earlier = previous.rows_of(files.paths) if previous else np.full(len(names), -1)
+        labelling = Labelling("folder", [str(n % 12) if n % 5 else "" for n in names], [""] * len(names))
+        found = Identified(files, contents[on_disk[names]], readable, earlier)
+        output = Store(str(tmp_path)).save(
+            "manifest", str(turn), build_manifest(Listing(), labelling, found, previous), {}
+        )
+        manifest = Manifest(output)
+
+        ids = [own.tobytes() for own in manifest.ids]
+        assert {manifest.file(r): (ids[r], manifest.label(r) or "") for r in np.flatnonzero(manifest.present)} == {
+            listed[i]: (found.ids[i].tobytes(), labelling.labels[i]) for i in np.flatnonzero(readable)
+        }
+        assert manifest.twins.tolist() == [ids.index(own) for own in ids]
+        assert manifest.bounds[-1] == len(ids)
+        assert set(np.diff(manifest.bounds)) <= set(range(1, SHARD_IMAGES + 1))
+        kept = len(previous) if previous else 0
+        assert ids[kept:] == sorted(ids[kept:])
+        assert not set(ids[kept:]) & {ids[row] for row in np.flatnonzero(~manifest.present)}  # vacant rows fill first
+        if previous:
+            np.testing.assert_array_equal(manifest.ids[:kept], previous.ids)
+        previous = manifest
