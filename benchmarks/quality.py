@@ -8,12 +8,15 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import combinations
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.harness import bovwdist, compile_kernels, dataset, run, size_of
 from bovwdist import load
+from bovwdist import run as run_in_process
+from bovwdist.stages import streaming
 
 ALTERATIONS = ("exact", "recompressed", "resized", "cropped", "rotated", "turned", "mirrored", "mirrored and cropped")
 
@@ -53,8 +56,10 @@ def photos(scratch: Path) -> Iterator[str]:
         model.search(path)
         times.append(1000 * (time.perf_counter() - started))
     yield f"a search: median {np.median(times):.0f} ms, 95% within {np.quantile(times, 0.95):.0f} ms"
-    [streamed] = run([images], store, "photos", split, "svm.gram_limit=0").output["results"]
-    yield f"streaming SVM: accuracy {streamed['accuracy']:.2%}"
+    for parts in (1, 8):
+        with mock.patch.multiple(streaming, PART_ROWS=5000 // parts, ROWS_PER_CLASS=1):
+            [streamed] = run_in_process(images, store, overrides=[split, "svm.gram_limit=0"]).summary["results"]
+        yield f"streaming SVM in {parts} parts: accuracy {streamed['accuracy']:.2%}"
 
 
 def objects(scratch: Path) -> Iterator[str]:

@@ -35,13 +35,17 @@ def workers(scratch: Path) -> Iterator[str]:
 
 
 def keypoints(scratch: Path) -> Iterator[str]:
-    """Keypoint SIFT of Corel-10K into Zarr on one worker, against a bare OpenCV loop that stores nothing."""
-    images, sift = dataset("corel10k"), cv2.SIFT.create()
+    """Keypoint SIFT of 2,500 Corel images into Zarr on one worker, against a bare OpenCV loop that stores nothing."""
+    paths, sift = sorted(dataset("corel10k").iterdir())[::4], cv2.SIFT.create()
     cv2.setNumThreads(1)
 
     def bare() -> None:
-        for path in images.iterdir():
+        for path in paths:
             sift.detectAndCompute(cv2.imread(str(path), cv2.IMREAD_GRAYSCALE), None)
 
-    ours = run([images], scratch, "knn-2012", "vocabulary.words=50", more=("--labels", "none", "--workers", 1))
-    yield versus("extract", ours.stage("extract"), "bare loop", best_times([bare], 1)[0])
+    ours, theirs = [], []
+    for turn in "ab":
+        done = run(paths, scratch / turn, "knn-2012", "vocabulary.words=50", more=("--labels", "none", "--workers", 1))
+        ours.append(done.stage("extract"))
+        theirs += best_times([bare], 1)
+    yield versus("extract", min(ours), "bare loop", min(theirs))

@@ -53,7 +53,7 @@ def workers_of(process):
     found = []
     for own in family(process):
         with contextlib.suppress(psutil.NoSuchProcess):
-            found += [own] * ("spawn_main" in " ".join(own.cmdline()))
+            found += [own] * all("forkserver" in " ".join(each.cmdline()) for each in (own, own.parent()))
     return found
 
 

@@ -191,6 +191,13 @@ def test_a_script_needs_no_main_guard(images, tmp_path):
     assert (done.stdout, done.stderr) == (f"{list(CLASSES)}\n", "")
 
 
+def test_workers_import_nothing_from_the_working_folder(images, tmp_path):
+    save(tmp_path / "zarr.py", b"open('imported', 'w')")
+    command = [COMMAND[0], "-P", *COMMAND[1:], "run", images, "--out", "store", *SMALL_FLAGS]
+    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    assert not (tmp_path / "imported").exists()
+
+
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
         [COMMAND[0], "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True

@@ -22,7 +22,8 @@ def forked_workers() -> Iterator[None]:
 
     multiprocessing.set_forkserver_preload(_MODULES)
     with environment_restored():
-        os.environ.update(THREAD_LIMITS)
+        # It must import what this process would, and not whatever lies in the working folder.
+        os.environ.update(THREAD_LIMITS, PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(filter(None, sys.path)))
         forkserver.ensure_running()
     try:
         import dask
