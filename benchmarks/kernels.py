@@ -1,6 +1,5 @@
 """Single steps against their peers, on one core."""
 
-import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,9 +21,8 @@ from bovwdist.cluster.blocks import minibatch_centres
 from bovwdist.features import describe
 from bovwdist.kernels import padded
 from bovwdist.settings import Channel, Features
-from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, start_mixture, sum_block
+from bovwdist.vocabulary import BLOCK_ROWS, refine, start_mixture, sum_block, sum_blocks
 from bovwdist.vocabulary.kmeans import Codebook, seed_centres
-from bovwdist.vocabulary.sums import Sums
 
 cv2.setNumThreads(1)
 
@@ -38,10 +36,6 @@ def _dense_rows(count: int) -> np.ndarray:
     random = np.random.default_rng(0)
     found = (DenseSIFT().transform([image])[0] for image in _grey("corel10k", count // 100))
     return random.permutation(np.concatenate([random.choice(rows, 100, replace=False) for rows in found]))
-
-
-def _total(blocks: list[np.ndarray], words: Words) -> Sums:
-    return reduce(operator.add, (sum_block(block, words) for block in blocks))
 
 
 def _blocks(rows: np.ndarray) -> list[np.ndarray]:
@@ -77,7 +71,7 @@ def kmeans(_: Path) -> Iterator[str]:
 
     def ours() -> None:
         start = minibatch_centres([block.view for block in blocks], seed_centres(blocks, 1024, 128, 0), 0)
-        fitted["ours"] = refine(Codebook(start), partial(_total, blocks), rounds).words
+        fitted["ours"] = refine(Codebook(start), partial(sum_blocks, blocks), rounds).words
 
     def theirs() -> None:
         (peer := faiss.Kmeans(128, 1024, niter=20)).train(rows)
@@ -85,7 +79,7 @@ def kmeans(_: Path) -> Iterator[str]:
 
     with threadpool_limits(1):
         times = best_times([ours, theirs], 2)
-    errors = [_total(blocks, words).objective for words in fitted.values()]
+    errors = [sum_blocks(blocks, words).objective for words in fitted.values()]
     yield versus("fit", times[0], "faiss", times[1]) + f"; error {errors[0] / errors[1] - 1:+.2%}"
 
 
@@ -94,7 +88,7 @@ def gmm(_: Path) -> Iterator[str]:
     rows, fitted = _dense_rows(276_000), {}
     rows -= rows.mean(axis=0)
     rows, held_out = np.split(rows @ np.linalg.eigh(rows.T @ rows)[1][:, -80:], [256_000])
-    total = partial(_total, blocks := _blocks(rows))
+    total = partial(sum_blocks, blocks := _blocks(rows))
     start = start_mixture(Codebook(seed_centres(blocks, 256, 80, 0)), total)
     given = {"means_init": start.means, "precisions_init": 1 / start.variances, "init_params": "random_from_data"}
     weights = start.weights / start.weights.sum(dtype=float)

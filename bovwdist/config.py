@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bovwdist.errors import InputError
-from bovwdist.settings import Channel, Knn, Svm, Variant
+from bovwdist.settings import Channel, Knn, Svm, Variant, first_problem
 from bovwdist.store import files
 
 DEFAULT_PRESET = "photos"
@@ -187,10 +187,7 @@ def _validate(tables: dict[str, Any]) -> Variant:
     try:
         return Variant.model_validate({**rest, "channels": channels})
     except ValidationError as error:
-        problem = error.errors()[0]
-        key = tuple(map(str, problem["loc"]))
-        if not key:
-            raise InputError(problem["msg"].removeprefix("Value error, ")) from None
+        key, fault = first_problem(error)
         written = [option for option, _ in leaves(tables) if option in (key[: len(option)], key[2 : 2 + len(option)])]
         key = max(written, key=len, default=key)
-        raise InputError(f"{'.'.join(key)} cannot be {problem['input']!r}. {problem['msg']}.") from None
+        raise InputError(f"{'.'.join(key)} {fault}".strip()) from None

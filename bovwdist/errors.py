@@ -15,3 +15,7 @@ class UnreadableImage(InputError):
 
 class TooFewDescriptors(InputError):
     """The images cannot support a vocabulary of the requested size."""
+
+
+def lacks_extra(what: str, extra: str) -> InputError:
+    return InputError(f"{what} needs bovwdist installed with its [{extra}] extra")

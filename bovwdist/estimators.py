@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
@@ -15,12 +15,11 @@ from bovwdist.errors import InputError, TooFewDescriptors
 from bovwdist.features import describe
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import from_array
-from bovwdist.settings import Encoding, Features, Vocabulary
-from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, sample_rows, start_mixture, sum_block
+from bovwdist.settings import Encoding, Features, Vocabulary, first_problem
+from bovwdist.vocabulary import BLOCK_ROWS, refine, sample_rows, start_mixture, sum_blocks
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
-from bovwdist.vocabulary.sums import Sums
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -30,8 +29,8 @@ def _checked(model: type[Settings], **values: Any) -> Settings:
     try:
         return model(**{name: v.item() if isinstance(v, np.generic) else v for name, v in values.items()})
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise InputError(f"{problem['loc'][0]} cannot be {problem['input']!r}. {problem['msg']}.") from None
+        key, fault = first_problem(error)
+        raise InputError(f"{key[0]} {fault}") from None
 
 
 class _Extractor(TransformerMixin, BaseEstimator):
@@ -90,10 +89,7 @@ class _Encoding(TransformerMixin, BaseEstimator):
         parts = np.array_split(sample, max(1, round(len(sample) / BLOCK_ROWS)))
         projection = Projection.fit(reduce(operator.add, map(Moments.of, parts)), settings.pca, whiten, xy=0)
         blocks = [projection.apply(_unplaced(part)) for part in parts]
-
-        def total(words: Words) -> Sums:
-            return reduce(operator.add, (sum_block(block, words) for block in blocks))
-
+        total = partial(sum_blocks, blocks)
         start = Codebook(seed_centres(blocks, settings.words, projection.width, seed))
         fitted = refine(start_mixture(start, total) if encoding.kind == "fisher" else start, total, settings.rounds)
         self.encoder_, self.n_iter_ = Encoder(encoding, projection, fitted.words), len(fitted.trace)

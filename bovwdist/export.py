@@ -28,8 +28,9 @@ def write_table(location: str, header: Sequence[str], rows: Iterable[Sequence[An
 def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
     """Path, label and status of every image, in the order of the exported vectors."""
     manifest = catalogue.collection.manifest
-    for row in np.flatnonzero(manifest.present).tolist():
-        yield manifest.paths[row], manifest.label(row), str(catalogue.statuses[row])
+    for row, path in enumerate(manifest.paths):
+        if path:
+            yield path, manifest.label(row), str(catalogue.statuses[row])
     yield from ((path, None, FAILED) for path in manifest.others("failed"))
 
 
@@ -69,13 +70,12 @@ def write_model(location: str, fitted: Fitted, summary: Summary) -> None:
 
 def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int, float]]:
     """Path, neighbor, rank from 1, and distance."""
+    paths = list(manifest.paths)
     for part in graph:
-        for row, others, distances in zip(
-            *(part.read(name) for name in ("rows", "neighbors", "distances")), strict=True
-        ):
+        for row, others, distances in zip(*map(part.read, ("rows", "neighbors", "distances")), strict=True):
             for rank, (other, distance) in enumerate(zip(others.tolist(), distances.tolist(), strict=True), 1):
                 if other >= 0:
-                    yield manifest.paths[row], manifest.paths[other], rank, float(f"{distance:.9g}")
+                    yield paths[row], paths[other], rank, float(f"{distance:.9g}")
 
 
 def write_pairs(location: str, graph: Graph, catalogue: Catalogue) -> tuple[str, list[str]]:

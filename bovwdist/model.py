@@ -19,7 +19,6 @@ from bovwdist.config import ConfigSource, load_config
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features.plugins import require_trusted
 from bovwdist.retrieval.metrics import require_metric
-from bovwdist.settings import HISTOGRAM_METRICS
 from bovwdist.stages import queries
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
 from bovwdist.stages.saved import FAILED, Catalogue, Fitted
@@ -104,10 +103,7 @@ class Model:
             return self._predict_files([files.absolute(image) for image in given], where, progress or Progress())
 
     def _predict_files(self, sources: Sequence[str], where: Placement, progress: Progress) -> list[dict[str, Any]]:
-        listing, place = (
-            list_sources(sources, self.fitted.variant.limits, progress),
-            {s: i for i, s in enumerate(sources)},
-        )
+        listing = list_sources(sources, self.fitted.variant.limits, progress)
         found: list[File] = sorted(listing.files, key=lambda file: (file.archive, file.offset))
         batches = [found[start : start + _IMAGES_PER_CALL] for start in range(0, len(found), _IMAGES_PER_CALL)]
         calls = [Call(queries.predict_files, batch, self.fitted, size=len(batch)) for batch in batches]
@@ -118,11 +114,11 @@ class Model:
                 parts = engine.call(PREDICT, calls)
         rows = [row for part in parts for row in part]
         rows += [queries.prediction(path, FAILED, reason) for path, reason in listing.failed.items()]
-        root_of = {file.path: root for root, own in listing.images.items() for file in own}
-        order = {
-            row["path"]: place.get(row["path"], place.get(root_of.get(row["path"], ""), len(place))) for row in rows
-        }
-        return sorted(rows, key=lambda row: (order[row["path"]], natural_key(row["path"])))
+        given = {source: index for index, source in enumerate(sources)}
+        places = {
+            file.path: given.get(root, len(given)) for root, own in listing.images.items() for file in own
+        } | given
+        return sorted(rows, key=lambda row: (places.get(row["path"], len(given)), natural_key(row["path"])))
 
     def search(
         self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False
@@ -152,10 +148,7 @@ class Model:
         """The exact k-NN graph, as (path, neighbor, rank, distance). It is kept in the store."""
         variant = self.fitted.variant
         require_metric(metric := metric or variant.knn.metric)
-        if metric in HISTOGRAM_METRICS and variant.signed_encodings:
-            raise InputError(
-                f"the metric {metric} is for histograms, and {variant.signed_encodings[0]} vectors are signed"
-            )
+        variant.require_suited_metric(metric)
         measure = Measure.of(metric, variant.knn.normalize if normalize is None else normalize)
         graph = self._graph("neighbors", self.catalogue.vectors, measure, k, Placement(**placement), progress)
         return self._guarded(export.graph_rows(graph, self.catalogue.collection.manifest))
@@ -168,7 +161,7 @@ class Model:
         groups = self._compute(
             "duplicates", lambda e: find_duplicates(e, collection, vectors.described), Placement(**placement), progress
         )
-        paths = collection.manifest.paths
+        paths = list(collection.manifest.paths)
         groups = sorted(
             (sorted(group, key=lambda row: natural_key(paths[row])) for group in groups),
             key=lambda group: natural_key(paths[group[0]]),

@@ -2,7 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, model_validator
+
+from bovwdist.errors import InputError
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -142,15 +144,25 @@ class Variant(Table):
     def _check_combination(self) -> Self:
         if not self.channels:
             raise ValueError("every channel has weight 0, so nothing describes the images")
-        if self.classifier == "knn" and self.knn.metric in HISTOGRAM_METRICS and self.signed_encodings:
-            raise ValueError(
-                f"the metric {self.knn.metric} is for histograms, and {self.signed_encodings[0]} vectors are signed; "
-                "use the vq encoding, or a metric such as cosine"
-            )
+        if self.classifier == "knn":
+            self.require_suited_metric(self.knn.metric)
         if self.split.repeats > 1 and self.split.kind == "leave-one-out":
             raise ValueError("leave-one-out has nothing random to repeat; leave split.repeats at 1")
         return self
 
-    @property
-    def signed_encodings(self) -> list[str]:
-        return [c.encoding.kind for c in self.channels.values() if c.encoding.kind in ("fisher", "vlad")]
+    def require_suited_metric(self, metric: str) -> None:
+        signed = [c.encoding.kind for c in self.channels.values() if c.encoding.kind in ("fisher", "vlad")]
+        if metric in HISTOGRAM_METRICS and signed:
+            raise InputError(
+                f"the metric {metric} is for histograms, and {signed[0]} vectors are signed; "
+                "use the vq encoding, or a metric such as cosine"
+            )
+
+
+def first_problem(error: ValidationError) -> tuple[tuple[str, ...], str]:
+    """The key at fault, and the rest of a sentence about it. A fault in a combination has no key."""
+    problem = error.errors()[0]
+    key, message = tuple(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
+    if problem["type"] in ("missing", "extra_forbidden"):
+        return key, "is missing" if problem["type"] == "missing" else "is not a known key"
+    return key, f"cannot be {problem['input']!r}. {message}." if key else message

@@ -1,3 +1,4 @@
+import os
 import shutil
 import subprocess
 import sys
@@ -191,10 +192,14 @@ def test_a_script_needs_no_main_guard(images, tmp_path):
     assert (done.stdout, done.stderr) == (f"{list(CLASSES)}\n", "")
 
 
-def test_workers_import_nothing_from_the_working_folder(images, tmp_path):
+@pytest.mark.parametrize("long_tmpdir", [False, True])
+def test_workers_start_from_any_working_folder_and_tmpdir(images, tmp_path, long_tmpdir):
     save(tmp_path / "zarr.py", b"open('imported', 'w')")
+    (temporary := tmp_path / ("t" * 120)).mkdir()
     command = [COMMAND[0], "-P", *COMMAND[1:], "run", images, "--out", "store", *SMALL_FLAGS]
-    subprocess.run(command, cwd=tmp_path, capture_output=True, check=True)
+    environment = os.environ | ({"TMPDIR": str(temporary)} if long_tmpdir else {})
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+    assert done.stderr.count("Watch with: bovwdist dashboard") == 1
     assert not (tmp_path / "imported").exists()
 
 

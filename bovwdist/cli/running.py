@@ -61,9 +61,7 @@ def run(
     with contextlib.nullcontext() if scheduler or cluster else forked_workers():
         from bovwdist import model
         from bovwdist.cli import summary, terminal
-        from bovwdist.store import files
 
-        terminal.tell(f"Watch with: bovwdist dashboard {shlex.quote(files.absolute(out))}")
         where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
         with terminal.watched() as progress:
             fitted = model.run(images, out, config, labels=labels, overrides=settings or (), progress=progress, **where)
@@ -132,10 +130,8 @@ def update(
     from bovwdist.cli import summary, terminal
     from bovwdist.model import load
 
-    model, where = (
-        load(store, run, plugins=plugins or ()),
-        {"workers": workers, "scheduler": scheduler, "cluster": cluster},
-    )
+    model = load(store, run, plugins=plugins or ())
+    where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
     with terminal.watched() as progress:
         updated = model.update(images or (), labels=labels, progress=progress, **where)
     summary.print_summary(updated.summary, as_json)

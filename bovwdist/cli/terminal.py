@@ -2,20 +2,22 @@
 
 import contextlib
 import json
+import shlex
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 
 from bovwdist.cluster.progress import Progress
 from bovwdist.report.tables import Table
+from bovwdist.store.runs import Summary
 from bovwdist.text import duration, printable
 
 _LOG_SECONDS = 15
@@ -57,7 +59,7 @@ def watched() -> Iterator[Progress]:
     """Bars on a terminal; in a log, a line when a stage ends, and now and then while it lasts."""
     progress, console = Progress(), _console(stderr=True)
     if console.is_terminal:
-        with Live(console=console, get_renderable=lambda: _bars(progress.snapshot()["stages"]), redirect_stdout=False):
+        with Live(console=console, get_renderable=lambda: _bars(progress.snapshot()), redirect_stdout=False):
             yield progress
         return
     stop = threading.Event()
@@ -70,14 +72,19 @@ def watched() -> Iterator[Progress]:
         thread.join()
 
 
-def _bars(stages: Sequence[dict[str, Any]]) -> Grid:
+def _invitation(summary: Summary) -> list[str]:
+    """Once a run has passed its checks and has a store."""
+    return [printable(f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}")] if "store" in summary else []
+
+
+def _bars(summary: Summary) -> Group:
     grid = Grid.grid(padding=(0, 2))
-    for stage in stages:
+    for stage in summary["stages"]:
         if stage["total"] or stage["active"]:
             waiting = stage["active"] and stage["done"] in (0, stage["total"])
             bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=waiting)
             grid.add_row(stage["name"], bar, *_pace(stage))
-    return grid
+    return Group(*_invitation(summary), grid)
 
 
 def _pace(stage: dict[str, Any]) -> list[str]:
@@ -94,10 +101,13 @@ def _pace(stage: dict[str, Any]) -> list[str]:
 
 def _log(progress: Progress, stop: threading.Event) -> None:
     logged: dict[str, tuple[float, int]] = {}
-    ended = False
+    ended = invited = False
     while not ended:
-        ended = stop.wait(1)
-        for stage in progress.snapshot()["stages"]:
+        ended, summary = stop.wait(1), progress.snapshot()
+        for line in () if invited else _invitation(summary):
+            invited = True
+            tell(line)
+        for stage in summary["stages"]:
             when, done = logged.setdefault(stage["name"], (time.monotonic(), 0))
             if time.monotonic() - when > _LOG_SECONDS if stage["active"] else stage["done"] > done:
                 logged[stage["name"]] = time.monotonic(), 0 if stage["active"] else stage["done"]

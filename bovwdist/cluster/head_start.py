@@ -1,40 +1,49 @@
 """Importing what local workers need once, on another core, while the command is still importing its own."""
 
 import contextlib
-import multiprocessing
 import os
+import signal
 import sys
 from collections.abc import Iterator
+from contextvars import ContextVar
 
 import psutil
 
 THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
+is_forking = ContextVar("is_forking", default=False)
+# Dask imports pandas on every worker, only to report its version.
 _MODULES = ["distributed", "pandas", "zarr", "bovwdist.pipeline", "bovwdist.cluster.worker"]
 
 
 @contextlib.contextmanager
 def forked_workers() -> Iterator[None]:
     """For a process of our own only, since it takes over Python's one fork server."""
-    if sys.platform != "linux":  # where forking after these imports is known to be safe
-        yield
-        return
-    from multiprocessing import forkserver
-
-    multiprocessing.set_forkserver_preload(_MODULES)
-    with environment_restored():
-        # It must import what this process would, and not whatever lies in the working folder.
-        os.environ.update(THREAD_LIMITS, PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(filter(None, sys.path)))
-        forkserver.ensure_running()
+    token = is_forking.set(sys.platform == "linux" and _start_server())  # elsewhere these imports make a fork unsafe
     try:
-        import dask
-
-        with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
-            yield
+        yield
     finally:
+        is_forking.reset(token)
         for child in psutil.Process().children():  # a run with nothing to do ends before the imports do
             with contextlib.suppress(psutil.Error):
                 if "multiprocessing.forkserver" in " ".join(child.cmdline()):
                     child.kill()
+
+
+def _start_server() -> bool:
+    from multiprocessing import forkserver
+
+    forkserver.set_forkserver_preload(_MODULES)
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # it inherits this, and so prints no traceback
+    try:
+        with environment_restored():
+            # It must import what this process would, and not whatever lies in the working folder.
+            os.environ.update(THREAD_LIMITS, PYTHONSAFEPATH="1", PYTHONPATH=os.pathsep.join(filter(None, sys.path)))
+            forkserver.ensure_running()
+    except OSError:  # TMPDIR is too long for a socket's name
+        return False
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
+    return True
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import psutil
 
-from bovwdist.cluster.head_start import environment_restored
+from bovwdist.cluster.head_start import environment_restored, is_forking
 from bovwdist.errors import BovwError
 
 if TYPE_CHECKING:
@@ -33,12 +33,15 @@ def default_workers() -> int:
 
 @contextlib.contextmanager
 def local_client(workers: int) -> Iterator["Client"]:
+    import dask
     from distributed import Client, LocalCluster
 
     options: dict[str, Any] = {"host": "127.0.0.1", "silence_logs": logging.CRITICAL}
     with contextlib.ExitStack() as stack:
         stack.enter_context(environment_restored())  # Dask's nanny sets thread limits in the caller's own
         stack.enter_context(_main_module_hidden())
+        if is_forking.get():
+            stack.enter_context(dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}))
         cluster = stack.enter_context(LocalCluster(n_workers=0, dashboard_address=PRIVATE_HTTP, **options))
         client = stack.enter_context(Client(cluster, set_as_default=False))
         crew = _Crew(cluster.scheduler_address, options | WORKER_OPTIONS)

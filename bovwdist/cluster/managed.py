@@ -13,8 +13,8 @@ from pydantic import Field, ValidationError, model_validator
 
 from bovwdist.cluster.local import PRIVATE_HTTP
 from bovwdist.config import read_toml
-from bovwdist.errors import BovwError, InputError
-from bovwdist.settings import Table
+from bovwdist.errors import BovwError, InputError, lacks_extra
+from bovwdist.settings import Table, first_problem
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -55,9 +55,8 @@ def explaining(location: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        problem = error.errors()[0]
-        key, message = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"{location}: {key}{': ' if key else ''}{message}") from None
+        key, fault = first_problem(error)
+        raise InputError(f"{location}: {'.'.join(key)}{' ' * bool(key)}{fault}") from None
 
 
 @contextlib.contextmanager
@@ -66,7 +65,7 @@ def managed_client(settings: ClusterFile) -> Iterator["Client"]:
     try:
         __import__(f"dask_{extra}")
     except ImportError as error:
-        raise InputError(f"a {settings.kind} cluster needs bovwdist installed with its [{extra}] extra") from error
+        raise lacks_extra(f"a {settings.kind} cluster", extra) from error
     if settings.kind == "kubernetes":
         from bovwdist.cluster.kubernetes import kubernetes_client
 

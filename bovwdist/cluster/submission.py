@@ -13,7 +13,7 @@ from typing import Any
 from bovwdist.cluster.kubernetes import Pods, Resource
 from bovwdist.cluster.security import SECRET_VARIABLE
 from bovwdist.cluster.services import MAIN_HOST_VARIABLE
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import BovwError, InputError, lacks_extra
 
 _ATTEMPTS = 3  # a run resumes, so a second attempt costs only what was lost
 _TLS_SECRET = "bovwdist-cluster"
@@ -130,8 +130,7 @@ def submit(target: str, job: Submission) -> str:
 
         return botocore.session.get_session().create_client("batch").submit_job(**batch_request(job))["jobId"]
     except ImportError as error:
-        extra = "kubernetes" if target == "kubernetes" else "s3"
-        raise InputError(f"submitting to {target} needs bovwdist installed with its [{extra}] extra") from error
+        raise lacks_extra(f"submitting to {target}", "kubernetes" if target == "kubernetes" else "s3") from error
     except subprocess.CalledProcessError as error:
         raise BovwError(f"Slurm refused the job: {error.stderr.decode(errors='replace').strip()}") from error
     except Exception as error:  # each client library has its own

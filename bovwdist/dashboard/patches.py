@@ -58,9 +58,8 @@ def patches_for(model: Model, channel: str) -> Patches:
 
 
 def _span(features: Features) -> int:
-    return {"dense-sift": 5 * features.bin_size, "dense-colour": 4 * features.bin_size}.get(
-        features.kind, _KEYPOINT_SPAN
-    )
+    bins = {"dense-sift": 5, "dense-colour": 4}.get(features.kind)
+    return bins * features.bin_size if bins else _KEYPOINT_SPAN
 
 
 def _assign(rows: np.ndarray, words: Words) -> tuple[np.ndarray, np.ndarray]:
@@ -68,10 +67,7 @@ def _assign(rows: np.ndarray, words: Words) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(words, Codebook):
         means, variances, costs = words.centres, np.ones_like(words.centres), 0
     else:
-        means, variances, costs = (
-            words.means,
-            words.variances,
-            np.log(words.variances).sum(1) - 2 * np.log(words.weights),
-        )
+        means, variances = words.means, words.variances
+        costs = np.log(variances).sum(axis=1) - 2 * np.log(words.weights)
     gaps = rows**2 @ (1 / variances).T - 2 * rows @ (means / variances).T + (means**2 / variances).sum(axis=1) + costs
     return gaps.argmin(axis=1), gaps.min(axis=1)

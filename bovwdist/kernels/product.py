@@ -1,6 +1,6 @@
 """Matrix products in 16-bit integers, which is most of what encoding and an SVM's Gram matrix cost.
 
-An x86 core multiplies twice as many 16-bit integers as floats. Rows and columns are scaled to one length before
+An x86 core multiplies them about 1.5 times faster than floats. Rows and columns are scaled to one length before
 they are rounded, so no sum can overflow, and a product is typically off by 1e-5 of |row| |column|.
 """
 

@@ -9,8 +9,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from bovwdist.errors import InputError
 from bovwdist.kernels import aligned, inline, kernel, simd
 from bovwdist.kernels.simd import LANES, load
+from bovwdist.retrieval.estimates import PANEL, Method, Products, whole_panels
 from bovwdist.retrieval.metrics import EUCLIDEAN, Prepared, as_rows, column_weights, exact, prepare
-from bovwdist.retrieval.products import PANEL, Method, Products, whole_panels
 
 TILE_ROWS = 4096
 NOBODY = -1
@@ -185,10 +185,8 @@ def nearest_neighbors(
     rows = as_rows(X)
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1, not {k!r}")
-    weights, spans = (
-        _weights(metric, rows),
-        [slice(start, start + tile_rows) for start in range(0, len(rows), tile_rows)],
-    )
+    weights = _weights(metric, rows)
+    spans = [slice(start, start + tile_rows) for start in range(0, len(rows), tile_rows)]
     sides = [Side.of(prepare(rows[span], metric, weights), np.arange(len(rows))[span]) for span in spans]
     result = Neighbours.empty(len(rows), k := max(0, min(int(k), len(rows) - 1)))
     for i, j in tile_pairs(len(sides)) if k else ():

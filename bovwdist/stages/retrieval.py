@@ -16,7 +16,7 @@ from bovwdist.stages.collection import Collection
 from bovwdist.stages.index import Index
 from bovwdist.stages.sample import some_rows
 from bovwdist.stages.trials import Trial
-from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.stages.vectors import Block, Vectors, colours_of
 from bovwdist.store.outputs import Output, Result
 
 RETRIEVAL = Stage("retrieval", 1, "queries")
@@ -42,7 +42,7 @@ def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index:
         rows = some_rows(manifest, described & (labels >= 0), _MOST_IMAGES, trial.data.seed)
         labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)
         engine.progress.note(f"Search is scored within a sample of {len(rows):,} images.")
-    projected, colours = Vectors(manifest, [index.shards]), Vectors(manifest, [collection.previews], array="colours")
+    projected, colours = Vectors(manifest, [index.shards]), colours_of(collection)
     gallery = _Gallery(rows, labels[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours)))
     others = np.bincount(labels[rows], minlength=len(manifest.classes))[labels] - described
     queries = np.flatnonzero((labels >= 0) & (others > 0))

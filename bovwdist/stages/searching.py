@@ -8,7 +8,7 @@ import numpy as np
 
 from bovwdist.errors import InputError
 from bovwdist.features import extract
-from bovwdist.features.colour import paper_histogram
+from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.retrieval import geometry
 from bovwdist.retrieval.approximate import CompressedIndex
@@ -18,7 +18,7 @@ from bovwdist.stages.collection import PREVIEW_SIDE
 from bovwdist.stages.index import Index, load_projection
 from bovwdist.stages.queries import Content, pixels_of, vector_of
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.vectors import Vectors
+from bovwdist.stages.vectors import Vectors, colours_of
 from bovwdist.store import files
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.sources import content_id, read_all
@@ -82,14 +82,9 @@ class Searcher:
             return []
         count = max(top, _FEWEST_VERIFIED) if verify else top
         rows, scores = self._score(content, vector[None], mode, count)
+        best, manifest = best_first(scores, count), self._manifest
         hits = [
-            {
-                "path": self._manifest.paths[row],
-                "label": self._manifest.label(row),
-                "score": round(score, 6),
-                "row": row,
-            }
-            for best in [best_first(scores, count)]
+            {"path": manifest.paths[row], "label": manifest.label(row), "score": round(score, 6), "row": row}
             for row, score in zip(rows[best].tolist(), scores[best].tolist(), strict=True)
         ]
         return self._verified(content, hits)[:top] if verify else hits
@@ -103,9 +98,9 @@ class Searcher:
             return rows, colour_scores(query, self._colours[rows])
         assert self._fitted.projection
         rows, scores = self._similarity.near(load_projection(self._fitted.projection).apply(vector)[0], count)
-        return rows, blend_scores(scores, self._classes[rows], beliefs, variant.search.blend) if len(
-            beliefs
-        ) else scores
+        if mode == "blend":
+            scores = blend_scores(scores, self._classes[rows], beliefs, variant.search.blend)
+        return rows, scores
 
     @cached_property
     def _classes(self) -> np.ndarray:
@@ -120,10 +115,9 @@ class Searcher:
 
     @cached_property
     def _colours(self) -> np.ndarray:
-        previews = self._catalogue.collection.previews
-        colours = np.zeros((len(self._manifest), next(iter(previews.values())).specs["colours"].shape[1]), np.float32)
-        for index, output in previews.items():
-            colours[slice(*self._manifest.bounds[index : index + 2])] = output.read("colours")
+        rows = np.flatnonzero(self._catalogue.vectors.described)
+        colours = np.zeros((len(self._manifest), PAPER_BINS), np.float32)
+        colours[rows] = colours_of(self._catalogue.collection).block(rows).read()
         return colours
 
     def picture(self, row: int) -> bytes:

@@ -2,7 +2,7 @@
 
 The images are cut into parts. In each pass every part proposes better coefficients for its own images, block by
 block. Together the proposals overshoot, so each class takes the share of them that is best for the whole problem.
-This is Lee and Roth's block-diagonal method, and has the Gram solver's optimum.
+The optimum is the Gram solver's.
 """
 
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from bovwdist.store.outputs import Output, Result
 STREAM = Stage("stream", 2, "images")
 PASSES = 5
 PART_ROWS = 25_000
-ROWS_PER_CLASS = 250  # in a part, at least: parts that each see little of a class need many more passes to agree
+ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree
 _BLOCK_ROWS = 1024
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -58,6 +59,7 @@ class Fit:
         too_many = self.trial.data.usable.sum() > self.settings.gram_limit
         return self.streams or (too_many and self.settings.kernel in kernels.EXPLICIT)
 
+    @cached_property
     def blocks(self) -> list[Block]:
         """The same for every fold and the refit, so that they share tiles. Training rows have blocks of their own."""
         data = self.trial.data
@@ -92,7 +94,7 @@ def non_exclusive_rows(trial: Trial) -> np.ndarray:
 def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
     """Fill in each fit's choice and outputs. With `validate`, fits that need no tuning get a validation score too."""
     in_memory = [fit for fit in fits if not fit.streams]
-    requests = [GramRequest(fit.blocks(), fit.settings.kernel, fit.training) for fit in in_memory]
+    requests = [GramRequest(fit.blocks, fit.settings.kernel, fit.training) for fit in in_memory]
     grams = dict(zip(in_memory, compute_grams(engine, requests), strict=True))
     _tune(engine, [fit for fit in fits if validate or tuning.needs_tuning(fit.settings)], grams)
 
@@ -102,7 +104,7 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
         problem = _Problem(gram, rows := gram.in_order(fit.training), data.labels[rows], fit.chosen, data.seed)
         wants_model = fit.testing is None or fit.on_weights
         tasks[fit] = (
-            Task(_fit_model, problem, fit.blocks()) if wants_model else Task(_fit_and_score, problem, fit.testing)
+            Task(_fit_model, problem, fit.blocks) if wants_model else Task(_fit_and_score, problem, fit.testing)
         )
     outputs = engine.run_keyed(SVM, tasks)
     for fit in fits:

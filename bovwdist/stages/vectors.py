@@ -110,3 +110,7 @@ class Vectors:
         """All of one shard, whatever has become of its files, so that work on it is never repeated."""
         rows = np.arange(*self.manifest.bounds[index : index + 2])
         return Block(rows, [([channel[index] for channel in self.channels], rows - rows[0])], self.scales, self.array)
+
+
+def colours_of(collection: Collection) -> Vectors:
+    return Vectors(collection.manifest, [collection.previews], array="colours")

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import fsspec
 
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import BovwError, InputError, lacks_extra
 
 Result = TypeVar("Result")
 OUTAGE_SECONDS = float(os.environ.get("BOVWDIST_OUTAGE_SECONDS", 300))
@@ -58,8 +58,9 @@ def _filesystem(protocol: str) -> Any:
         single_request = {"max_concurrency": 1} if _EXTRAS.get(protocol) == "s3" else {}
         return fsspec.filesystem(protocol, use_listings_cache=False, **single_request)
     except ImportError as error:
-        remedy = f"install bovwdist with its [{_EXTRAS[protocol]}] extra" if protocol in _EXTRAS else error
-        raise InputError(f"{protocol}:// needs another package: {remedy}") from error
+        if protocol in _EXTRAS:
+            raise lacks_extra(f"{protocol}://", _EXTRAS[protocol]) from error
+        raise InputError(f"{protocol}:// needs another package: {error}") from error
     except ValueError as error:
         raise InputError(f"{protocol}:// is not a kind of storage that fsspec knows") from error
 

@@ -29,6 +29,10 @@ def sum_block(block: np.ndarray, words: Words) -> Sums:
     return reduce(operator.add, (words.sums(chunk, np.zeros(len(chunk), np.int64), 1) for chunk in chunks))
 
 
+def sum_blocks(blocks: Sequence[np.ndarray], words: Words) -> Sums:
+    return reduce(operator.add, (sum_block(block, words) for block in blocks))
+
+
 def refine(words: Words, total: Callable[[Words], Sums], rounds: int, trace: Sequence[float] = ()) -> Refinement:
     """Up to `rounds` more rounds of Lloyd's algorithm or of EM. `total` sums the whole sample."""
     trace = list(trace)
