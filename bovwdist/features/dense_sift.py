@@ -53,9 +53,9 @@ def _describe(gray: np.ndarray, step: int, bin_size: int, root: bool, window: np
     group = -(-width // bin_size)
     place = (kept % bin_size // spacing * group + kept // bin_size) * _ORIENTATIONS
     pooled = np.empty((3 * bin_size // spacing + 1, bin_size // spacing * group * _ORIENTATIONS), np.float32)
-    oriented = np.zeros((width + 4 * bin_size, _ORIENTATIONS), np.int32)
-    across = np.zeros((2 * bin_size, len(kept) * _ORIENTATIONS), np.int32)
-    sums = np.zeros((len(kept), 2, _ORIENTATIONS), np.int32)
+    oriented = np.zeros((width + 4 * bin_size, _ORIENTATIONS), np.int32)  # two bins of zeros, then a row with margins
+    across = np.zeros((2 * bin_size, len(kept) * _ORIENTATIONS), np.int32)  # a ring of rows, filtered across
+    sums = np.zeros((len(kept), 2, _ORIENTATIONS), np.int32)  # each column's two running sums
     gradients, sources = np.zeros((2, width + LANES), np.float32), np.empty(4, np.int64)
 
     written = 0
@@ -133,7 +133,7 @@ def _pool(
 ) -> None:
     """Filter a row across, let it take the place of `two_bins_up`, and move each column's filter down by one."""
     reach, at, end = bin_size * _ORIENTATIONS, 0, 2 * bin_size * _ORIENTATIONS
-    slope = level = octet.load(oriented, 0)  # the first two bins are zeros, which the sums start from
+    slope = level = octet.load(oriented, 0)  # zeros
     for column in range(len(place)):
         while at < end:
             middle = octet.load(oriented, at + reach)

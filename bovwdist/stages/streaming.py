@@ -15,6 +15,7 @@ from bovwdist.classify import kernels, svm
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
 STREAM = Stage("stream", 2, "images")
@@ -59,20 +60,26 @@ def fit_streaming(
 
 
 def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) -> Result:
-    before, start = (np.zeros((part.class_count, n), np.float32) for n in (len(part.labels), part.width + 1))
-    if last and model:
-        shares, start = model.read("shares")[:, None], model.read("weights")
-        before = (1 - shares) * last.read("before") + shares * last.read("after")
-    after, weights, edges = before.copy(), start.copy(), np.cumsum([0, *map(len, part.blocks)])
+    """Few coefficients are not zero. Each block keeps their `places`, and their `values` before and after."""
+    start = model.read("weights") if model else np.zeros((part.class_count, part.width + 1), np.float32)
+    weights, growth = start.copy(), np.zeros(part.class_count)
+    edges, kept = np.cumsum([0, *map(len, part.blocks)]), {}
     for index in np.random.default_rng(seed).permutation(len(part.blocks)):
         span, features = slice(*edges[index : index + 2]), kernels.feature_map(part.blocks[index].read(), part.kernel)
-        own = np.ascontiguousarray(after[:, span])
-        svm.improve_on_block(features, part.labels[span], part.costs[span], own, weights, seed, part.part_count)
-        after[:, span] = own
+        before = np.zeros((part.class_count, len(features)), np.float32)
+        if last and model:
+            [places], [values] = (last.read_ragged(name, np.array([index])) for name in ("places", "values"))
+            shares = model.read("shares")[places // len(features)]
+            before.flat[places] = (1 - shares) * values[:, 0] + shares * values[:, 1]
+        after = before.copy()
+        svm.improve_on_block(features, part.labels[span], part.costs[span], after, weights, seed, part.part_count)
+        growth += (np.abs(after) - np.abs(before)).sum(axis=1)
+        places = np.flatnonzero(np.logical_or(before, after))
+        kept[index] = places, np.column_stack([before.flat[places], after.flat[places]])
+    (places, offsets), (values, _) = map(pack_ragged, zip(*(kept[index] for index in sorted(kept)), strict=True))
     change = weights - start
     change[:, -1] /= part.part_count
-    growth = (np.abs(after) - np.abs(before)).sum(axis=1)
-    return Result({"before": before, "after": after, "change": change, "growth": growth})
+    return Result({"places": places, "values": values, "offsets": offsets, "change": change, "growth": growth})
 
 
 def _settle(proposals: Sequence[Output], model: Output | None, classes: np.ndarray, gains: np.ndarray) -> Result:
