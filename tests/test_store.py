@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import os
@@ -7,7 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import zarr
+from botocore.exceptions import ClientError
 from pictures import texture
+from s3fs.errors import translate_boto_error
 from support import assert_same_run, computed, vectors_of
 
 import bovwdist
@@ -111,3 +114,20 @@ def test_a_full_disk_gets_a_clear_message():
 
     with pytest.raises(BovwError, match="no space is left for /store/chunk"):
         files.patiently("/store/chunk", write)
+
+
+@pytest.mark.parametrize(
+    ("status", "is_waited_out"), [(429, True), (502, True), (503, True), (504, True), (400, False)]
+)
+def test_a_server_that_is_not_ready_is_an_outage_whatever_it_calls_that(monkeypatch, status, is_waited_out):
+    answer = {"Error": {"Code": "XMinioServerNotInitialized"}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    errors = [translate_boto_error(ClientError(answer, "PutObject")) for _ in range(8)]
+    monkeypatch.setattr(files.time, "sleep", lambda seconds: None)
+
+    def put():
+        if errors:
+            raise errors.pop()
+
+    with contextlib.nullcontext() if is_waited_out else pytest.raises(OSError, match="XMinio"):
+        files.patiently("s3://bucket/key", put)
+    assert bool(errors) != is_waited_out

@@ -76,19 +76,26 @@ def patiently(url: str, action: Callable[[], Result], outage_seconds: float | No
             raise
         except Exception as error:
             tries += 1
-            code = error.errno if isinstance(error, OSError) else None
-            if code in (errno.ENOSPC, errno.EDQUOT):
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise StorageError(f"no space is left for {url}; free some, and the same command resumes") from error
             if "Credentials" in type(error).__name__:
                 raise InputError(f"cannot reach {url}: {error}") from error
-            # Clients of remote storage raise classes of their own when they cannot connect.
-            outage = isinstance(error, ConnectionError | TimeoutError) or code == errno.EBUSY
-            if outage or not (isinstance(error, OSError) or is_local(url)):
+            if _is_outage(url, error):
                 if time.monotonic() >= deadline:
                     raise StorageError(f"the storage of {url} does not answer: {error}") from error
             elif tries >= _QUICK_TRIES:
                 raise
             time.sleep(min(0.05 * 2**tries, 10))
+
+
+def _is_outage(url: str, error: Exception) -> bool:
+    if not isinstance(error, OSError):
+        return not is_local(url)  # clients of remote storage raise classes of their own when they cannot connect
+    # s3fs turns an answer whose code it does not know, such as a server's that is starting, into a plain I/O error.
+    match getattr(error.__cause__, "response", None):
+        case {"ResponseMetadata": {"HTTPStatusCode": 429 | 502 | 503 | 504}}:
+            return True
+    return isinstance(error, ConnectionError | TimeoutError) or error.errno == errno.EBUSY
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
