@@ -1,5 +1,7 @@
 """The manifest's columns against plain dictionaries, over random histories of a folder."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from bovwdist.images.labels import Labelling
 from bovwdist.store import Store
 from bovwdist.store.columns import Files
 from bovwdist.store.manifest import SHARD_IMAGES, Identified, Manifest, build_manifest
+from bovwdist.store.outputs import Result
 from bovwdist.store.sources import File, Listing
 
 
@@ -42,3 +45,13 @@ def test_rows_keep_their_content_whatever_happens_to_the_files(tmp_path, seed):
         if previous:
             np.testing.assert_array_equal(manifest.ids[:kept], previous.ids)
         previous = manifest
+
+
+def test_reading_a_long_column_takes_little_more_memory_than_the_column(tmp_path):
+    packed = np.random.default_rng(0).integers(256, size=20_000_003, dtype=np.uint8)
+    output = Store(str(tmp_path)).save("manifest", "0", Result({"paths": packed}), {})
+    tracemalloc.start()
+    found, peak = output.read("paths"), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.5 * packed.nbytes
+    assert (found == packed).all()

@@ -5,7 +5,7 @@ against their CRC, which also makes reading a few rows cost a few small reads an
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import google_crc32c
@@ -68,7 +68,10 @@ def write_group(url: str, arrays: Mapping[str, np.ndarray]) -> dict[str, ArraySp
 
 
 def read_array(url: str, spec: ArraySpec) -> np.ndarray:
-    array = read_rows(url, spec, np.arange(spec.shape[0]))
+    array = np.empty(spec.shape, spec.dtype)
+    tops = range(0, len(array) if array.size else 0, spec.chunk_rows)
+    for top, values in zip(tops, _chunks(url, spec, range(len(tops))), strict=True):
+        array[top : top + spec.chunk_rows] = values[: len(array) - top]
     if digest_of(array) != spec.digest:
         raise Damage(f"{url} does not match its digest")
     return array
@@ -80,16 +83,19 @@ def read_rows(url: str, spec: ArraySpec, rows: np.ndarray, out: np.ndarray | Non
     if not out.size:
         return out
     chunks, starts = np.unique(rows // spec.chunk_rows, return_index=True)
-    urls = [f"{url}/c.{chunk}{'.0' * (len(spec.shape) - 1)}" for chunk in chunks]
-    ends = [*starts[1:], len(rows)]
+    for start, end, values in zip(starts, [*starts[1:], len(rows)], _chunks(url, spec, chunks), strict=True):
+        wanted = rows[start:end] % spec.chunk_rows
+        contiguous = wanted[-1] - wanted[0] + 1 == len(wanted)
+        out[start:end] = values[wanted[0] : wanted[-1] + 1] if contiguous else values[wanted]
+    return out
+
+
+def _chunks(url: str, spec: ArraySpec, numbers: Iterable[int]) -> Iterator[np.ndarray]:
+    urls = [f"{url}/c.{number}{'.0' * (len(spec.shape) - 1)}" for number in numbers]
     at_once = 1 if files.is_local(url) else 16
     for first in range(0, len(urls), at_once):
-        for index, data in enumerate(files.read_many(urls[first : first + at_once]), first):
-            wanted = rows[starts[index] : ends[index]] % spec.chunk_rows
-            values = _decode(urls[index], data, spec)
-            contiguous = wanted[-1] - wanted[0] + 1 == len(wanted)
-            out[starts[index] : ends[index]] = values[wanted[0] : wanted[-1] + 1] if contiguous else values[wanted]
-    return out
+        own = urls[first : first + at_once]
+        yield from (_decode(name, data, spec) for name, data in zip(own, files.read_many(own), strict=True))
 
 
 def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
