@@ -115,9 +115,8 @@ class Model:
         rows = [row for part in parts for row in part]
         rows += [queries.prediction(path, FAILED, reason) for path, reason in listing.failed.items()]
         given = {source: index for index, source in enumerate(sources)}
-        places = {
-            file.path: given.get(root, len(given)) for root, own in listing.images.items() for file in own
-        } | given
+        places = {file.path: given.get(root, len(given)) for root, own in listing.images.items() for file in own}
+        places |= given
         return sorted(rows, key=lambda row: (places.get(row["path"], len(given)), natural_key(row["path"])))
 
     def search(

@@ -104,11 +104,8 @@ def _inflate(archive: str, target: str) -> None:
 def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> Identified:
     """Only files with a new stamp are read. Those that cannot be read join `listing.failed`."""
     found = Files.of(listing.files)
-    ids, earlier, known = (
-        np.zeros((len(found), ID_BYTES), np.uint8),
-        np.full(len(found), -1),
-        np.zeros(len(found), bool),
-    )
+    ids = np.zeros((len(found), ID_BYTES), np.uint8)
+    earlier, known = np.full(len(found), -1), np.zeros(len(found), bool)
     if previous and len(previous):
         earlier = previous.rows_of(found.paths)
         known = (earlier >= 0) & (found.stamps != 0) & (found.stamps == previous.files.stamps[earlier])

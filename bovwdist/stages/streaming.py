@@ -62,14 +62,15 @@ def fit_streaming(
 def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) -> Result:
     """Few coefficients are not zero. Each block keeps their `places`, and their `values` before and after."""
     start = model.read("weights") if model else np.zeros((part.class_count, part.width + 1), np.float32)
+    accepted = model.read("shares") if model else np.zeros(0)
     weights, growth = start.copy(), np.zeros(part.class_count)
     edges, kept = np.cumsum([0, *map(len, part.blocks)]), {}
     for index in np.random.default_rng(seed).permutation(len(part.blocks)):
         span, features = slice(*edges[index : index + 2]), kernels.feature_map(part.blocks[index].read(), part.kernel)
         before = np.zeros((part.class_count, len(features)), np.float32)
-        if last and model:
+        if last:
             [places], [values] = (last.read_ragged(name, np.array([index])) for name in ("places", "values"))
-            shares = model.read("shares")[places // len(features)]
+            shares = accepted[places // len(features)]
             before.flat[places] = (1 - shares) * values[:, 0] + shares * values[:, 1]
         after = before.copy()
         svm.improve_on_block(features, part.labels[span], part.costs[span], after, weights, seed, part.part_count)
