@@ -16,11 +16,11 @@ from bovwdist.features import plugins
 from bovwdist.stages import notes
 from bovwdist.stages.collection import Collection, inspect, report_images
 from bovwdist.stages.descriptors import Describers
-from bovwdist.stages.index import build_index, fit_projection
+from bovwdist.stages.index import build_index, fit_projection, project
 from bovwdist.stages.retrieval import score_retrieval
 from bovwdist.stages.saved import Catalogue, Fitted, save_run
 from bovwdist.stages.scan import Location, Survey, scan, survey
-from bovwdist.stages.selection import select_and_refit
+from bovwdist.stages.selection import refit, select
 from bovwdist.stages.trials import Trial, encode_all, prepare_trials
 from bovwdist.stages.vectors import ENCODE
 from bovwdist.store import Store
@@ -51,25 +51,27 @@ def fit_and_index(engine: Engine, found: Survey, config: Config) -> tuple[Fitted
     collection = inspect(engine, scan(engine, found, limits), limits)
     classifies = _class_count(collection.labels) > 1
     variants = config.variants if classifies else config.variants[:1]
-    trials = _feasible(engine, prepare_trials(engine, collection, variants, classifies), config)
-    saved, classifier = trials[0], None
+    feasible = _feasible(engine, prepare_trials(engine, collection, variants, classifies), config)
+    saved = feasible[0]
     _report(engine, collection, saved)
-    if classifies and (trials := [trial for trial in trials if _can_train(trial)]):
+    if trials := [trial for trial in feasible if _can_train(trial)]:
         for text in (*notes.on_labels(collection), *sorted(notes.on_split(collection, trials))):
             note(text)
-        saved, classifier = select_and_refit(engine, config, trials)
-        _report(engine, collection, saved)
+        if (saved := select(engine, config, trials)).data is not feasible[0].data:
+            _report(engine, collection, saved)
     else:
         cause = "Fewer than two classes have usable images" if collection.manifest.classes else "There are no labels"
         note(f"{cause}, so there is no classifier. Search works.")
         if len(config.variants) > 1:
             note("Nothing can compare the variants of the sweep, so the first is saved.")
 
-    variant, vectors = saved.variant, saved.data.vectors
+    variant, vectors, classifier = saved.variant, saved.data.vectors, None
     projection = fit_projection(engine, vectors, variant.search, variant.seed)
+    if trials:
+        scores = score_retrieval(engine, collection, saved, project(engine, vectors, projection))
+        engine.progress.update(retrieval=scores)
+        classifier = refit(engine, saved)
     index = build_index(engine, vectors, projection, classifier, variant.search, variant.seed)
-    if classifier:
-        engine.progress.update(retrieval=score_retrieval(engine, collection, saved, index))
     fitted = Fitted(variant, saved.data.vocabularies, classifier, projection)
     return fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.labels)
 

@@ -16,6 +16,7 @@ _NEWCOMERS = 384  # violators admitted to a class's working set in one round
 _LARGEST_WORKING_SET = 2048
 _SWEEPS = 60  # over a working set, per round
 _ROUNDS = 200
+_SPARSE = 0.12  # the share of coefficients that move, below which a sparse product is the faster
 
 
 class Parameters(NamedTuple):
@@ -49,7 +50,7 @@ def evened(scores: np.ndarray, gains: np.ndarray) -> np.ndarray:
 
 def decision(coefficients: np.ndarray, gram: np.ndarray) -> np.ndarray:
     """(classes, columns of gram)"""
-    return coefficients @ gram + coefficients.sum(axis=1, keepdims=True)
+    return coefficients @ gram + coefficients.sum(axis=1)[:, None]
 
 
 def solve(gram: np.ndarray, labels: np.ndarray, class_count: int, costs: np.ndarray, seed: int) -> np.ndarray:
@@ -73,6 +74,8 @@ def improve(
     Each class solves for a small working set, whose part of the matrix fits in cache. One product then
     brings all classes' scores up to date, and shows which images were wrongly left out.
     """
+    from scipy.sparse import csc_array
+
     gram, labels = np.ascontiguousarray(gram, np.float32), labels.astype(np.int64)
     active = np.arange(len(coefficients))
     scratch = np.empty(min(len(labels), _LARGEST_WORKING_SET) ** 2, np.float32)
@@ -82,14 +85,11 @@ def improve(
             stream = (seed + 1009 * turn + 7_919_003 * int(label)) % 2**32
             _improve_class(gram, labels == label, costs, coefficients[label], scores[label], tolerance, stream, scratch)
         steps = coefficients[active] - before
-        moved, touched = steps.any(axis=1), np.flatnonzero(steps.any(axis=0))
+        moved = steps.any(axis=1)
         active, steps = active[moved], steps[moved]
         if not len(active):
             return
-        if 4 * len(touched) < len(labels):
-            scores[active] += decision(steps[:, touched], gram[touched])
-        else:
-            scores[active] += decision(steps, gram)
+        scores[active] += decision(csc_array(steps) if np.count_nonzero(steps) < _SPARSE * steps.size else steps, gram)
 
 
 @kernel

@@ -33,6 +33,7 @@ class Engine(contextlib.ExitStack):
         self.store, self.progress, self._placement = store, progress, placement
         self._client: Client | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
+        self._started: dict[str, tuple[Job, Future]] = {}
         self._worker_addresses: dict[str, set[str]] = {}
         self._workers_seen = time.monotonic()
 
@@ -60,6 +61,13 @@ class Engine(contextlib.ExitStack):
 
     def run_keyed(self, stage: Stage, tasks: Mapping[Key, Task]) -> dict[Key, Output]:
         return dict(zip(tasks, self.run(stage, tasks.values()), strict=True))
+
+    def start(self, stage: Stage, task: Task) -> None:
+        """Let a long task begin beside other stages. A later `run` of it only waits."""
+        with self.progress.timing(stage):
+            for job in self._remaining(stage, [task])[1]:
+                [future] = self._submit(stage, [job])
+                self._started[job.keys[0]] = job, future
 
     def call(self, stage: Stage, calls: Sequence[Call]) -> list[Any]:
         """Work that leaves no receipt: its small results come back to the driver."""
@@ -100,10 +108,13 @@ class Engine(contextlib.ExitStack):
                 if repairs.count(damage.output.key) > _REPAIRS_PER_OUTPUT:
                     raise
                 self._known.pop(damage.output.key, None)
+                self._started.clear()  # they may be reading it too
                 self.progress.note(f"Damaged output of the stage {damage.output.stage} was found and computed again.")
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = [task.keys(stage) for task in tasks]
+        for job, future in [self._started.pop(own[0]) for own in keys if own[0] in self._started]:
+            self._accept(stage, job, self.results([future])[0])
         stored = self.store.receipts(stage.name, list({key for own in keys for key in own if key not in self._known}))
         jobs, claimed = [], set[str]()
         for task, own in zip(tasks, keys, strict=True):
@@ -129,9 +140,7 @@ class Engine(contextlib.ExitStack):
         try:
             while True:
                 while len(running) + _SENT_AT_ONCE <= _IN_FLIGHT and (batch := dict(islice(waiting, _SENT_AT_ONCE))):
-                    with self._explained():
-                        futures = submit(self.client, stage.name, list(batch.values()))
-                    for index, future in zip(batch, futures, strict=True):
+                    for index, future in zip(batch, self._submit(stage, list(batch.values())), strict=True):
                         running[future] = index
                         future.add_done_callback(done.put)
                 if not running:
@@ -145,6 +154,10 @@ class Engine(contextlib.ExitStack):
             if running:
                 with contextlib.suppress(Exception):
                     self.client.cancel(list(running))
+
+    def _submit(self, stage: Stage, calls: Sequence[Callable[[], Any]]) -> list["Future"]:
+        with self._explained():
+            return submit(self.client, stage.name, calls)
 
     def results(self, futures: Sequence["Future"]) -> list[Any]:
         """Like `Client.gather`, but it gives up, with a reason, when nothing can ever finish."""

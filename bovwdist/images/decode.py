@@ -18,6 +18,7 @@ pillow_heif.register_heif_opener(thumbnails=False)
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000", "ICO", "QOI", "PCX", "TGA")
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
+_ORIENTATION_TAGS = (b"\x01\x12", b"\x12\x01")  # the tag's number, in either byte order
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -107,8 +108,9 @@ def _has_16_bits(image: Image.Image) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    if image.format == "JPEG" and not image.info.keys() & {"exif", "xmp"}:  # asking is a tenth of a small file's time
-        return 1
+    exif = image.info.get("exif", b"")
+    if image.format == "JPEG" and "xmp" not in image.info and not any(tag in exif for tag in _ORIENTATION_TAGS):
+        return 1  # parsing is a sixth of a small file's time
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
     except Exception:  # broken metadata does not make a broken picture

@@ -12,8 +12,7 @@ from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.evaluation.scores import average_precision, ranks_of_relevant
 from bovwdist.retrieval.search import blend_scores, colour_scores
-from bovwdist.stages.collection import Collection
-from bovwdist.stages.index import Index
+from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.sample import some_rows
 from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block, Vectors, colours_of
@@ -35,14 +34,14 @@ class _Gallery:
     colours: Sequence[Block]
 
 
-def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index: Index) -> list[dict[str, Any]]:
+def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index: PerShard) -> list[dict[str, Any]]:
     """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
     manifest, labels, described = collection.manifest, collection.labels, trial.data.vectors.described
     if len(rows := np.flatnonzero(described & (labels >= 0))) > _MOST_IMAGES:
         rows = some_rows(manifest, described & (labels >= 0), _MOST_IMAGES, trial.data.seed)
         labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)
         engine.progress.note(f"Search is scored within a sample of {len(rows):,} images.")
-    projected, colours = Vectors(manifest, [index.shards]), colours_of(collection)
+    projected, colours = Vectors(manifest, [index]), colours_of(collection)
     gallery = _Gallery(rows, labels[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours)))
     others = np.bincount(labels[rows], minlength=len(manifest.classes))[labels] - described
     queries = np.flatnonzero((labels >= 0) & (others > 0))

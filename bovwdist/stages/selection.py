@@ -16,7 +16,7 @@ from bovwdist.stages.vocabulary import words_used
 from bovwdist.store.manifest import Manifest
 
 
-def select_and_refit(engine: Engine, config: Config, trials: Sequence[Trial]) -> tuple[Trial, Classifier]:
+def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Trial:
     manifest, repeats = trials[0].data.vectors.manifest, defaultdict(list)
     for trial in trials:
         repeats[trial.index].append(trial)
@@ -24,10 +24,10 @@ def select_and_refit(engine: Engine, config: Config, trials: Sequence[Trial]) ->
 
     svms = [trial for trial in trials if trial.variant.classifier == "svm"]
     folds = [fit for trial in svms for fit in svm.fold_fits(trial)]
-    # With nothing to choose, the refit need not wait for the scores.
-    early = [svm.final_fit(svms[0])] if svms and not is_sweep else []
     if svms:
-        svm.train(engine, folds + early, is_sweep and any(trial.variant.split.kind == "holdout" for trial in svms))
+        validate = is_sweep and any(trial.variant.split.kind == "holdout" for trial in svms)
+        # With nothing to choose, the refit need not wait for the scores.
+        svm.train(engine, folds, validate, later=[] if is_sweep else [svm.final_fit(svms[0])])
         svm.assess_fits(engine, svms, folds, class_count)
     voters = [trial for trial in trials if trial.variant.classifier == "knn"]
     votes = Votes(engine, voters) if voters else None
@@ -38,18 +38,19 @@ def select_and_refit(engine: Engine, config: Config, trials: Sequence[Trial]) ->
     if is_sweep and saved.variant.split.kind != "holdout":
         engine.progress.note("The saved variant was picked on the score that is shown, which flatters it.")
 
-    fit = None
     if votes and saved in voters:
         votes.assess(saved, class_count)
         if is_sweep and saved.variant.split.kind == "leave-one-out":
             engine.progress.update(nested=votes.nested_estimate(saved))
-    else:
-        [final] = early or [svm.final_fit(saved)]
-        if not early:
-            svm.train(engine, [final], validate=False)
-        fit = final.outputs[0]
     engine.progress.update(**_details(saved, manifest))
-    return saved, save_classifier(engine, saved, fit)
+    return saved
+
+
+def refit(engine: Engine, trial: Trial) -> Classifier:
+    if trial.variant.classifier == "knn":
+        return save_classifier(engine, trial, None)
+    svm.train(engine, [final := svm.final_fit(trial)], validate=False)
+    return save_classifier(engine, trial, final.outputs[0])
 
 
 def _merit(trial: Trial, row: dict[str, Any]) -> tuple[bool, float]:

@@ -91,12 +91,15 @@ def non_exclusive_rows(trial: Trial) -> np.ndarray:
     return rows[ranks_in_class(data.labels[rows], data.lot[rows])[0] < split.non_exclusive_per_class]
 
 
-def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
-    """Fill in each fit's choice and outputs. With `validate`, fits that need no tuning get a validation score too."""
-    in_memory = [fit for fit in fits if not fit.streams]
+def train(engine: Engine, fits: Sequence[Fit], validate: bool, later: Sequence[Fit] = ()) -> None:
+    """Fill in each fit's choice and outputs. With `validate`, fits that need no tuning get a validation score too.
+
+    Those in `later` are only started, and another call collects them.
+    """
+    in_memory = [fit for fit in (*fits, *later) if not fit.streams]
     requests = [GramRequest(fit.blocks, fit.settings.kernel, fit.training) for fit in in_memory]
     grams = dict(zip(in_memory, compute_grams(engine, requests), strict=True))
-    _tune(engine, [fit for fit in fits if validate or tuning.needs_tuning(fit.settings)], grams)
+    _tune(engine, [fit for fit in (*fits, *later) if validate or tuning.needs_tuning(fit.settings)], grams)
 
     tasks = {}
     for fit in sorted(in_memory, key=lambda fit: -len(fit.training)):
@@ -106,6 +109,8 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool) -> None:
         tasks[fit] = (
             Task(_fit_model, problem, fit.blocks) if wants_model else Task(_fit_and_score, problem, fit.testing)
         )
+    for fit in tasks.keys() & later:
+        engine.start(SVM, tasks.pop(fit))
     outputs = engine.run_keyed(SVM, tasks)
     for fit in fits:
         data, kernel = fit.trial.data, fit.settings.kernel
