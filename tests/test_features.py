@@ -7,7 +7,7 @@ import pytest
 from pictures import scene
 from scipy.ndimage import convolve1d
 
-from bovwdist.features import describe, extract, to_gray
+from bovwdist.features import describe, describe_lazily, extract, to_gray
 from bovwdist.features.colour import dense_colour, paper_histogram
 from bovwdist.features.dense_sift import dense_sift
 from bovwdist.features.keypoints import mirrored, orb_rows
@@ -55,6 +55,22 @@ def test_a_flat_region_past_a_busy_one_is_exactly_zero():
     gray[:100], gray[:, :100] = (np.random.default_rng(0).integers(256, size=s) for s in ((100, 400), (400, 100)))
     found = dense_sift(gray, 3, 8, 3, False)
     np.testing.assert_array_equal(found.rows.any(axis=1)[(found.points > 0.4).all(axis=1)], False)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_sample_from_patches_has_the_bits_of_the_whole(seed):
+    random = np.random.default_rng(seed)
+    step, size, scales = random.integers(1, 10, 3).tolist()
+    kind, root = ("dense-sift", "dense-colour")[seed % 3 == 0], seed % 2 == 0
+    features = Features(kind=kind, step=step, bin_size=size, scales=scales, root=root)
+    image = random.integers(256, size=(*random.integers(150, 200, 2), 3), dtype=np.uint8)
+    whole = describe(image, features)
+    last = len(whole.rows) - 1
+    for indices in ([0, 1, 2, last - 1, last], *random.integers(last, size=(8, 5))):
+        lazy = describe_lazily(image, features)
+        for found, expected in zip(lazy.take(np.array(indices)), whole.take(indices), strict=True):
+            np.testing.assert_array_equal(found, expected)
+        assert "rows" not in vars(lazy)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -59,10 +59,10 @@ class ResidentBlocks(Blocks):
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         client = self._engine.client
-        parts = client.map(Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)))
+        parts = client.map(Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)), pure=False)
         while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
-            parts = client.map(_add, groups, key=unique_names("add", len(groups)))
+            parts = client.map(_add, groups, key=unique_names("add", len(groups)), pure=False)
         return _add(self._engine.results(parts))
 
 

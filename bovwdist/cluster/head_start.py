@@ -11,8 +11,6 @@ import psutil
 
 THREAD_LIMITS = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"), "1")
 is_forking = ContextVar("is_forking", default=False)
-# Dask imports pandas on every worker, only to report its version.
-_MODULES = ["distributed", "pandas", "zarr", "bovwdist.pipeline", "bovwdist.cluster.worker"]
 
 
 @contextlib.contextmanager
@@ -32,7 +30,7 @@ def forked_workers() -> Iterator[None]:
 def _start_server() -> bool:
     from multiprocessing import forkserver
 
-    forkserver.set_forkserver_preload(_MODULES)
+    forkserver.set_forkserver_preload(["bovwdist.cluster.preload"])
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # it inherits this, and so prints no traceback
     try:
         with environment_restored():

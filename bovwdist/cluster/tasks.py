@@ -76,7 +76,7 @@ def submit(client: "Client", prefix: str, calls: Sequence[Callable[[], Any]]) ->
     from distributed.protocol.pickle import dumps
 
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # they hold no bulk data
-        return client.map(_call_pickled, list(map(dumps, calls)), key=unique_names(prefix, len(calls)))
+        return client.map(_call_pickled, list(map(dumps, calls)), key=unique_names(prefix, len(calls)), pure=False)
 
 
 def _call_pickled(call: bytes) -> Any:

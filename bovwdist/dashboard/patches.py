@@ -32,7 +32,7 @@ class Patches:
             image = pixels_of(searcher.picture(row), variant.images.max_side, variant.limits)
             found = describe(image, features)
             if len(found.rows):
-                found = type(found)(*(part[:: -(-len(part) // _DESCRIPTORS_PER_IMAGE)] for part in found))
+                found = found.take(np.s_[:: -(-len(found.rows) // _DESCRIPTORS_PER_IMAGE)])
                 words, gaps = _assign(encoder.projection.apply(found)[:, : encoder.projection.width], encoder.words)
                 self._seen.append((row, at_working_size(image, features), found.points, words, gaps))
 

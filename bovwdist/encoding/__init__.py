@@ -16,7 +16,7 @@ from bovwdist.vocabulary import Words
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.projection import Projection
-from bovwdist.vocabulary.sums import CHUNK, Sums
+from bovwdist.vocabulary.sums import CHUNK
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Encoder:
             raise InputError(f"these descriptors are {widths}")
         if self.settings.kind == "vq" and self.settings.counts:
             return self._counts(descriptors).ravel().astype(np.float32)
-        return unit_rows(unit_rows(self._regions(descriptors).astype(np.float32, copy=False)).ravel())
+        regions = unit_rows(self._regions(descriptors).astype(np.float32, copy=False))
+        return regions[0] if len(regions) == 1 else unit_rows(regions.ravel())
 
     def _regions(self, descriptors: Descriptors) -> np.ndarray:
         """One row per region of the pyramid, before it is brought to unit length."""
@@ -58,33 +59,22 @@ class Encoder:
             return np.sqrt(self._counts(descriptors))
         words, pyramid = self.words, self._pyramid
         sums = reduce(operator.add, (words.sums(*chunk, pyramid.cell_count) for chunk in self._chunks(descriptors)))
-        return signed_root(self._fisher(sums, words)) if isinstance(words, Mixture) else self._vlad(sums)
+        moments = pyramid.pool(sums.moments)
+        if isinstance(words, Mixture):
+            return signed_root(words.gradients(pyramid.pool(sums.mass), moments))
+        return unit_rows(signed_root(moments)).reshape(len(moments), -1)
 
     def _chunks(self, descriptors: Descriptors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         cells = self._pyramid.cells(descriptors.points)
         for start in range(0, len(cells), 2 * CHUNK):
             chunk = slice(start, start + 2 * CHUNK)
-            yield self.projection.apply(Descriptors(descriptors.rows[chunk], descriptors.points[chunk])), cells[chunk]
+            yield self.projection.apply(descriptors.take(chunk)), cells[chunk]
 
     def _counts(self, descriptors: Descriptors) -> np.ndarray:
         assert isinstance(self.words, Codebook)
         words, cell_count = len(self.words.centres), self._pyramid.cell_count
         slots = np.concatenate([cells * words + self.words.nearest(rows) for rows, cells in self._chunks(descriptors)])
         return self._pyramid.pool(np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words))
-
-    def _vlad(self, sums: Sums) -> np.ndarray:
-        residuals = unit_rows(signed_root(self._pyramid.pool(sums.first)))
-        return residuals.reshape(len(residuals), -1)
-
-    def _fisher(self, sums: Sums, mixture: Mixture) -> np.ndarray:
-        """With z = (x - mean) / deviation: all of sum q z / sqrt(weight), then sum q (z**2 - 1) / sqrt(2 weight).
-
-        The formula's 1 / N is left out, since normalisation cancels it.
-        """
-        mass, first, second = map(self._pyramid.pool, (sums.mass, sums.first, sums.second))
-        blocks = np.stack([first, second - mass[..., None] * mixture.variances], axis=1, dtype=np.float32)
-        blocks *= mixture.fisher_scales
-        return blocks.reshape(len(mass), -1)
 
 
 def channel_scales(weights: Sequence[float]) -> list[float]:

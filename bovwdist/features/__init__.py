@@ -5,9 +5,11 @@ import numpy as np
 
 from bovwdist.features import colour, dense_sift, keypoints, plugins
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.grid import DenseDescriptors
 from bovwdist.features.resizing import resized
 from bovwdist.settings import Features
 
+Described = Descriptors | DenseDescriptors
 SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
 _WIDTHS = {"dense-sift": dense_sift.WIDTH, "sift": 128, "dense-colour": colour.DENSE_WIDTH}
 
@@ -24,6 +26,11 @@ def as_extracted(features: Features) -> Features:
 
 def describe(image: np.ndarray, features: Features) -> Descriptors:
     """Descriptors of an 8-bit grey or RGB image. A blank or tiny image has none."""
+    found = describe_lazily(image, features)
+    return Descriptors(found.rows, found.points)
+
+
+def describe_lazily(image: np.ndarray, features: Features) -> Described:
     return unpack(extract(image, features), features) if is_stored(features) else _compute(image, features)
 
 
@@ -32,7 +39,7 @@ def extract(image: np.ndarray, features: Features) -> Descriptors:
     found = _compute(image, features)
     if features.kind in ("dense-sift", "dense-colour"):
         return Descriptors(np.rint(found.rows * 255).astype(np.uint8), found.points)
-    return found
+    return Descriptors(found.rows, found.points)
 
 
 def unpack(stored: Descriptors, features: Features) -> Descriptors:
@@ -48,17 +55,16 @@ def unpack(stored: Descriptors, features: Features) -> Descriptors:
     return stored
 
 
-def _compute(image: np.ndarray, features: Features) -> Descriptors:
+def _compute(image: np.ndarray, features: Features) -> Described:
     nothing = Descriptors.none(_WIDTHS.get(features.kind, 0))
     if min(image.shape[:2]) < SMALLEST_SIDE or _is_blank(image):
         return nothing
     image = at_working_size(image, features)
     match features.kind:
         case "dense-sift":
-            found = dense_sift.dense_sift(
-                to_gray(image), features.step, features.bin_size, features.scales, features.root
-            )
-            return found if found.rows[:1].any() or found.rows.any() else nothing
+            if _is_blank(gray := to_gray(image)):
+                return nothing
+            return dense_sift.dense_sift(gray, features.step, features.bin_size, features.scales, features.root)
         case "dense-colour":
             return colour.dense_colour(_to_rgb(image), features.step, features.bin_size, features.scales)
         case "hsv":

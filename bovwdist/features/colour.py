@@ -1,10 +1,12 @@
 """Colour evidence: the 2017 paper's histogram, a finer one, and a dense local descriptor."""
 
+import math
+
 import cv2
 import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.grid import describe_scales, grid_count
+from bovwdist.features.grid import DenseDescriptors, Grid
 from bovwdist.features.resizing import eight_bits
 from bovwdist.kernels import kernel
 
@@ -49,16 +51,15 @@ def fine_histogram(rgb: np.ndarray) -> Descriptors:
     return Descriptors(np.sqrt(counts / counts.sum()), np.full((1, 2), 0.5, np.float32))
 
 
-def dense_colour(rgb: np.ndarray, step: int, cell: int, scales: int) -> Descriptors:
+def dense_colour(rgb: np.ndarray, step: int, cell: int, scales: int) -> DenseDescriptors:
     """Mean and deviation of L, a and b in 4 x 4 cells of `cell` pixels, as fractions of the 8-bit range."""
     lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)
-    spacing = int(np.gcd(step, cell))
 
-    def fill(level: np.ndarray, out: np.ndarray) -> None:
-        cells = _cell_moments(eight_bits(level), cell, spacing)
-        _gather_cells(cells, cell // spacing, step // spacing, grid_count(level.shape[1], 4 * cell, step), out)
+    def fill(level: np.ndarray, step: int, out: np.ndarray) -> None:
+        spacing, columns = math.gcd(step, cell), Grid(DENSE_WIDTH, step, 4 * cell).count(level.shape[1])
+        _gather_cells(_cell_moments(eight_bits(level), cell, spacing), cell // spacing, step // spacing, columns, out)
 
-    return describe_scales(lab, scales, 4 * cell, step, DENSE_WIDTH, fill)
+    return DenseDescriptors(lab, scales, Grid(DENSE_WIDTH, step, 4 * cell), fill)
 
 
 @kernel

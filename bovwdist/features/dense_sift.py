@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.grid import describe_scales
+from bovwdist.features.grid import DenseDescriptors, Grid
 from bovwdist.kernels import inline, kernel, octet, simd
 from bovwdist.kernels.simd import LANES, load, store
 
@@ -27,13 +26,13 @@ _EPSILON = _WHITE * float(np.finfo(np.float32).eps)
 _FLAT = (_WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
 
 
-def dense_sift(gray: np.ndarray, step: int, bin_size: int, scales: int, root: bool) -> Descriptors:
+def dense_sift(gray: np.ndarray, step: int, bin_size: int, scales: int, root: bool) -> DenseDescriptors:
     """Unit-length descriptors of an 8-bit grey image; zeros where it is flat."""
 
-    def fill(level: np.ndarray, out: np.ndarray) -> None:
+    def fill(level: np.ndarray, step: int, out: np.ndarray) -> None:
         _describe(level, step, bin_size, root, _window(bin_size), out)
 
-    return describe_scales(gray, scales, 3 * bin_size + 1, step, WIDTH, fill)
+    return DenseDescriptors(gray, scales, Grid(WIDTH, step, 3 * bin_size + 1, margin=bin_size), fill)
 
 
 @cache

@@ -13,6 +13,9 @@ class Descriptors(NamedTuple):
     def none(cls, width: int = 0) -> "Descriptors":
         return cls(np.zeros((0, width), np.float32), np.zeros((0, 2), np.float32))
 
+    def take(self, indices: np.ndarray | slice) -> "Descriptors":
+        return Descriptors(self.rows[indices], self.points[indices])
+
 
 class Extractor(Protocol):
     def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

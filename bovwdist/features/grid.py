@@ -1,7 +1,11 @@
 """Dense descriptors at several scales: the image shrinks by sqrt(2) from one scale to the next."""
 
+import math
+from bisect import bisect_right
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,29 +13,69 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.resizing import shrunk
 from bovwdist.kernels import aligned
 
-
-def grid_count(length: int, span: int, step: int) -> int:
-    """How many descriptors that cover `span` pixels fit along an axis."""
-    return max(0, (length - span) // step + 1)
+Fill = Callable[[np.ndarray, int, np.ndarray], None]  # (float32 image, step, room for its descriptors in reading order)
+_CALL_PIXELS = 800  # describing this many takes as long as a call does
 
 
-def describe_scales(
-    image: np.ndarray, scales: int, span: int, step: int, width: int, fill: Callable[[np.ndarray, np.ndarray], None]
-) -> Descriptors:
-    """`fill(level, out)` writes the descriptors of one scale, a float32 image, in reading order."""
-    factors = [2 ** (-scale / 2) for scale in range(scales)]
-    levels = [shrunk(image, factor) for factor in factors if round(min(image.shape[:2]) * factor) >= span]
-    if not levels:
-        return Descriptors.none(width)
-    points = [_centres(*level.shape[:2], span, step) for level in levels]
-    rows, start = aligned(sum(map(len, points)), width), 0
-    for level, centres in zip(levels, points, strict=True):
-        fill(level, rows[start : start + len(centres)])
-        start += len(centres)
-    return Descriptors(rows, np.concatenate(points))
+class Grid(NamedTuple):
+    """A descriptor of `width` values every `step` pixels. It covers `span`, and depends on `margin` more each way."""
+
+    width: int
+    step: int
+    span: int
+    margin: int = 0
+
+    def count(self, length: int) -> int:
+        """How many fit along an axis."""
+        return max(0, (length - self.span) // self.step + 1)
 
 
-@lru_cache(maxsize=64)
-def _centres(height: int, width: int, span: int, step: int) -> np.ndarray:
-    x, y = ((np.arange(grid_count(length, span, step)) * step + span / 2) / length for length in (width, height))
-    return np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2).astype(np.float32)
+class DenseDescriptors:
+    """Computed when they are asked for, so that a sample of a few costs only their patches."""
+
+    def __init__(self, image: np.ndarray, scales: int, grid: Grid, fill: Fill) -> None:
+        factors = [2 ** (-scale / 2) for scale in range(scales)]
+        self._levels = [shrunk(image, own) for own in factors if round(min(image.shape[:2]) * own) >= grid.span]
+        self._starts, self.points = _layout(tuple(level.shape[:2] for level in self._levels), grid)
+        self._grid, self._fill = grid, fill
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        rows = aligned(len(self.points), self._grid.width)
+        for level, start, end in zip(self._levels, self._starts, self._starts[1:], strict=False):
+            self._fill(level, self._grid.step, rows[start:end])
+        return rows
+
+    def take(self, indices: np.ndarray) -> Descriptors:
+        width, step, span, margin = self._grid
+        pixels = sum(len(level) * level.shape[1] for level in self._levels)
+        if len(indices) * ((span + 2 * margin) ** 2 + _CALL_PIXELS) >= pixels:
+            return Descriptors(self.rows[indices], self.points[indices])
+        rows = np.empty((len(indices), width), np.float32)
+        for row, index in zip(rows, indices.tolist(), strict=True):
+            level = self._levels[scale := bisect_right(self._starts, index) - 1]
+            y, x = divmod(index - self._starts[scale], self._grid.count(level.shape[1]))
+            row[:] = self._alone(level, y * step, x * step)
+        return Descriptors(rows, self.points[indices])
+
+    def _alone(self, level: np.ndarray, top: int, left: int) -> np.ndarray:
+        """The same bits as in the whole, from the descriptor's patch under the coarsest grid that holds it."""
+        width, _, span, margin = self._grid
+        above, before = min(top, margin), min(left, margin)
+        patch = level[top - above : top + span + margin, left - before : left + span + margin].copy()
+        step = math.gcd(above, before) or span
+        down, across = map(Grid(width, step, span).count, patch.shape[:2])
+        self._fill(patch, step, rows := np.empty((down * across, width), np.float32))
+        return rows[above // step * across + before // step]
+
+
+@lru_cache(maxsize=12)
+def _layout(shapes: tuple[tuple[int, int], ...], grid: Grid) -> tuple[list[int], np.ndarray]:
+    """Where each scale's descriptors start, and the centres of all."""
+    levels = [np.zeros((0, 2))]
+    for shape in shapes:
+        y, x = ((np.arange(grid.count(length)) * grid.step + grid.span / 2) / length for length in shape)
+        levels.append(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2))
+    points = np.concatenate(levels, dtype=np.float32)
+    points.flags.writeable = False  # images of one size share them
+    return list(accumulate(map(len, levels))), points

@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 from typing import IO
 
@@ -18,7 +19,8 @@ pillow_heif.register_heif_opener(thumbnails=False)
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000", "ICO", "QOI", "PCX", "TGA")
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
-_ORIENTATION_TAGS = (b"\x01\x12", b"\x12\x01")  # the tag's number, in either byte order
+# EXIF's orientation tag, in either byte order, followed by anything but the value 1.
+_MAY_TURN = re.compile(rb"\x01\x12(?!\0\x03\0\0\0\x01\0\x01)|\x12\x01(?!\x03\0\x01\0\0\0\x01\0)")
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -108,8 +110,7 @@ def _has_16_bits(image: Image.Image) -> bool:
 
 
 def _orientation(image: Image.Image) -> int:
-    exif = image.info.get("exif", b"")
-    if image.format == "JPEG" and "xmp" not in image.info and not any(tag in exif for tag in _ORIENTATION_TAGS):
+    if image.format == "JPEG" and "xmp" not in image.info and not _MAY_TURN.search(image.info.get("exif", b"")):
         return 1  # parsing is a sixth of a small file's time
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from bovwdist.errors import UnreadableImage
-from bovwdist.features import describe, unpack
+from bovwdist.features import Described, describe_lazily, unpack
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import decode
 from bovwdist.settings import Features
@@ -80,7 +80,7 @@ class ShardReader:
             self.fail(position, error)
             return None
 
-    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Descriptors]]:
+    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Described]]:
         """(position, index of the source, descriptors). Equal sources share the work."""
         sharing: dict[str, list[int]] = {}
         for index, source in enumerate(sources):
@@ -93,9 +93,9 @@ class ShardReader:
             for key, indices in sharing.items():
                 source = sources[indices[0]]
                 if source.pieces:
-                    found = unpack(stored[key].at(position), source.features)
+                    found: Described = unpack(stored[key].at(position), source.features)
                 else:
-                    found = describe(images[source.max_side], source.features)
+                    found = describe_lazily(images[source.max_side], source.features)
                 yield from ((position, index, found) for index in indices)
 
     def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:

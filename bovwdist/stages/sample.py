@@ -67,8 +67,8 @@ def _sample(shard: Shard, wanted: np.ndarray, parts: Sequence[tuple[DescriptorSo
     reader, drawn = ShardReader(shard), [[Descriptors.none()] for _ in parts]
     for position, part, found in reader.descriptors([source for source, _, _ in parts]):
         _, share, seed = parts[part]
-        kept = sample_rows(len(found.rows), share, [seed, *shard.ids[position].view("<u4").tolist()])
-        drawn[part].append(Descriptors(found.rows[kept], found.points[kept]))
+        kept = sample_rows(len(found.points), share, [seed, *shard.ids[position].view("<u4").tolist()])
+        drawn[part].append(found.take(kept))
     results = []
     for (source, _, _), own in zip(parts, drawn, strict=True):
         require_one_width({found.rows.shape[1] for found in own if len(found.rows)}, source.features)

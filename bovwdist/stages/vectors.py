@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.features.descriptors import Descriptors
 from bovwdist.settings import Encoding
 from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.descriptors import Describer
@@ -42,7 +43,7 @@ def encode_shard(shard: Shard, parts: Sequence[tuple[DescriptorSource, Encoding,
     vectors = [np.zeros((len(shard.ids), encoder.length), np.float32) for encoder in encoders]
     empty: list[list[int]] = [[] for _ in parts]
     for position, part, found in reader.descriptors([source for source, _, _ in parts]):
-        vectors[part][position] = encoders[part].encode(found)
+        vectors[part][position] = encoders[part].encode(Descriptors(found.rows, found.points))
         empty[part] += [] if len(found.rows) else [position]
     return [reader.result({"vectors": own}, empty=positions) for own, positions in zip(vectors, empty, strict=True)]
 

@@ -32,25 +32,31 @@ class Mixture:
         return Gaussians.of(self.means, self.variances, self.weights)
 
     @cached_property
-    def fisher_scales(self) -> np.ndarray:
-        """For the sums of offsets, and for those of squared offsets less the variance."""
+    def _fisher_scales(self) -> np.ndarray:
         weights = self.weights[:, None]
         return 1 / np.stack([np.sqrt(self.variances * weights), self.variances * np.sqrt(2 * weights)])
 
+    def gradients(self, mass: np.ndarray, moments: np.ndarray) -> np.ndarray:
+        """With z = (x - mean) / deviation: all of sum q z / sqrt(weight), then sum q (z**2 - 1) / sqrt(2 weight).
+
+        That is a Fisher vector for each cell, but for the formula's 1 / N, which normalisation cancels.
+        """
+        blocks = np.multiply(moments, self._fisher_scales, dtype=np.float32)
+        blocks[:, 1] -= (mass / np.sqrt(2 * self.weights)).astype(np.float32)[..., None]
+        return blocks.reshape(len(mass), -1)
+
     def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
         words, width = self.means.shape
-        mass, moments = np.zeros((cell_count, words)), aligned(cell_count, words, 2, rows.shape[1])
+        mass, moments = np.zeros((cell_count, words)), aligned(cell_count, 2, words, rows.shape[1])
         moments.fill(0)
         likelihood = expect(rows, cells, self._gaussians, Contest.under(self._gaussians.scoring), mass, moments)
-        first, second = (moments[:, :, order, :width].astype(np.float64) for order in (0, 1))
-        return Sums(mass, first, second, likelihood)
+        return Sums(mass, moments[..., :width], likelihood)
 
     def improved(self, sums: Sums, is_last: bool = True) -> "Mixture":
         """The M step. Offsets are taken from the old means, so the variances do not cancel."""
         mass = sums.mass[0].copy()
-        members = np.maximum(mass, _FEWEST_MEMBERS)[:, None]
-        shifts = sums.first[0] / members
-        means, variances, shares = self.means + shifts, sums.second[0] / members - shifts**2, mass / mass.sum()
+        shifts, squares = sums.moments[0] / np.maximum(mass, _FEWEST_MEMBERS)[:, None]
+        means, variances, shares = self.means + shifts, squares - shifts**2, mass / mass.sum()
         data_variances = shares @ (variances + (means - shares @ means) ** 2)
         variances = np.maximum(variances, max(_VARIANCE_FLOOR * data_variances.max(), 1e-12))
         for dead in np.flatnonzero(mass < _FEWEST_MEMBERS):

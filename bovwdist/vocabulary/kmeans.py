@@ -41,14 +41,14 @@ class Codebook:
         first = np.zeros((cell_count, words, rows.shape[1]), np.float32)
         error = _add_residuals(rows, self._operands[0], slots, first)
         mass = np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words)
-        return Sums(mass.astype(np.float64), first[..., :width].astype(np.float64), np.zeros(0), -error)
+        return Sums(mass.astype(np.float64), first[:, None, :, :width], -error)
 
     def improved(self, sums: Sums, is_last: bool = True) -> "Codebook":
         """One Lloyd round. A word that attracted nothing stays where it is.
 
         Words drift the same way for many rounds, so all rounds but the last overshoot, which about halves their number.
         """
-        shifts = sums.first[0] / np.maximum(sums.mass[0], 1)[:, None]
+        shifts = sums.moments[0, 0] / np.maximum(sums.mass[0], 1)[:, None]
         return Codebook((self.centres + shifts * (1 if is_last else _OVERSHOOT)).astype(np.float32))
 
     @staticmethod

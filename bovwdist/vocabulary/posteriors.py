@@ -111,13 +111,13 @@ def _accumulate(
                 if word >= words:  # padding has a share only if every density has underflowed
                     break
                 sharing &= sharing - 1
-                share, target = shares[row, np.uint64(word)], (cell * words + word) * 2 * width
+                share, target = shares[row, np.uint64(word)], (2 * cell * words + word) * width
                 mass[np.uint64(cell), np.uint64(word)] += share
                 for column in range(0, width, LANES):
                     offset_from_mean = load(rows, row * width + column) - load(means, word * width + column)
                     weighted, at = share * offset_from_mean, target + column
                     store(moments, at, load(moments, at) + weighted)
-                    store(moments, at + width, load(moments, at + width) + weighted * offset_from_mean)
+                    store(moments, at + means.size, load(moments, at + means.size) + weighted * offset_from_mean)
 
 
 @kernel

@@ -12,17 +12,12 @@ class Sums:
     """Per image cell and word, with `q` a descriptor's share in the word and `d` its offset from the centre."""
 
     mass: np.ndarray  # (cells, words): sum of q
-    first: np.ndarray  # (cells, words, width): sum of q d
-    second: np.ndarray  # (cells, words, width): sum of q d**2; empty for k-means
+    moments: np.ndarray  # (cells, orders, words, width): sum of q d and, for a mixture, of q d**2
     objective: float  # log-likelihood, or minus the squared error, summed over descriptors
 
     def __add__(self, other: "Sums") -> "Sums":
-        return Sums(
-            self.mass + other.mass,
-            self.first + other.first,
-            self.second + other.second,
-            self.objective + other.objective,
-        )
+        moments = np.add(self.moments, other.moments, dtype=np.float64)
+        return Sums(self.mass + other.mass, moments, self.objective + other.objective)
 
     @property
     def mean_objective(self) -> float:
