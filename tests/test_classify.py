@@ -6,6 +6,7 @@ from sklearn.svm import LinearSVC
 from bovwdist import nearest_neighbors
 from bovwdist.classify import calibration, kernels, svm, voting
 from bovwdist.evaluation import scores
+from bovwdist.evaluation.ranking import precisions
 from bovwdist.evaluation.splits import partition
 from bovwdist.settings import Split
 
@@ -86,13 +87,16 @@ def test_nested_scores_equal_removing_each_image():
         np.testing.assert_allclose(found[image], (voting.predictions(voters, True) == rest[:, None]).sum(axis=0))
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_ranks_equal_a_plain_sort(seed):
+@pytest.mark.parametrize("seed", range(30))
+def test_precisions_equal_those_of_a_plain_sort(seed):
     random = np.random.default_rng(seed)
-    values, relevant = random.choice([-np.inf, 0, 1, 2, 3], 40), random.random(40) < 0.3
+    levels = [[-np.inf, 0, 1, 2, 3], [-np.inf], [7], random.normal(size=300), [-1e30, 1e30, *random.random(99) * 1e-30]]
+    values = random.choice(levels[seed % 5], 200).astype(np.float32)
+    relevant = random.permutation(200) <= (0, 5, 150)[seed % 3]
     order = np.lexsort((relevant, -values))
-    expected = np.where(values[order] > -np.inf, np.arange(1, 41), np.inf)[relevant[order]]
-    np.testing.assert_array_equal(scores.ranks_of_relevant(values, relevant), expected)
+    ranks = np.where(values[order] > -np.inf, np.arange(1, 201), np.inf)[relevant[order]]
+    expected = [np.sum(ranks <= 1), np.sum(ranks <= 12) / 12, np.mean(np.arange(1, len(ranks) + 1) / ranks)]
+    np.testing.assert_allclose(precisions(values, np.flatnonzero(relevant), (1, 12)), expected)
 
 
 def test_calibration_recovers_the_true_sharpness():

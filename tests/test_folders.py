@@ -160,14 +160,14 @@ def test_a_later_run_retries_a_file_that_could_not_be_read(run, tmp_path, client
     def break_reading(broken):
         import errno
 
-        from fsspec.implementations.local import LocalFileSystem
+        from bovwdist.store import files
 
-        def cat_file(self, path, **span):
+        def failing_open(path, *arguments, **options):
             if path.endswith("rings/0.png"):
                 raise OSError(errno.EIO, "Input/output error")
-            return super(LocalFileSystem, self).cat_file(path, **span)
+            return open(path, *arguments, **options)
 
-        LocalFileSystem.cat_file = cat_file if broken else LocalFileSystem.__base__.cat_file
+        files.open = failing_open if broken else open
 
     images = collection(tmp_path / "images", 3)
     client.run(break_reading, True)

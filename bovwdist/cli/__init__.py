@@ -1,5 +1,7 @@
 """The command line. Commands import what they need when they run, so `--help` stays quick."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -41,6 +43,9 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
+    # Imports make a million objects that never die. Searching them for garbage would take a second, most of it at exit.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may lie outside the terminal's character set
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -59,7 +59,9 @@ class ResidentBlocks(Blocks):
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         client = self._engine.client
-        parts = client.map(Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)), pure=False)
+        parts = client.map(
+            Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)), pure=False
+        )
         while len(parts) > _FAN_IN:
             groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
             parts = client.map(_add, groups, key=unique_names("add", len(groups)), pure=False)

@@ -1,15 +1,11 @@
 """What the fork server imports, so that local workers start with it all in memory."""
 
 import gc
+from importlib import import_module
 
 gc.disable()
-
-import zarr  # noqa: F401
-from numba.core.registry import cpu_target
-
-import bovwdist.cluster.worker
-import bovwdist.pipeline  # noqa: F401
-
-cpu_target.target_context.refresh()  # most of what loading the first kernel takes
-gc.freeze()  # collections would otherwise visit all of this, and so copy its pages into every worker
+for module in ("zarr", "bovwdist.pipeline", "bovwdist.cluster.worker"):
+    import_module(module)
+import_module("numba.core.registry").cpu_target.target_context.refresh()  # most of what the first kernel takes to load
+gc.freeze()  # a collection would otherwise visit all of this, and so copy its pages into every worker
 gc.enable()

@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from bovwdist.evaluation.ranking import precisions
+
 _Z = 1.96
 
 
@@ -27,24 +29,12 @@ def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> d
     return {"accuracy": share, "interval": interval, "tested": len(truth)}
 
 
-def ranks_of_relevant(scores: np.ndarray, relevant: np.ndarray) -> np.ndarray:
-    """The ascending places, from 1, of `scores[relevant]`. Ties go against them; at -inf they are never found."""
-    every, own = np.sort(scores), np.sort(scores[relevant])
-    others_ahead = len(every) - np.searchsorted(every, own) - (len(own) - np.searchsorted(own, own))
-    own, places = own[::-1], np.arange(1, len(own) + 1) + others_ahead[::-1]
-    return np.where(own > -np.inf, places, np.inf)
-
-
-def average_precision(ranks: np.ndarray) -> float:
-    return float(np.mean(np.arange(1, len(ranks) + 1) / ranks))
-
-
 def class_average_precisions(truth: np.ndarray, scores: np.ndarray) -> np.ndarray:
     """For each class, how well its score ranks the test images. NaN if it has none."""
-    precisions = np.full(scores.shape[1], np.nan)
+    means = np.full(scores.shape[1], np.nan)
     for label in np.unique(truth):
-        precisions[label] = average_precision(ranks_of_relevant(scores[:, label], truth == label))
-    return precisions
+        [means[label]] = precisions(scores[:, label], np.flatnonzero(truth == label))
+    return means
 
 
 def confusion(truth: np.ndarray, predicted: np.ndarray) -> list[list[int]]:

@@ -3,15 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 from bovwdist.classify.calibration import probabilities
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.evaluation.scores import average_precision, ranks_of_relevant
+from bovwdist.evaluation.ranking import precisions
 from bovwdist.retrieval.search import blend_scores, colour_scores
+from bovwdist.settings import SearchMode
 from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.sample import some_rows
 from bovwdist.stages.trials import Trial
@@ -20,6 +21,7 @@ from bovwdist.store.outputs import Output, Result
 
 RETRIEVAL = Stage("retrieval", 1, "queries")
 CUTOFFS = (1, 3, 12)
+_MODES = get_args(SearchMode)
 _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; beyond that, a seeded sample
 _PAIRS_PER_TASK, _FEWEST_PER_TASK = 12_500_000, 32
 _MOST_IMAGES = 500_000  # that queries are ranked among, which bounds a task's memory
@@ -53,10 +55,10 @@ def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index:
     blend, assessment = trial.variant.search.blend, trial.assessment
     tasks = [Task(_ask, own, labels[own], gallery, assessment, blend, size=len(own)) for own in batches]
     outputs, scores = engine.run(RETRIEVAL, tasks), []
-    for mode in ("similar", "class-colour", "blend"):
+    for mode in _MODES:
         if count := sum(output.info[mode]["queries"] for output in outputs):
-            *precisions, mean = (np.sum([output.info[mode]["sums"] for output in outputs], axis=0) / count).tolist()
-            at = dict(zip(map(str, CUTOFFS), precisions, strict=True))
+            *means, mean = (np.sum([output.info[mode]["sums"] for output in outputs], axis=0) / count).tolist()
+            at = dict(zip(map(str, CUTOFFS), means, strict=True))
             scores.append({"mode": mode, "precision_at": at, "map": mean, "queries": count})
     return scores
 
@@ -65,12 +67,10 @@ def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: 
     places = np.searchsorted(gallery.rows, queries).clip(max=len(gallery.rows) - 1)
     similarities, beliefs = _similarities(places, gallery), _beliefs(queries, assessment)
     colours = np.concatenate([block.read() for block in gallery.colours]) if beliefs else np.zeros(0)
-    totals = {mode: np.zeros(len(CUTOFFS) + 2) for mode in ("similar", "class-colour", "blend")}
+    sums = {mode: np.zeros(len(CUTOFFS) + 1) for mode in _MODES}
     members_of = cache(lambda label: np.flatnonzero(gallery.labels == label))
     for row, label, place, similarity in zip(queries.tolist(), truth, places, similarities, strict=True):
         if gallery.rows[place] != row:  # no features, so no hits
-            for mode in totals if row in beliefs else ["similar"]:
-                totals[mode][-1] += 1
             continue
         modes = {"similar": similarity}
         if row in beliefs:
@@ -81,9 +81,9 @@ def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: 
         relevant = members_of(label)[members_of(label) != place]
         for mode, scores in modes.items():
             scores[place] = -np.inf
-            ranks = ranks_of_relevant(scores, relevant)
-            totals[mode] += [*np.searchsorted(ranks, CUTOFFS, side="right") / CUTOFFS, average_precision(ranks), 1]
-    return Result(info={mode: {"sums": own[:-1].tolist(), "queries": int(own[-1])} for mode, own in totals.items()})
+            sums[mode] += precisions(scores, relevant, CUTOFFS)
+    counts = {mode: len(queries if mode == "similar" else beliefs) for mode in _MODES}
+    return Result(info={mode: {"sums": sums[mode].tolist(), "queries": counts[mode]} for mode in _MODES})
 
 
 def _similarities(places: np.ndarray, gallery: _Gallery) -> np.ndarray:

@@ -99,8 +99,15 @@ def _is_outage(url: str, error: Exception) -> bool:
 
 
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
+    if is_local(url) and start is end is None:  # fsspec would double the cost of a small file
+        return patiently(url, lambda: _read_local(url))
     filesystem, path = locate(url)
     return patiently(url, lambda: filesystem.cat_file(path, start=start, end=end))
+
+
+def _read_local(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.read()
 
 
 def read_many(urls: Sequence[str]) -> list[bytes | None]:
