@@ -1,7 +1,7 @@
 """From an image's descriptors to one vector: VQ, VLAD, Fisher or the plain mean."""
 
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 
@@ -16,7 +16,9 @@ from bovwdist.vocabulary import Words
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.projection import Projection
-from bovwdist.vocabulary.sums import CHUNK
+from bovwdist.vocabulary.sums import CHUNK, Sums
+
+_CHUNK = 2 * CHUNK
 
 
 @dataclass(frozen=True)
@@ -40,41 +42,45 @@ class Encoder:
 
     def encode(self, descriptors: Descriptors) -> np.ndarray:
         """A float32 vector of unit length, unless it holds raw counts. No descriptors give zeros."""
-        if not len(descriptors.rows):
-            return np.zeros(self.length, np.float32)
+        return self.vector_of(self.sum_up(descriptors)) if len(descriptors.rows) else np.zeros(self.length, np.float32)
+
+    def sum_up(self, descriptors: Descriptors) -> Sums:
+        """Of at least one descriptor, by the cells of the pyramid."""
         if descriptors.rows.shape[1] != len(self.projection.mean):
             widths = f"{descriptors.rows.shape[1]} wide, but the vocabulary was fitted on {len(self.projection.mean)}"
             raise InputError(f"these descriptors are {widths}")
-        if self.settings.kind == "vq" and self.settings.counts:
-            return self._counts(descriptors).ravel().astype(np.float32)
-        regions = unit_rows(self._regions(descriptors).astype(np.float32, copy=False))
-        return regions[0] if len(regions) == 1 else unit_rows(regions.ravel())
+        chunks = (descriptors.take(np.s_[top : top + _CHUNK]) for top in range(0, len(descriptors.rows), _CHUNK))
+        return reduce(operator.add, map(self._sum_chunk, chunks))
 
-    def _regions(self, descriptors: Descriptors) -> np.ndarray:
-        """One row per region of the pyramid, before it is brought to unit length."""
+    def _sum_chunk(self, chunk: Descriptors) -> Sums:
+        rows, cells, cell_count = (
+            self.projection.apply(chunk),
+            self._pyramid.cells(chunk.points),
+            self._pyramid.cell_count,
+        )
         if self.words is None:
-            in_region = self._pyramid.membership[:, self._pyramid.cells(descriptors.points)]
-            return in_region @ self.projection.apply(descriptors)[:, : self.projection.width]
-        if self.settings.kind == "vq":
-            return np.sqrt(self._counts(descriptors))
-        words, pyramid = self.words, self._pyramid
-        sums = reduce(operator.add, (words.sums(*chunk, pyramid.cell_count) for chunk in self._chunks(descriptors)))
-        moments = pyramid.pool(sums.moments)
-        if isinstance(words, Mixture):
-            return signed_root(words.gradients(pyramid.pool(sums.mass), moments))
-        return unit_rows(signed_root(moments)).reshape(len(moments), -1)
+            in_cell = np.arange(cell_count)[:, None] == cells
+            return Sums(np.zeros(0), in_cell @ rows[:, : self.projection.width].astype(np.float64), 0)
+        if isinstance(self.words, Codebook) and self.settings.kind == "vq":
+            words = len(self.words.centres)
+            counts = np.bincount(cells * words + self.words.nearest(rows), minlength=cell_count * words)
+            return Sums(counts.reshape(cell_count, words), np.zeros(0), 0)
+        return self.words.sums(rows, cells, cell_count)
 
-    def _chunks(self, descriptors: Descriptors) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        cells = self._pyramid.cells(descriptors.points)
-        for start in range(0, len(cells), 2 * CHUNK):
-            chunk = slice(start, start + 2 * CHUNK)
-            yield self.projection.apply(descriptors.take(chunk)), cells[chunk]
-
-    def _counts(self, descriptors: Descriptors) -> np.ndarray:
-        assert isinstance(self.words, Codebook)
-        words, cell_count = len(self.words.centres), self._pyramid.cell_count
-        slots = np.concatenate([cells * words + self.words.nearest(rows) for rows, cells in self._chunks(descriptors)])
-        return self._pyramid.pool(np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words))
+    def vector_of(self, sums: Sums) -> np.ndarray:
+        pool = self._pyramid.pool
+        if self.words is None:
+            regions = pool(sums.moments)
+        elif isinstance(self.words, Mixture):
+            regions = signed_root(self.words.gradients(pool(sums.mass), pool(sums.moments)))
+        elif self.settings.kind == "vlad":
+            regions = unit_rows(signed_root(pool(sums.moments))).reshape(len(self._pyramid.membership), -1)
+        elif self.settings.counts:
+            return pool(sums.mass).ravel().astype(np.float32)
+        else:
+            regions = np.sqrt(pool(sums.mass))
+        regions = unit_rows(regions.astype(np.float32, copy=False))
+        return regions[0] if len(regions) == 1 else unit_rows(regions.ravel())
 
 
 def channel_scales(weights: Sequence[float]) -> list[float]:

@@ -13,6 +13,10 @@ class Descriptors(NamedTuple):
     def none(cls, width: int = 0) -> "Descriptors":
         return cls(np.zeros((0, width), np.float32), np.zeros((0, 2), np.float32))
 
+    @property
+    def nbytes(self) -> int:
+        return self.rows.nbytes
+
     def take(self, indices: np.ndarray | slice) -> "Descriptors":
         return Descriptors(self.rows[indices], self.points[indices])
 

@@ -37,7 +37,7 @@ class DenseDescriptors:
         factors = [2 ** (-scale / 2) for scale in range(scales)]
         self._levels = [shrunk(image, own) for own in factors if round(min(image.shape[:2]) * own) >= grid.span]
         self._starts, self.points = _layout(tuple(level.shape[:2] for level in self._levels), grid)
-        self._grid, self._fill = grid, fill
+        self._grid, self._fill, self.nbytes = grid, fill, sum(level.nbytes for level in self._levels)
 
     @cached_property
     def rows(self) -> np.ndarray:

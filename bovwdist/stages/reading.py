@@ -21,7 +21,6 @@ _BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
 
 
 def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Small images go through each step together, since a step's code then stays in cache."""
     batch: list[Item] = []
     held = 0
     for item in items:
@@ -31,6 +30,14 @@ def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list
             batch, held = [], 0
     if batch:
         yield batch
+
+
+def drawn_ahead(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Item]:
+    """The same items, made a batch at a time. Small images gain by it, as the code that makes them stays in cache."""
+    for batch in batches(items, size):
+        batch.reverse()
+        while batch:
+            yield batch.pop()  # so that each is freed once it is used
 
 
 @dataclass(frozen=True)
@@ -69,9 +76,9 @@ class ShardReader:
         if not max_sides:
             yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
             return
-        decoded = (own for position, data in self.contents() if (own := self._decoded(position, data, max_sides)))
-        for batch in batches(decoded, lambda own: sum(image.nbytes for image in own[1].values())):
-            yield from batch
+        contents = drawn_ahead(self.contents(), lambda own: len(own[1]))
+        decoded = (own for position, data in contents if (own := self._decoded(position, data, max_sides)))
+        yield from drawn_ahead(decoded, lambda own: sum(image.nbytes for image in own[1].values()))
 
     def _decoded(self, position: int, data: bytes, sides: Collection[int]) -> tuple[int, dict[int, np.ndarray]] | None:
         try:
@@ -82,6 +89,10 @@ class ShardReader:
 
     def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Described]]:
         """(position, index of the source, descriptors). Equal sources share the work."""
+        for position, indices, found in drawn_ahead(self._described(sources), lambda own: own[2].nbytes):
+            yield from ((position, index, found) for index in indices)
+
+    def _described(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, list[int], Described]]:
         sharing: dict[str, list[int]] = {}
         for index, source in enumerate(sources):
             sharing.setdefault(fingerprint(source), []).append(index)
@@ -93,10 +104,9 @@ class ShardReader:
             for key, indices in sharing.items():
                 source = sources[indices[0]]
                 if source.pieces:
-                    found: Described = unpack(stored[key].at(position), source.features)
+                    yield position, indices, unpack(stored[key].at(position), source.features)
                 else:
-                    found = describe_lazily(images[source.max_side], source.features)
-                yield from ((position, index, found) for index in indices)
+                    yield position, indices, describe_lazily(images[source.max_side], source.features)
 
     def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:
         undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}

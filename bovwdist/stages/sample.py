@@ -19,7 +19,7 @@ from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary import sample_rows
 
-SAMPLE = Stage("sample", 2, "images")
+SAMPLE = Stage("sample", 3, "images")
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 2, "images")
+STREAM = Stage("stream", 3, "images")
 PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree

@@ -19,7 +19,7 @@ from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block
 from bovwdist.store.outputs import Output, Result
 
-TUNE, SVM = Stage("tune", 1, "fits"), Stage("svm", 1, "fits")
+TUNE, SVM = Stage("tune", 2, "fits"), Stage("svm", 2, "fits")
 _MAPPED_ROWS = 256  # the chi-square map triples a row
 
 

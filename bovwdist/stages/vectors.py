@@ -1,6 +1,6 @@
 """From descriptors to one vector per image and channel, and how later stages read those in blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,12 +12,13 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.settings import Encoding
 from bovwdist.stages.collection import Collection, PerShard
 from bovwdist.stages.descriptors import Describer
-from bovwdist.stages.reading import DescriptorSource, ShardReader
+from bovwdist.stages.reading import DescriptorSource, ShardReader, drawn_ahead
 from bovwdist.stages.vocabulary import load_encoder
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
+from bovwdist.vocabulary.sums import Sums
 
-ENCODE = Stage("encode", 2, "images")
+ENCODE = Stage("encode", 3, "images")
 BLOCK_BYTES = 256 << 20
 
 
@@ -42,9 +43,16 @@ def encode_shard(shard: Shard, parts: Sequence[tuple[DescriptorSource, Encoding,
     reader, encoders = ShardReader(shard), [load_encoder(vocabulary, encoding) for _, encoding, vocabulary in parts]
     vectors = [np.zeros((len(shard.ids), encoder.length), np.float32) for encoder in encoders]
     empty: list[list[int]] = [[] for _ in parts]
-    for position, part, found in reader.descriptors([source for source, _, _ in parts]):
-        vectors[part][position] = encoders[part].encode(Descriptors(found.rows, found.points))
-        empty[part] += [] if len(found.rows) else [position]
+
+    def summed() -> Iterator[tuple[int, int, Sums]]:
+        for position, part, found in reader.descriptors([source for source, _, _ in parts]):
+            if len(found.points):
+                yield position, part, encoders[part].sum_up(Descriptors(found.rows, found.points))
+            else:
+                empty[part].append(position)
+
+    for position, part, sums in drawn_ahead(summed(), lambda own: own[2].moments.nbytes):
+        vectors[part][position] = encoders[part].vector_of(sums)
     return [reader.result({"vectors": own}, empty=positions) for own, positions in zip(vectors, empty, strict=True)]
 
 
