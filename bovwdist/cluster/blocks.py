@@ -2,15 +2,16 @@
 
 import operator
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Call, Stage, Task, submit, unique_names
-from bovwdist.store.outputs import Output, fingerprint
+from bovwdist.cluster.tasks import Call, submit, unique_names
+from bovwdist.store.outputs import fingerprint
 
 if TYPE_CHECKING:
     from distributed import Future
@@ -21,10 +22,13 @@ _scheduler_setting = threading.Lock()
 
 
 class Blocks:
-    """Loaded by the task that uses them, for sums that take less time than a round trip through the scheduler."""
+    """Loaded by the task that uses them, for sums that take less time than a round trip through the scheduler.
 
-    def __init__(self, loaders: Sequence[Loader]) -> None:
-        self._loaders = loaders
+    The other workers wait for that task, so it may borrow their `cores`.
+    """
+
+    def __init__(self, loaders: Sequence[Loader], cores: int = 1) -> None:
+        self._loaders, self._cores = loaders, cores
 
     @cached_property
     def digest(self) -> str:
@@ -36,11 +40,8 @@ class Blocks:
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
-        return _add([function(block, *arguments) for block in self._loaded])
-
-    def run(self, engine: Engine, stage: Stage, task: Task) -> Output:
-        """Run a task that uses these blocks."""
-        return engine.run(stage, [task])[0]
+        with ThreadPoolExecutor(self._cores) as pool:
+            return _add(pool.map(Call(function, *arguments), self._loaded))
 
 
 class ResidentBlocks(Blocks):
@@ -50,25 +51,21 @@ class ResidentBlocks(Blocks):
         super().__init__(loaders)
         self._engine = engine
 
-    def run(self, engine: Engine, stage: Stage, task: Task) -> Output:
-        return engine.drive(stage, task)
-
     @cached_property
     def _blocks(self) -> list["Future"]:
         return submit(self._engine.client, "block", self._loaders)
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        client = self._engine.client
-        parts = client.map(
-            Call(function, *arguments), self._blocks, key=unique_names("sums", len(self._blocks)), pure=False
-        )
+        parts = self._map("sums", Call(function, *arguments), self._blocks)
         while len(parts) > _FAN_IN:
-            groups = [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)]
-            parts = client.map(_add, groups, key=unique_names("add", len(groups)), pure=False)
+            parts = self._map("add", _add, [parts[start : start + _FAN_IN] for start in range(0, len(parts), _FAN_IN)])
         return _add(self._engine.results(parts))
 
+    def _map(self, name: str, function: Callable[..., Any], items: Sequence[Any]) -> list["Future"]:
+        return self._engine.client.map(function, items, key=unique_names(name, len(items)), pure=False)
 
-def _add(parts: Sequence[Any]) -> Any:
+
+def _add(parts: Iterable[Any]) -> Any:
     return reduce(operator.add, parts)
 
 

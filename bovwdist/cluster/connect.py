@@ -47,6 +47,11 @@ class Placement:
     def is_default(self) -> bool:
         return all(value is None for value in vars(self).values())
 
+    @property
+    def local_cores(self) -> int:
+        """How many cores one task may use while no other runs. Only those of a local cluster are the run's own."""
+        return (os.cpu_count() if self.is_default else self.workers) or 1
+
 
 @contextlib.contextmanager
 def connect(placement: Placement, note: Callable[[str], None]) -> Iterator["Client"]:

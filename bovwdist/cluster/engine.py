@@ -30,7 +30,7 @@ _REPAIRS_PER_OUTPUT = 3
 class Engine(contextlib.ExitStack):
     def __init__(self, store: Store, placement: Placement, progress: Progress) -> None:
         super().__init__()
-        self.store, self.progress, self._placement = store, progress, placement
+        self.store, self.progress, self.placement = store, progress, placement
         self._client: Client | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
         self._started: dict[str, tuple[Job, Future]] = {}
@@ -40,7 +40,7 @@ class Engine(contextlib.ExitStack):
     @property
     def client(self) -> "Client":
         if self._client is None:
-            self._client = self.enter_context(connect(self._placement, self.progress.note))
+            self._client = self.enter_context(connect(self.placement, self.progress.note))
             self._workers_seen = time.monotonic()
         return self._client
 

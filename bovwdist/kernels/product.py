@@ -56,9 +56,13 @@ class Affine(NamedTuple):
     bias: np.ndarray
 
     @classmethod
-    def of(cls, origin: np.ndarray, weights: np.ndarray, bias: np.ndarray, bias_fill: float = 0) -> "Affine":
-        """`weights` has a row for each output."""
+    def of(
+        cls, origin: np.ndarray, weights: np.ndarray, bias: np.ndarray, bias_fill: float = 0, exact_at: np.ndarray | None = None
+    ) -> "Affine":
+        """`weights` has a row for each output. So may `exact_at`: the x - origin at which their rounding is made good."""
         rounded = Rounded.of(weights)
+        if exact_at is not None:
+            bias = bias + np.vecdot(exact_at, weights - rounded.values())
         # Each operand is off by a vector no longer than step * sqrt(width) / 2. The tenth is for float32.
         errors = rounded.steps * (1.1 * LENGTH * np.sqrt(rounded.whole.shape[1]))
         return cls(padded(origin), rounded.panels(), padded(rounded.steps), padded(errors), padded(bias, bias_fill))

@@ -32,8 +32,6 @@ def _type_tile(_: Any, rows: Any, top: Any, last: Any, panels: Any, panel: Any) 
         starts = [builder.gep(pairs, [builder.mul(row, depth)]) for row in own]
         weights = builder.gep(b.data, [builder.mul(values[4], builder.mul(depth, number(LANES)))])
         totals = [cgutils.alloca_once_value(builder, INTEGERS(None)) for _ in own]
-        for total in totals:
-            builder.store(INTEGERS(None), total)
         with cgutils.for_range(builder, depth) as loop:
             y = builder.load(simd.vector_at(builder, weights, builder.mul(loop.index, number(LANES))), align=4)
             for start, total in zip(starts, totals, strict=True):

@@ -1,7 +1,7 @@
 """From a sample to a vocabulary: a projection, starting words, then rounds summed over the workers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -21,7 +21,7 @@ from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
 from bovwdist.vocabulary.sums import Sums
 
-VOCABULARY = Stage("vocabulary", 2)
+VOCABULARY = Stage("vocabulary", 3)
 _CHECKPOINT_ROUNDS = 10
 _UNSPREAD_PRODUCTS = 10**9  # in a round: about 40 ms on one core
 _FEWEST_WORDS = 32  # with fewer, a round costs no less
@@ -108,12 +108,17 @@ def _blocks(request: VocabularyRequest) -> list[SampleBlock]:
 def _held(engine: Engine, request: VocabularyRequest, blocks: Sequence[SampleBlock]) -> Blocks:
     values = sum(math.prod(output.specs["rows"].shape) for output in request.sample)
     is_small = values * max(request.settings.words, _FEWEST_WORDS) <= _UNSPREAD_PRODUCTS
-    return Blocks(blocks) if is_small else ResidentBlocks(engine, blocks)
+    return Blocks(blocks, engine.placement.local_cores) if is_small else ResidentBlocks(engine, blocks)
+
+
+def _run(engine: Engine, function: Callable[..., Result], blocks: Blocks, *arguments: object) -> Output:
+    task = Task(function, blocks, *arguments)
+    return engine.drive(VOCABULARY, task) if isinstance(blocks, ResidentBlocks) else engine.run(VOCABULARY, [task])[0]
 
 
 def _project(engine: Engine, request: VocabularyRequest) -> Output:
     settings, blocks = request.settings, _held(engine, request, _blocks(request))
-    return blocks.run(engine, VOCABULARY, Task(_fit_projection, blocks, settings.pca, settings.whiten, settings.xy))
+    return _run(engine, _fit_projection, blocks, settings.pca, settings.whiten, settings.xy)
 
 
 def _fit_projection(blocks: Blocks, dimensions: int, whiten: bool, xy: float) -> Result:
@@ -135,9 +140,9 @@ def _seed_words(blocks: Sequence[SampleBlock], words: int, minibatch: bool, seed
 
 def _train(engine: Engine, request: VocabularyRequest, blocks: Blocks, state: Output) -> Output:
     if request.encoding == "fisher":
-        state = blocks.run(engine, VOCABULARY, Task(_start_mixture, blocks, state))
+        state = _run(engine, _start_mixture, blocks, state)
     while (left := request.settings.rounds - len(state.info["trace"])) and not state.info["converged"]:
-        state = blocks.run(engine, VOCABULARY, Task(_more_rounds, blocks, state, min(left, _CHECKPOINT_ROUNDS)))
+        state = _run(engine, _more_rounds, blocks, state, min(left, _CHECKPOINT_ROUNDS))
         engine.progress.trace(request.name, state.info["trace"])
     return state
 

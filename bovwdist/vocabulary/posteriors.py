@@ -38,8 +38,8 @@ class Gaussians(NamedTuple):
         peaks = np.log(weights) - 0.5 * np.log(2 * np.pi * variances).sum(axis=1)
         slopes = np.hstack([padded(offsets / variances * spread), padded(curvatures * spread**2)])
         typical = np.hstack([padded(offsets / spread), padded((variances + offsets**2) / spread**2)])
-        bias = peaks + np.vecdot(curvatures, offsets**2) + np.vecdot(typical, slopes - Rounded.of(slopes).values())
-        scoring = Affine.of(np.zeros(slopes.shape[1]), slopes, bias, bias_fill=-np.inf)
+        bias = peaks + np.vecdot(curvatures, offsets**2)
+        scoring = Affine.of(np.zeros(slopes.shape[1]), slopes, bias, bias_fill=-np.inf, exact_at=typical)
         return cls(padded(means), padded(curvatures), padded(peaks), padded(centre), padded(1 / spread), scoring)
 
 
