@@ -58,6 +58,10 @@ class Finished(NamedTuple):
     def __str__(self) -> str:
         return f"{self.seconds:,.1f} s, largest process {self.peak_bytes / 1e9:.2f} GB"
 
+    @property
+    def stages(self) -> str:
+        return ", ".join(f"{stage['name']} {stage['seconds']:.1f}" for stage in self.output["stages"])
+
     def stage(self, name: str) -> float:
         return next(stage["seconds"] for stage in self.output["stages"] if stage["name"] == name)
 

@@ -3,35 +3,50 @@
 import subprocess
 import sys
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 import cv2
 
-from benchmarks.harness import COMMAND, best_times, compile_kernels, dataset, folder, measure, run, versus
+from benchmarks.harness import COMMAND, Finished, best_times, compile_kernels, dataset, folder, measure, run, versus
 
 LINEAR = ("fisher-2017", "svm.kernel=linear")
+_TURNS = 3
+
+
+def _corel_in_cache() -> Path:
+    """Whoever ran first would otherwise pay for the disk."""
+    for path in (images := dataset("corel10k")).iterdir():
+        path.read_bytes()
+    return images
 
 
 def corel(scratch: Path) -> Iterator[str]:
-    """Corel-10K end to end against VLFeat with scikit-learn; the same run again; and --help."""
-    images, peers = dataset("corel10k"), folder("BOVWDIST_PEERS")
+    """Corel-10K end to end against VLFeat with scikit-learn, in turns; the same run again; and --help."""
+    peers, ours, theirs = folder("BOVWDIST_PEERS"), [], []
     compile_kernels(scratch)
-    ours, again = (run([images], scratch / "store", *LINEAR, more=("--workers", 2)) for _ in range(2))
-    yield f"ours: {ours}, accuracy {ours.output['results'][0]['accuracy']:.2%}"
-    yield ", ".join(f"{stage['name']} {stage['seconds']:.1f}" for stage in ours.output["stages"])
-    yield f"run again: {again.seconds:.2f} s"
+    for turn in range(_TURNS):
+        ours.append(run([_corel_in_cache()], store := scratch / str(turn), *LINEAR, more=("--workers", 2)))
+        yield f"ours: {ours[-1]}, accuracy {ours[-1].output['results'][0]['accuracy']:.2%}; {ours[-1].stages}"
+        theirs.append(measure([sys.executable, "fisher_baseline.py", _corel_in_cache()], cwd=peers))
+        yield f"baseline: {theirs[-1]}, accuracy {theirs[-1].output['accuracy']:.2%}"
+    yield versus("median", median(own.seconds for own in ours), "baseline", median(own.seconds for own in theirs))
+    again = [run([_corel_in_cache()], store, *LINEAR, more=("--workers", 2)).seconds for _ in range(_TURNS)]
+    yield f"run again: {median(again):.2f} s"
     yield f"--help: {best_times([lambda: subprocess.run([*COMMAND, '--help'], capture_output=True)], 5)[0]:.2f} s"
-    peer = measure([sys.executable, "fisher_baseline.py", images], cwd=peers)
-    yield f"baseline: {peer}, accuracy {peer.output['accuracy']:.2%}"
-    yield versus("end to end", ours.seconds, "baseline", peer.seconds)
 
 
 def workers(scratch: Path) -> Iterator[str]:
-    """Encoding Corel-10K with 2 workers against 1."""
+    """Encoding Corel-10K with 2 workers against 1, in turns."""
     compile_kernels(scratch)
-    two, one = (run([dataset("corel10k")], scratch / str(n), *LINEAR, more=("--workers", n)) for n in (2, 1))
-    yield versus("2 workers", two.stage("encode"), "1 worker", one.stage("encode"))
-    yield versus("the whole run", two.seconds, "1 worker", one.seconds)
+    done: dict[int, list[Finished]] = {2: [], 1: []}
+    for turn, count in product(range(_TURNS), done):
+        done[count].append(run([_corel_in_cache()], scratch / f"{turn}-{count}", *LINEAR, more=("--workers", count)))
+    two, one = (median(own.stage("encode") for own in runs) for runs in done.values())
+    yield versus("2 workers", two, "1 worker", one)
+    two, one = (median(own.seconds for own in runs) for runs in done.values())
+    yield versus("the whole run", two, "1 worker", one)
 
 
 def keypoints(scratch: Path) -> Iterator[str]:

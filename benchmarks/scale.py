@@ -59,7 +59,7 @@ def paper_size(scratch: Path) -> Iterator[str]:
     images = [dataset("corel10k"), derive("ghim200", scratch / "ghim", 10_000, (400, 300))]
     done = run(images, scratch / "store", "fisher-2017-tables")
     yield f"{done}, store {size_of(scratch / 'store')}"
-    yield ", ".join(f"{stage['name']} {stage['seconds']:.0f}" for stage in done.output["stages"])
+    yield done.stages
 
 
 def ten_times(scratch: Path) -> Iterator[str]:
@@ -68,7 +68,7 @@ def ten_times(scratch: Path) -> Iterator[str]:
     for count in (20_000, 200_000):
         done = run([derive("corel10k", scratch / f"images{count}", count, (96, 64))], scratch / str(count), "photos")
         yield f"{count:,}: {done}, {1000 * done.seconds / count:.1f} ms an image, store {size_of(scratch / str(count))}"
-        yield ", ".join(f"{stage['name']} {stage['seconds']:.0f}" for stage in done.output["stages"])
+        yield done.stages
 
 
 def million(scratch: Path) -> Iterator[str]:

@@ -55,6 +55,14 @@ def test_exif_orientation(format, orientation):
     assert_close(read(data, 48), np.asarray(upright.reduce(2)), gap=8)
 
 
+@pytest.mark.parametrize(("order", "mark"), [("<", b"II"), (">", b"MM")])
+@pytest.mark.parametrize(("kind", "form"), [(3, "Hxx"), (4, "I")])
+@pytest.mark.parametrize(("orientation", "shape"), [(1, (64, 96, 3)), (6, (96, 64, 3))])
+def test_exif_in_either_byte_order_and_width(order, mark, kind, form, orientation, shape):
+    exif = b"Exif\0\0" + mark + struct.pack(f"{order}HIHHHI{form}I", 42, 8, 1, 0x0112, kind, 1, orientation, 0)
+    assert read(encoded(PICTURE, "JPEG", exif=exif)).shape == shape
+
+
 @pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
 def test_a_drawing_on_a_transparent_ground_is_flattened_onto_white(mode):
     ink = (GRAY > 128).astype(np.uint8) * 255

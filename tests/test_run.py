@@ -11,6 +11,7 @@ from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vect
 import bovwdist
 from bovwdist import InputError
 from bovwdist.stages import retrieval, streaming, vocabulary
+from bovwdist.store import manifest
 
 
 def test_the_command_prints_its_summary_and_leaves_the_images_alone(cli, images, tmp_path, on_cluster):
@@ -45,9 +46,12 @@ def test_any_number_of_workers_gives_the_same_bits(model, images, tmp_path, work
     assert_same_run(bovwdist.run(moved, tmp_path / "store", SMALL, workers=workers), model)
 
 
-def test_a_vocabulary_is_the_same_whether_or_not_its_rounds_are_spread(run, images, monkeypatch):
+def test_a_vocabulary_is_the_same_whether_or_not_its_rounds_are_spread(run, images, tmp_path, monkeypatch):
+    monkeypatch.setattr(manifest, "SHARD_IMAGES", 8)  # a block is made of whole shards
     overrides = {"vocabulary.sample_per_word": 6000, "features.step": 1}
     in_one_task = run(images, overrides)
+    assert computed(in_one_task.summary)["sample"] > 2
+    assert_same_run(bovwdist.run(images, tmp_path / "threads", SMALL, overrides=overrides, workers=2), in_one_task)
     monkeypatch.setattr(vocabulary, "_UNSPREAD_PRODUCTS", 0)
     assert_same_run(run(images, overrides, out="spread"), in_one_task)
 

@@ -74,6 +74,16 @@ def test_a_run_mends_whatever_it_finds_damaged(run, model, images, tmp_path):
     np.testing.assert_array_equal(vectors_of(run(images, {"svm.c": 2})), vectors_of(model))
 
 
+def test_damage_that_only_the_refit_meets_is_mended(run, model, images, tmp_path):
+    store = shutil.copytree(model.store.root, tmp_path / "store")
+    for tile in store.glob("data/gram/*"):
+        shutil.rmtree(tile)
+    (store / f"receipts/svm/{model.fitted.classifier.fit.key}.json").unlink()
+    mended = run(images)
+    assert computed(mended.summary) == {"gram": 3, "svm": 1}
+    assert mended.fitted.classifier.fit.digest == model.fitted.classifier.fit.digest
+
+
 def test_clean_removes_only_what_no_kept_run_needs(run, cli, images, tmp_path):
     first, second = run(images, {"vocabulary.words": 4}), run(images)
     assert cli("clean", first.store.root, "--json").json == {"runs": [], "outputs": 0, "bytes": 0}

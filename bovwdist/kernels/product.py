@@ -57,9 +57,14 @@ class Affine(NamedTuple):
 
     @classmethod
     def of(
-        cls, origin: np.ndarray, weights: np.ndarray, bias: np.ndarray, bias_fill: float = 0, exact_at: np.ndarray | None = None
+        cls,
+        origin: np.ndarray,
+        weights: np.ndarray,
+        bias: np.ndarray,
+        bias_fill: float = 0,
+        exact_at: np.ndarray | None = None,
     ) -> "Affine":
-        """`weights` has a row for each output. So may `exact_at`: the x - origin at which their rounding is made good."""
+        """`weights` has a row for each output. So may `exact_at`: the x - origin at which rounding it costs nothing."""
         rounded = Rounded.of(weights)
         if exact_at is not None:
             bias = bias + np.vecdot(exact_at, weights - rounded.values())
