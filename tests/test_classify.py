@@ -99,6 +99,11 @@ def test_precisions_equal_those_of_a_plain_sort(seed):
     np.testing.assert_allclose(precisions(values, np.flatnonzero(relevant), (1, 12)), expected)
 
 
+def test_a_perfect_ranking_scores_exactly_one():
+    for count in range(12, 60):
+        assert precisions(np.arange(99.0), np.arange(99 - count, 99), (1, 3, 12)).tolist() == [1] * 4
+
+
 def test_calibration_recovers_the_true_sharpness():
     random = np.random.default_rng(0)
     margins = random.normal(size=(5000, 6))

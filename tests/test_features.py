@@ -7,7 +7,7 @@ import pytest
 from pictures import scene
 from scipy.ndimage import convolve1d
 
-from bovwdist.features import describe, describe_lazily, extract, to_gray
+from bovwdist.features import describe, describe_lazily, extract, plugins, to_gray
 from bovwdist.features.colour import dense_colour, paper_histogram
 from bovwdist.features.dense_sift import dense_sift
 from bovwdist.features.keypoints import mirrored, orb_rows
@@ -70,7 +70,7 @@ def test_a_sample_from_patches_has_the_bits_of_the_whole(seed):
         lazy = describe_lazily(image, features)
         for found, expected in zip(lazy.take(np.array(indices)), whole.take(indices), strict=True):
             np.testing.assert_array_equal(found, expected)
-        assert "rows" not in vars(lazy)
+        assert lazy._rows is None
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -142,3 +142,17 @@ def test_distance_between_orb_rows_is_hamming_distance():
     packed = np.random.default_rng(0).integers(256, size=(2, 32), dtype=np.uint8)
     first, second = orb_rows(packed)
     assert 64 * np.sum((first - second) ** 2) == np.bitwise_count(packed[0] ^ packed[1]).sum()
+
+
+def test_a_plug_in_may_reuse_its_arrays(monkeypatch):
+    rows, points = np.zeros((1, 3), np.float32), np.zeros((1, 2), np.float32)
+
+    def first_pixel(image):
+        rows[0], points[0] = image[0, 0], image[0, 0, 0] / 255
+        return rows, points
+
+    monkeypatch.setattr(plugins, "extractor_for", lambda features: first_pixel)
+    images = [np.random.default_rng(seed).integers(256, size=(20, 20, 3), dtype=np.uint8) for seed in range(3)]
+    found = [extract(image, Features(kind="own:extractor")) for image in images]
+    np.testing.assert_array_equal([own.rows[0] for own in found], [image[0, 0] for image in images])
+    np.testing.assert_allclose([own.points[0, 0] for own in found], [image[0, 0, 0] / 255 for image in images])

@@ -43,7 +43,7 @@ def _interrupt(*_: object) -> None:
 
 
 def main() -> None:
-    # Imports make a million objects that never die. Searching them for garbage would take a second, most of it at exit.
+    # What imports make never dies. Searching it for garbage would take most of a second, above all at exit.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -21,7 +21,7 @@ DASK_SETTINGS = {
     "distributed.worker.memory.spill": False,
     "distributed.worker.memory.target": False,
     "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",  # at Dask's pace, these two cost each process some 2% of a core
+    "distributed.admin.tick.interval": "500ms",  # at Dask's pace, these two cost the driver some 3% of a core
     "distributed.admin.system-monitor.interval": "2s",
 }
 

@@ -53,11 +53,8 @@ class Encoder:
         return reduce(operator.add, map(self._sum_chunk, chunks))
 
     def _sum_chunk(self, chunk: Descriptors) -> Sums:
-        rows, cells, cell_count = (
-            self.projection.apply(chunk),
-            self._pyramid.cells(chunk.points),
-            self._pyramid.cell_count,
-        )
+        rows = self.projection.apply(chunk)
+        cells, cell_count = self._pyramid.cells(chunk.points), self._pyramid.cell_count
         if self.words is None:
             in_cell = np.arange(cell_count)[:, None] == cells
             return Sums(np.zeros(0), in_cell @ rows[:, : self.projection.width].astype(np.float64), 0)

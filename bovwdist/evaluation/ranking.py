@@ -27,9 +27,11 @@ def _precisions(scores: np.ndarray, worst_first: np.ndarray, cutoffs: np.ndarray
     reaching, others_ahead = _reaching(scores, found), 0
     for place in range(1, len(found) + 1):
         others_ahead += reaching[-place]
-        out[-1] += place / (place + others_ahead) / len(worst_first)
+        out[-1] += place / (place + others_ahead)
         for index in range(len(cutoffs)):
-            out[index] += (place + others_ahead <= cutoffs[index]) / cutoffs[index]
+            out[index] += place + others_ahead <= cutoffs[index]
+    for index in range(len(out)):
+        out[index] /= cutoffs[index] if index < len(cutoffs) else len(worst_first)
     return out
 
 

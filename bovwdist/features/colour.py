@@ -56,7 +56,7 @@ def dense_colour(rgb: np.ndarray, step: int, cell: int, scales: int) -> DenseDes
     lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)
 
     def fill(level: np.ndarray, step: int, out: np.ndarray) -> None:
-        spacing, columns = math.gcd(step, cell), Grid(DENSE_WIDTH, step, 4 * cell).count(level.shape[1])
+        spacing, columns = math.gcd(step, cell), Grid(DENSE_WIDTH, step, 4 * cell).along(level.shape[1])
         _gather_cells(_cell_moments(eight_bits(level), cell, spacing), cell // spacing, step // spacing, columns, out)
 
     return DenseDescriptors(lab, scales, Grid(DENSE_WIDTH, step, 4 * cell), fill)

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ class Grid(NamedTuple):
     span: int
     margin: int = 0
 
-    def count(self, length: int) -> int:
+    def along(self, length: int) -> int:
         """How many fit along an axis."""
         return max(0, (length - self.span) // self.step + 1)
 
@@ -38,13 +38,15 @@ class DenseDescriptors:
         self._levels = [shrunk(image, own) for own in factors if round(min(image.shape[:2]) * own) >= grid.span]
         self._starts, self.points = _layout(tuple(level.shape[:2] for level in self._levels), grid)
         self._grid, self._fill, self.nbytes = grid, fill, sum(level.nbytes for level in self._levels)
+        self._rows: np.ndarray | None = None
 
-    @cached_property
+    @property
     def rows(self) -> np.ndarray:
-        rows = aligned(len(self.points), self._grid.width)
-        for level, start, end in zip(self._levels, self._starts, self._starts[1:], strict=False):
-            self._fill(level, self._grid.step, rows[start:end])
-        return rows
+        if self._rows is None:  # in Python 3.11, a cached_property would have all threads take turns
+            self._rows = aligned(len(self.points), self._grid.width)
+            for level, start, end in zip(self._levels, self._starts, self._starts[1:], strict=False):
+                self._fill(level, self._grid.step, self._rows[start:end])
+        return self._rows
 
     def take(self, indices: np.ndarray) -> Descriptors:
         width, step, span, margin = self._grid
@@ -54,7 +56,7 @@ class DenseDescriptors:
         rows = np.empty((len(indices), width), np.float32)
         for row, index in zip(rows, indices.tolist(), strict=True):
             level = self._levels[scale := bisect_right(self._starts, index) - 1]
-            y, x = divmod(index - self._starts[scale], self._grid.count(level.shape[1]))
+            y, x = divmod(index - self._starts[scale], self._grid.along(level.shape[1]))
             row[:] = self._alone(level, y * step, x * step)
         return Descriptors(rows, self.points[indices])
 
@@ -64,7 +66,7 @@ class DenseDescriptors:
         above, before = min(top, margin), min(left, margin)
         patch = level[top - above : top + span + margin, left - before : left + span + margin].copy()
         step = math.gcd(above, before) or span
-        down, across = map(Grid(width, step, span).count, patch.shape[:2])
+        down, across = map(Grid(width, step, span).along, patch.shape[:2])
         self._fill(patch, step, rows := np.empty((down * across, width), np.float32))
         return rows[above // step * across + before // step]
 
@@ -74,7 +76,7 @@ def _layout(shapes: tuple[tuple[int, int], ...], grid: Grid) -> tuple[list[int],
     """Where each scale's descriptors start, and the centres of all."""
     levels = [np.zeros((0, 2))]
     for shape in shapes:
-        y, x = ((np.arange(grid.count(length)) * grid.step + grid.span / 2) / length for length in shape)
+        y, x = ((np.arange(grid.along(length)) * grid.step + grid.span / 2) / length for length in shape)
         levels.append(np.stack(np.meshgrid(x, y), axis=-1).reshape(-1, 2))
     points = np.concatenate(levels, dtype=np.float32)
     points.flags.writeable = False  # images of one size share them

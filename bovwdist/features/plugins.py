@@ -50,7 +50,7 @@ def describe_with_plugin(rgb: np.ndarray, features: Features) -> Descriptors:
     result = extractor_for(features)(rgb)
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(f"the extractor {features.kind!r} must return a pair: rows and points")
-    rows, points = (np.ascontiguousarray(part, np.float32) for part in result)
+    rows, points = (np.array(part, np.float32, order="C") for part in result)  # copies, as it may reuse its arrays
     if not rows.size:
         return Descriptors.none()
     if rows.ndim != 2 or points.shape != (len(rows), 2):

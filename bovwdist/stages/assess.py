@@ -10,7 +10,7 @@ from bovwdist.evaluation import scores as measure
 from bovwdist.stages.trials import Trial
 from bovwdist.store.outputs import Output, Result
 
-ASSESS = Stage("assess", 1)
+ASSESS = Stage("assess", 2)
 _CALIBRATION_IMAGES = 20_000
 
 

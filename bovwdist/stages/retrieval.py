@@ -19,7 +19,7 @@ from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block, Vectors, colours_of
 from bovwdist.store.outputs import Output, Result
 
-RETRIEVAL = Stage("retrieval", 1, "queries")
+RETRIEVAL = Stage("retrieval", 2, "queries")
 CUTOFFS = (1, 3, 12)
 _MODES = get_args(SearchMode)
 _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; beyond that, a seeded sample

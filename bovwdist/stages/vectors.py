@@ -51,7 +51,7 @@ def encode_shard(shard: Shard, parts: Sequence[tuple[DescriptorSource, Encoding,
             else:
                 empty[part].append(position)
 
-    for position, part, sums in drawn_ahead(summed(), lambda own: own[2].moments.nbytes):
+    for position, part, sums in drawn_ahead(summed(), lambda own: own[2].mass.nbytes + own[2].moments.nbytes):
         vectors[part][position] = encoders[part].vector_of(sums)
     return [reader.result({"vectors": own}, empty=positions) for own, positions in zip(vectors, empty, strict=True)]
 
