@@ -1,0 +1,109 @@
+"""What users stored with a release opens, whole, in every later one."""
+
+import json
+import tarfile
+
+import pytest
+from pictures import save, texture
+from released import (
+    ARCHIVES,
+    EXPORTED,
+    HOME,
+    RUNS,
+    TWINS,
+    answers_of_model,
+    answers_of_store,
+    answers_with_images,
+    run_arguments,
+)
+from support import computed
+
+import bovwdist
+
+
+@pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz"))
+def home(request, tmp_path):
+    with tarfile.open(request.param) as archive:
+        archive.extractall(tmp_path / "home", filter="data")
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def command(cli, home):
+    """What a command prints, with paths as they were when the stores were made."""
+
+    def command(*arguments):
+        outcome = cli(*arguments)
+        assert outcome.status == 0, outcome.err
+        return outcome.out.replace(str(home), str(HOME))
+
+    return command
+
+
+def recorded(home, name):
+    return json.loads((home / "answers.json").read_text())[name]
+
+
+def assert_holds(found, expected, where="answers"):
+    """Keys may be added. Numbers may differ in their last bits, as they do between kinds of CPU."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, f"{where}.{key}")
+    elif isinstance(expected, list):
+        assert len(found) == len(expected), where
+        for index, pair in enumerate(zip(found, expected, strict=True)):
+            assert_holds(*pair, f"{where}[{index}]")
+    else:
+        assert found == (pytest.approx(expected, abs=2e-3) if isinstance(expected, float) else expected), where
+
+
+def at_new_place(home, name):
+    source, _, _, options = RUNS[name]
+    return [home / source, *(["--labels", home / "labels.csv"] if options else [])]
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_every_command_answers_as_the_release_did(command, home, name, on_cluster, tmp_path):
+    store, queries, expected = home / "stores" / name, home / "queries", recorded(home, name)
+    with_images = {key: expected.pop(key) for key in ("duplicates", "search --verify")}
+    assert_holds(answers_of_store(command, store, queries, tmp_path, on_cluster), expected)
+
+    command("clean", store)
+    assert_holds(answers_of_store(command, store, queries, tmp_path, on_cluster), expected)
+
+    moved = json.loads(command("update", store, *at_new_place(home, name), "--json", *on_cluster))
+    assert [moved["changes"][kind] for kind in ("added", "changed", "removed", "extracted")] == [0, 0, 0, 0]
+    assert_holds(answers_with_images(command, store, queries, on_cluster), with_images)
+    assert_holds(json.loads(command("predict", store, queries, "--json")), expected["predict"])
+
+
+@pytest.mark.parametrize("name", [name for name, (source, *_) in RUNS.items() if "." not in source])
+def test_update_encodes_only_new_images(command, home, name, on_cluster):
+    store, new = home / "stores" / name, save(home / RUNS[name][0] / "rings/new.png", texture("rings", 70))
+    summary = json.loads(command("update", store, *at_new_place(home, name), "--json", *on_cluster))
+    assert (summary["changes"]["added"], summary["changes"]["extracted"], computed(summary)["encode"]) == (1, 1, 1)
+    assert summary["results"] == recorded(home, name)["status"]["results"]
+    hits = json.loads(command("search", store, new, "--mode", "similar", "--json"))
+    assert str(HOME / new.relative_to(home)) in [hit["path"] for hit in hits[:3]]
+    command("clean", store, "--keep", 1)
+    command("verify", store)
+
+
+def test_a_run_joins_a_released_store_and_leaves_its_run_whole(command, home, on_cluster):
+    store, expected = home / "stores/photos", recorded(home, "photos")
+    assert command("plan", *run_arguments("photos", home))
+    command("run", *run_arguments("photos", home), "--set", "svm.c=3", *on_cluster)
+    earlier = command("predict", store, home / "queries", "--run", expected["status"]["run"], "--json")
+    assert_holds(json.loads(earlier), expected["predict"])
+    command("verify", store)
+
+
+def test_an_exported_model_answers_as_the_release_did(command, home):
+    assert_holds(answers_of_model(command, home / "stores" / EXPORTED, home / "queries"), recorded(home, EXPORTED))
+
+
+def test_copies_that_the_release_found_are_still_known(command, home):
+    store = home / "stores" / TWINS
+    assert bovwdist.load(store).known_duplicates() == [[0, 1]]
+    command("clean", store)
+    assert bovwdist.load(store).known_duplicates() == [[0, 1]]
