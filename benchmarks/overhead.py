@@ -22,12 +22,12 @@ from bovwdist.stages.descriptors import Describer
 from bovwdist.stages.index import project
 from bovwdist.stages.sample import some_rows
 from bovwdist.stages.scan import Survey, scan
-from bovwdist.stages.vectors import EncodeRequest, Vectors, encode
+from bovwdist.stages.vectors import Encoded, EncodeRequest, encode
 from bovwdist.store import Store
 from bovwdist.store.arrays import ArraySpec
-from bovwdist.store.columns import Files
+from bovwdist.store.columns import File, Files
 from bovwdist.store.outputs import Output, Result
-from bovwdist.store.sources import File, Listing
+from bovwdist.store.sources import Listing
 
 
 def ten_million(scratch: Path) -> Iterator[str]:
@@ -67,7 +67,7 @@ def _rehearse(root: str, count: int) -> dict[str, float]:
         seconds[name], clock[0] = time.process_time() - clock[0], time.process_time()
 
     listing = Listing({"/images": [File(f"/images/class{n % 100}/{n}.jpg", 9000, n + 1) for n in range(count)]})
-    (store := Store(root)).create()
+    (store := Store(root)).mark()
     clock[0] = time.process_time()
     found = Survey(["/images"], "auto", listing, label_images(listing.sources, "auto"))
     lap("labels")
@@ -80,7 +80,7 @@ def _rehearse(root: str, count: int) -> dict[str, float]:
         some_rows(manifest, split.trainable, 2000, 0)
         lap("split")
         requests = [EncodeRequest(Describer(Features(step=n), 640, {}), Encoding(), manifest.output) for n in (1, 2, 3)]
-        vectors = Vectors(manifest, encode(engine, collection, requests), (1, 1, 1))
+        vectors = Encoded.of(collection, encode(engine, collection, requests), (1, 1, 1))
         lap("encode")
         project(engine, vectors, manifest.output)
         lap("index")

@@ -18,7 +18,7 @@ from bovwdist.kernels import unit_rows
 from bovwdist.retrieval.metrics import METRICS
 from bovwdist.stages.index import Index, compress
 from bovwdist.stages.vectors import Vectors
-from bovwdist.store import Store, runs
+from bovwdist.store import Store
 from bovwdist.store.manifest import SHARD_IMAGES, Manifest
 from bovwdist.store.outputs import Result
 
@@ -87,7 +87,7 @@ def search_among_mixes(real: np.ndarray, scratch: Path, count: int) -> Iterator[
         others = near[centres[:, None], random.integers(1, 200, (size, 3))]
         return unit_rows(real[centres] + (real[others] * random.uniform(0, 0.7, (size, 3, 1)).astype("f4")).sum(axis=1))
 
-    (store := Store(str(scratch / "mixed"))).create()
+    (store := Store(str(scratch / "mixed"))).mark()
     queries, bounds = mixes(200), np.append(np.arange(0, count, SHARD_IMAGES), count)
     shards, scores = {}, np.empty((len(queries), count), np.float32)
     for index, (start, end) in enumerate(pairwise(bounds)):
@@ -98,8 +98,7 @@ def search_among_mixes(real: np.ndarray, scratch: Path, count: int) -> Iterator[
     with Engine(store, Placement(), Progress()) as engine:
         quantizer, codes = compress(engine, Vectors(manifest, [shards]), np.ones(count, bool), 0, None)
     asked = {"queries": queries.tolist(), "exact": [np.argpartition(-own, 10)[:10].tolist() for own in scores]}
-    runs.write_outputs(
-        store,
+    store.write_record(
         "asked.json",
         asked
         | {
@@ -121,7 +120,7 @@ def _ask(root: str) -> list[float]:
     from bovwdist.retrieval.search import best_first
     from bovwdist.stages.searching import Similarity
 
-    saved = runs.read_outputs(Store(root), "asked.json")
+    saved = Store(root).read_record("asked.json")
     index = Index(dict(enumerate(saved["shards"])), {}, saved["quantizer"], dict(enumerate(saved["codes"])))
     manifest, times, recalls = Manifest(saved["manifest"]), [], []
     similarity = Similarity(manifest, index, np.ones(len(manifest), bool))

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import BovwError, BovwWarning, InputError
 from bovwdist.version import __version__
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ __all__ = [
     "VLAD",
     "BagOfWords",
     "BovwError",
+    "BovwWarning",
     "DenseSIFT",
     "FisherVector",
     "InputError",

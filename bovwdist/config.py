@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from bovwdist.errors import InputError
 from bovwdist.settings import Channel, Knn, Svm, Variant, first_problem
-from bovwdist.store import files
+from bovwdist.store import faults, files
 
 DEFAULT_PRESET = "photos"
 MAX_VARIANTS = 20_000
@@ -68,14 +68,14 @@ def _parse_value(text: str) -> Any:
 
 
 def read_toml(location: str) -> dict[str, Any]:
+    with faults.as_mistake(f"cannot read {location}"):
+        data = files.read(files.absolute(location))
     try:
-        return tomllib.loads(files.read(files.absolute(location)).decode("utf-8-sig"))
+        return tomllib.loads(data.decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise InputError(f"{location} is not UTF-8 text; save it again as UTF-8") from error
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{location} is not valid TOML: {error}") from error
-    except OSError as error:
-        raise InputError(f"cannot read {location}: {error.strerror or 'no such file'}") from error
 
 
 def _read(source: str | PathLike[str] | Mapping[str, Any]) -> tuple[str, dict[str, Any]]:

@@ -4,12 +4,15 @@ scikit-learn's `china.jpg` and `flower.jpg` are by the Flickr users danielbueche
 Matplotlib's `grace_hopper.jpg` is the US Navy's, and in the public domain.
 """
 
+import io
 from importlib.util import find_spec
 from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
+
+from bovwdist.errors import InputError
 
 VIEWS_PER_CLASS = 24
 _SIZE = (192, 144)
@@ -26,14 +29,21 @@ _SUBJECTS = {
 def make_demo(folder: Path) -> tuple[Path, Path]:
     """The folder of class folders, and a query that is not in it."""
     random, images, query = np.random.default_rng(0), folder / "images", folder / "query.jpg"
+    contents = {}
     for label, (package, name, centre, width) in _SUBJECTS.items():
         spec = find_spec(package)
         assert spec
         photograph = np.asarray(Image.open(Path(str(spec.origin)).parent / name))
-        (images / label).mkdir(parents=True, exist_ok=True)
         targets = [images / label / f"{label}-{number:02}.jpg" for number in range(VIEWS_PER_CLASS)]
         for target in targets + [query] * (label == "pagoda"):
-            Image.fromarray(_view(photograph, centre, width, random)).save(target, quality=90)
+            Image.fromarray(_view(photograph, centre, width, random)).save(buffer := io.BytesIO(), "JPEG", quality=90)
+            contents[target] = buffer.getvalue()
+    for path in (query, *images.rglob("*.*")):
+        if path.is_file() and not path.name.startswith(".") and path.read_bytes() != contents.get(path):
+            raise InputError(f"{path} is not the demo's own; give the demo a new folder")
+    for path, data in contents.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(data)
     return images, query
 
 

@@ -2,26 +2,38 @@
 
 import dataclasses
 import os
-import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from bovwdist.destinations import Destination
 from bovwdist.errors import InputError
 from bovwdist.stages.neighbours import Graph
-from bovwdist.stages.saved import FAILED, Catalogue, Fitted
-from bovwdist.store import Store, files, runs
+from bovwdist.stages.saved import Catalogue, Fitted
+from bovwdist.stages.status import Status
+from bovwdist.store import Store, current, migration, runs
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.runs import Summary
 from bovwdist.text import write_csv
 
 _ROWS_AT_ONCE = 1024
-_EXPORTED = "exported.json"
+_EXPORTED_KEYS = {
+    "version",
+    "started",
+    "seconds",
+    "config",
+    "label_table",
+    "images",
+    "model_run",
+    "results",
+    "retrieval",
+    "classes",
+}
 
 
-def write_table(location: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with files.exporting(location) as file:
+def write_table(destination: Destination, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with destination.open() as file:
         write_csv(file, header, rows)
 
 
@@ -30,15 +42,15 @@ def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
     manifest = catalogue.collection.manifest
     for row, path in enumerate(manifest.paths):
         if path:
-            yield path, manifest.label(row), str(catalogue.statuses[row])
-    yield from ((path, None, FAILED) for path in manifest.others("failed"))
+            yield path, manifest.label(row), catalogue.vectors.statuses.of(row)
+    yield from ((path, None, Status.FAILED) for path in manifest.others("failed"))
 
 
-def write_vectors(location: str, catalogue: Catalogue) -> None:
+def write_vectors(destination: Destination, catalogue: Catalogue) -> None:
     """An image that is not `ok` has zeros."""
     manifest, vectors = catalogue.collection.manifest, catalogue.vectors
     rows, unread = np.flatnonzero(manifest.present), len(manifest.others("failed"))
-    with files.exporting(location) as file:
+    with destination.open() as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (len(rows) + unread, vectors.width)}
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
@@ -51,21 +63,27 @@ def write_vectors(location: str, catalogue: Catalogue) -> None:
             file.write(bytes(4 * vectors.width))
 
 
-def write_model(location: str, fitted: Fitted, summary: Summary) -> None:
-    """A store with one run, which holds the model and says nothing of the images or the machine."""
+def model_folder(location: str) -> Store:
+    """A new place, or one that holds exported models only."""
     target = Store.at(location)
-    if files.names_in(f"{target.root}/runs") and not files.exists(f"{target.root}/{_EXPORTED}"):
+    if any(summary["command"] in ("run", "update") for summary in runs.summaries(target)):
         raise InputError(f"{target.root} is a store with runs of its own; export the model to a new folder")
-    fitted = dataclasses.replace(fitted, projection=None)
-    target.create()
-    target.write_json(_EXPORTED, {"run": summary["run"]})
+    return target
+
+
+def write_model(target: Store, fitted: Fitted, summary: Summary) -> None:
+    """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
+    run, fitted = summary["run"], dataclasses.replace(fitted, projection=None)
+    result = runs.blank_summary(run, "finished") | {"command": "export"}
+    result |= {key: value for key, value in summary.items() if key in _EXPORTED_KEYS}
+    migration.make_writable(target)
+    runs.write_heartbeat(target, result | {"state": "failed", "error": "the export was stopped; repeat it"})
     for output in fitted.outputs:
-        output.copy_to(target.root)
-    fitted.write(target, summary["run"])
-    kept = ("run", "state", "version", "started", "seconds", "config", "images", "results", "retrieval", "classes")
-    shown = {"stages": [], "notes": [], "failures": [], "command": "export"}
-    target.write_json(f"runs/{summary['run']}/progress.json", {k: summary[k] for k in kept if k in summary} | shown)
-    runs.record_use(target, summary["run"], "run", fitted.outputs)
+        output.copy_to(target.root, output.folder)
+    fitted.write(target, run)
+    runs.write_result(target, result)
+    current.make_current(target, run)
+    runs.write_heartbeat(target, result)
 
 
 def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int, float]]:
@@ -78,12 +96,10 @@ def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int
                     yield paths[row], paths[other], rank, float(f"{distance:.9g}")
 
 
-def write_pairs(location: str, graph: Graph, catalogue: Catalogue) -> tuple[str, list[str]]:
+def write_pairs(destination: Destination, graph: Graph, catalogue: Catalogue) -> tuple[str, list[str]]:
     """Each pair once, as two names and a space. Returns the folder that they are relative to, and those left out."""
     manifest = catalogue.collection.manifest
-    present = set(manifest.paths)
-    roots = [posixpath.dirname(source) if source in present else source for source in catalogue.sources]
-    root = "/".join(os.path.commonprefix([root.split("/") for root in roots]))  # noqa: RUF071 (of lists, and URLs too)
+    root = "/".join(os.path.commonprefix([root.split("/") for root in catalogue.roots]))  # noqa: RUF071 (of lists, and URLs too)
     pairs = dict.fromkeys(tuple(sorted(row[:2])) for row in graph_rows(graph, manifest))
     names = {path: path[len(root) + 1 :] for pair in pairs for path in pair}
     # The format has no quoting, and takes a line that starts with # for a comment.
@@ -91,6 +107,5 @@ def write_pairs(location: str, graph: Graph, catalogue: Catalogue) -> tuple[str,
     lines = [f"{names[a]} {names[b]}\n" for a, b in pairs if a not in unfit and b not in unfit]
     if unfit and not lines:
         raise InputError(f"a pairs file cannot hold a name with a space, such as {names[min(unfit)]!r}")
-    with files.exporting(location) as file:
-        file.write("".join(lines).encode(errors="surrogateescape"))
+    destination.write("".join(lines).encode(errors="surrogateescape"))
     return root, sorted(unfit)

@@ -1,41 +1,42 @@
 """The Python interface: `run`, `load`, and the fitted model that labels and searches."""
 
 import contextlib
-import json
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bovwdist import export, pipeline
+from bovwdist import export, pipeline, updating
 from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.engine import Engine, Owner
 from bovwdist.cluster.progress import Progress
-from bovwdist.cluster.tasks import Call, Stage
 from bovwdist.config import ConfigSource, load_config
-from bovwdist.errors import InputError, UnreadableImage
+from bovwdist.destinations import Destination
+from bovwdist.errors import BovwWarning, InputError, OutOfReach, UnreadableImage
 from bovwdist.features.plugins import require_trusted
 from bovwdist.retrieval.metrics import require_metric
 from bovwdist.stages import queries
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
-from bovwdist.stages.saved import FAILED, Catalogue, Fitted
-from bovwdist.stages.scan import Location, list_sources, survey
+from bovwdist.stages.prediction import predict_sources
+from bovwdist.stages.saved import Catalogue, Fitted
+from bovwdist.stages.scan import Location, if_moved
 from bovwdist.stages.searching import Searcher
 from bovwdist.stages.vectors import Vectors
-from bovwdist.store import Store, files, runs
+from bovwdist.store import Store, current, files, layout, migration, runs
+from bovwdist.store.contents import missing_among, read_named
 from bovwdist.store.outputs import DamagedOutput
 from bovwdist.store.runs import Summary
-from bovwdist.store.sources import File, read_one
-from bovwdist.text import natural_key
+from bovwdist.text import counted, examples, natural_key
+
+if TYPE_CHECKING:
+    from bovwdist.stages.duplicates import Duplicates
 
 Value = TypeVar("Value")
 Image = Location | bytes | np.ndarray
-PREDICT = Stage("predict", 1, "images")
-_IN_PROCESS_IMAGES = 200  # fewer are done before a cluster would have started
-_IMAGES_PER_CALL = 64
 _MOST_NEIGHBOURS = 1000
 
 
@@ -52,21 +53,26 @@ def run(
     """Train, evaluate and index. `placement` is one of `workers`, `scheduler`, `cluster` and `client`."""
     where, settings, progress = Placement(**placement), load_config(config, overrides), progress or Progress()
     store = Store.at(out)
-    found = pipeline.prepare([images] if isinstance(images, str | os.PathLike) else images, settings, labels, progress)
+    found = pipeline.prepare(_locations(images), settings, labels, progress)
     pipeline.run(store, found, settings, where, progress)
     named = {channel.features.kind for variant in settings.variants for channel in variant.channels.values()}
-    return load(store.root, progress.run, plugins=named)
+    return Model(store, runs.read_result(store, progress.run), named)
 
 
 def load(store: Location, run: str | None = None, *, plugins: Collection[str] = ()) -> "Model":
-    """The newest finished run of a store or an exported model. `plugins` names extractors that may be imported."""
+    """The current run of a store or an exported model. `plugins` names extractors that may be imported."""
     opened = Store.open(store)
-    return Model(opened, runs.find_summary(opened, run, finished=True), plugins)
+    return Model(opened, current.answering(opened, run), plugins, is_named=run is not None)
+
+
+def _locations(given: Location | Iterable[Location]) -> list[str]:
+    return [files.absolute(own) for own in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 class Model:
-    def __init__(self, store: Store, summary: Summary, plugins: Collection[str] = ()) -> None:
+    def __init__(self, store: Store, summary: Summary, plugins: Collection[str] = (), is_named: bool = False) -> None:
         self.store, self.summary, self.run, self._plugins = store, summary, summary["run"], plugins
+        self._is_named = is_named  # the user chose this very run, by its id
         self.fitted = Fitted.read(store, self.run)
 
     def __repr__(self) -> str:
@@ -100,24 +106,7 @@ class Model:
                 return queries.predict_contents(given, fitted)
             if any(isinstance(image, bytes | np.ndarray) for image in given):
                 raise InputError("give predict either paths, or arrays and bytes, not a mix")
-            return self._predict_files([files.absolute(image) for image in given], where, progress or Progress())
-
-    def _predict_files(self, sources: Sequence[str], where: Placement, progress: Progress) -> list[dict[str, Any]]:
-        listing = list_sources(sources, self.fitted.variant.limits, progress)
-        found: list[File] = sorted(listing.files, key=lambda file: (file.archive, file.offset))
-        batches = [found[start : start + _IMAGES_PER_CALL] for start in range(0, len(found), _IMAGES_PER_CALL)]
-        calls = [Call(queries.predict_files, batch, self.fitted, size=len(batch)) for batch in batches]
-        if where.is_default and len(found) <= _IN_PROCESS_IMAGES:
-            parts = [call() for call in calls]
-        else:
-            with Engine(self.store, where, progress) as engine:
-                parts = engine.call(PREDICT, calls)
-        rows = [row for part in parts for row in part]
-        rows += [queries.prediction(path, FAILED, reason) for path, reason in listing.failed.items()]
-        given = {source: index for index, source in enumerate(sources)}
-        places = {file.path: given.get(root, len(given)) for root, own in listing.images.items() for file in own}
-        places |= given
-        return sorted(rows, key=lambda row: (places.get(row["path"], len(given)), natural_key(row["path"])))
+            return predict_sources(Engine(self.store, where, progress or Progress()), _locations(given), fitted)
 
     def search(
         self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False
@@ -133,7 +122,7 @@ class Model:
     def content_of(self, image: Image) -> queries.Content:
         if isinstance(image, bytes | np.ndarray):
             return image
-        return read_one(files.absolute(image), self.fitted.variant.limits)
+        return read_named(files.absolute(image), self.fitted.variant.limits)
 
     def neighbors(
         self,
@@ -156,58 +145,78 @@ class Model:
         """Groups of paths that are copies of one picture."""
         from bovwdist.stages.duplicates import find_duplicates
 
-        collection, vectors = self.catalogue.collection, self.catalogue.vectors
-        groups = self._compute(
-            "duplicates", lambda e: find_duplicates(e, collection, vectors.described), Placement(**placement), progress
-        )
+        collection, described = self.catalogue.collection, self.catalogue.vectors.described
+        try:
+            groups, unread = self._compute(
+                "duplicates", lambda e: find_duplicates(e, collection, described), Placement(**placement), progress
+            )
+        except OutOfReach as error:
+            raise OutOfReach(f"{error}. {if_moved(self.store)}; if some were deleted, just update it") from error
         paths = list(collection.manifest.paths)
-        groups = sorted(
-            (sorted(group, key=lambda row: natural_key(paths[row])) for group in groups),
-            key=lambda group: natural_key(paths[group[0]]),
-        )
-        self.store.write_json(f"runs/{self.run}/duplicates.json", groups)
+        groups = [sorted(group, key=lambda row: natural_key(paths[row])) for group in groups]
+        groups.sort(key=lambda group: natural_key(paths[group[0]]))
+        self.store.write_record(f"runs/{self.run}/{layout.DUPLICATES}", {"groups": groups, "unread": unread})
+
+        # An answer from the store may name a copy that has since been deleted, and its last twin must not follow it.
+        gone = missing_among([collection.manifest.file(row) for group in groups for row in group])
+        if stale := sorted({*gone, *(paths[row] for row in unread)}):
+            caveat = f"This answer is out of date: it cannot read {counted(len(stale), 'image')} as the run saw them, "
+            caveat += f"{examples(stale)}. Run `bovwdist update` first. {if_moved(self.store)}."
+            warnings.warn(caveat, BovwWarning, stacklevel=2)
         return [[paths[row] for row in group] for group in groups]
 
-    def known_duplicates(self) -> list[list[int]] | None:
-        """Groups of rows, if `duplicates` has been run."""
-        [saved] = files.read_many([f"{self.store.root}/runs/{self.run}/duplicates.json"])
-        return json.loads(saved) if saved else None
+    def known_duplicates(self) -> "Duplicates | None":
+        """If `duplicates` has been run."""
+        from bovwdist.stages.duplicates import Duplicates
+
+        try:
+            saved = self.store.read_record(f"runs/{self.run}/{layout.DUPLICATES}")
+        except FileNotFoundError:
+            return None
+        return Duplicates(saved["groups"], saved.get("unread", []))
 
     def update(
         self,
         images: Location | Iterable[Location] = (),
         *,
+        add: Location | Iterable[Location] = (),
         labels: Location | None = None,
+        force: bool = False,
         progress: Progress | None = None,
         **placement: Any,
     ) -> "Model":
         """Take in added, changed, renamed and removed images, as a new run with the same model."""
-        fitted, before, progress = self._trusted(), self.catalogue, progress or Progress()
-        where = Placement(**placement)
-        sources = [images] if isinstance(images, str | os.PathLike) else list(images) or before.sources
-        found = survey(sources, labels or before.labels, fitted.variant.limits, progress)
-        pipeline.update(self.store, found, self.summary, fitted, before, where, progress)
-        return load(self.store.root, progress.run, plugins=self._plugins)
+        request = updating.Request(_locations(images), _locations(add), os.fspath(labels) if labels else None, force)
+        store, progress = self.store, progress or Progress()
+        updating.update(store, self.summary, self._is_named, self._base, request, Placement(**placement), progress)
+        return Model(store, runs.read_result(store, progress.run), self._plugins)
+
+    def _base(self, summary: Summary) -> updating.Base:
+        model = Model(self.store, summary, self._plugins)
+        return updating.Base(summary, model._trusted(), model.catalogue)
 
     def export(
         self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None
     ) -> None:
+        vectors_file, table_file = (Destination.checked(own, self.store) if own else None for own in (vectors, table))
+        folder = export.model_folder(os.fspath(model)) if model else None
         with self._revoking_damage():
-            if vectors:
-                export.write_vectors(os.fspath(vectors), self.catalogue)
-            if table:
-                export.write_table(os.fspath(table), ("path", "label", "status"), export.table_rows(self.catalogue))
-            if model:
-                export.write_model(os.fspath(model), self.fitted, self.summary)
+            if vectors_file:
+                export.write_vectors(vectors_file, self.catalogue)
+            if table_file:
+                export.write_table(table_file, ("path", "label", "status"), export.table_rows(self.catalogue))
+            if folder:
+                export.write_model(folder, self.fitted, self.summary)
 
     def export_pairs(
         self, pairs: Location, k: int = 10, *, progress: Progress | None = None, **placement: Any
     ) -> tuple[str, list[str]]:
         """Each image with its `k` most similar, for COLMAP and hloc. Returns the image root, and the paths left out."""
+        destination = Destination.checked(pairs, self.store)
         projected = Vectors(self.catalogue.collection.manifest, [self.catalogue.index.shards])
         graph = self._graph("pairs", projected, Measure.of("cosine", False), k, Placement(**placement), progress)
         with self._revoking_damage():
-            return export.write_pairs(os.fspath(pairs), graph, self.catalogue)
+            return export.write_pairs(destination, graph, self.catalogue)
 
     def _graph(
         self, purpose: str, vectors: Vectors, measure: Measure, k: int, where: Placement, progress: Progress | None
@@ -224,10 +233,10 @@ class Model:
     def _compute(
         self, purpose: str, work: Callable[[Engine], Value], where: Placement, progress: Progress | None
     ) -> Value:
-        with threadpool_limits(1), Engine(self.store, where, progress or Progress()) as engine:
-            result = engine.repairing(lambda: work(engine))
-            runs.record_use(self.store, self.run, purpose, engine.used)
-            return result
+        migration.make_writable(self.store)
+        engine = Engine(self.store, where, progress or Progress(), Owner(self.run, purpose))
+        with threadpool_limits(1), engine:
+            return engine.complete(lambda: work(engine))
 
     def _trusted(self) -> Fitted:
         for channel in self.fitted.variant.channels.values():

@@ -26,9 +26,9 @@ from bovwdist.stages import streaming
 from bovwdist.stages.queries import pixels_of
 from bovwdist.stages.scan import Survey
 from bovwdist.stages.vectors import BLOCK_BYTES
-from bovwdist.store import Store
+from bovwdist.store import Store, UntouchedStore
+from bovwdist.store.contents import read_all
 from bovwdist.store.outputs import DamagedOutput
-from bovwdist.store.sources import read_all
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.projection import Moments, Projection
@@ -67,7 +67,7 @@ def plan(store: Store, found: Survey, config: Config, workers: int | None) -> di
     """An output's address depends on its inputs' content, so reuse past the first missing stage cannot be known."""
     progress, remains = Progress(), None
     try:
-        pipeline.fit_and_index(_Rehearsal(store, Placement(), progress), found, config)
+        pipeline.fit_and_index(_Rehearsal(UntouchedStore(store.root), Placement(), progress), found, config)
     except _WorkRemains as first:
         remains = first
     except DamagedOutput as damage:

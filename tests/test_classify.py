@@ -23,7 +23,9 @@ def test_both_solvers_reach_liblinears_optimum(c):
     rows, labels = blobs()
     expected = LinearSVC(C=c, loss="hinge", tol=1e-4, max_iter=10**6).fit(rows, labels).decision_function(rows)
     costs, gram = svm.image_costs(labels, c, balanced=False), rows @ rows.T
-    np.testing.assert_allclose(svm.decision(svm.solve(gram, labels, 5, costs, 0), gram).T, expected, atol=0.1)
+    np.testing.assert_allclose(
+        svm.decision(svm.solve(gram, labels, 5, costs, 0).coefficients, gram).T, expected, atol=0.1
+    )
 
     weights, coefficients = np.zeros((5, 41), np.float32), np.zeros((3, 5, 200), np.float32)
     for turn in range(60):
@@ -37,7 +39,7 @@ def test_a_small_class_is_not_swamped():
     rows = kernels.normalise(
         (random.normal(size=(2, 900))[labels] * 0.2 + random.normal(size=(608, 900))).astype("f4"), "linear"
     )
-    coefficients = svm.solve(rows[:208] @ rows[:208].T, labels[:208], 2, svm.image_costs(labels[:208], 10, True), 0)
+    coefficients, _ = svm.solve(rows[:208] @ rows[:208].T, labels[:208], 2, svm.image_costs(labels[:208], 10, True), 0)
     margins = svm.decision(coefficients, rows[:208] @ rows[208:].T).T
     plain, evened = (
         np.mean(own.argmax(axis=1) == labels[208:])

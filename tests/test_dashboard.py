@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 
@@ -9,7 +8,7 @@ from support import SMALL
 
 import bovwdist
 from bovwdist.dashboard import app
-from bovwdist.store import Store, files
+from bovwdist.store import Store, files, runs
 
 TOKEN = "a token for the tests"
 
@@ -94,16 +93,16 @@ def test_a_token_guards_everything(model):
 
 
 def test_a_silent_driver_elsewhere_shows_as_stalled(model, tmp_path):
-    progress = shutil.copytree(model.store.root, tmp_path / "store") / f"runs/{model.run}/progress.json"
-    progress.write_text(
-        json.dumps(model.summary | {"state": "running", "heartbeat": 0, "driver": {"host": "elsewhere", "boot": 0}})
-    )
+    store = Store(str(shutil.copytree(model.store.root, tmp_path / "store")))
+    store.remove(f"runs/{model.run}/result.json")
+    silent = {"state": "running", "heartbeat": 0, "driver": {"host": "elsewhere", "boot": 0}}
+    runs.write_heartbeat(store, model.summary | silent)
     assert "No heartbeat" in browser(tmp_path / "store").get(f"/runs/{model.run}").text
 
 
 def test_a_poll_of_a_remote_store_is_one_request(minio, images, client, monkeypatch):
     model = bovwdist.run(images, "s3://bucket/polled", SMALL, client=client)
-    model.store.write_json(f"runs/{model.run}/progress.json", model.summary | {"state": "running"})
+    runs.write_heartbeat(model.store, model.summary | {"state": "running"})
     monkeypatch.setattr(app.Reader, "warm_up", lambda _: None)
     filesystem, requests = files.locate(model.store.root)[0], []
     monkeypatch.setattr(

@@ -101,7 +101,7 @@ def test_a_large_photo_is_shrunk():
 
 
 def test_a_decoder_that_takes_too_long_costs_only_that_file():
-    files = [encoded(PICTURE), encoded(np.zeros((15_000, 15_000), np.uint8), compress_level=1), encoded(GRAY)]
+    files = [encoded(PICTURE), encoded(Image.new("1", (15_000, 15_000)), transparency=0), encoded(GRAY)]
     before, slow, after = isolated.decode_all_isolated(files, 640, 250, 0.2)
     assert "took over 0.2 seconds" in str(slow)
     assert_close(before, PICTURE, gap=0)

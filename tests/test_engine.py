@@ -20,7 +20,7 @@ def test_a_started_task_runs_beside_later_stages_and_is_counted_once(client, tmp
         Path(path).touch()
         return Result()
 
-    (store := Store(str(tmp_path / "store"))).create()
+    (store := Store(str(tmp_path / "store"))).mark()
     slow, flag, progress = Stage("slow", 1), str(tmp_path / "flag"), Progress()
     with Engine(store, Placement(client=client), progress) as engine:
         engine.start(slow, Task(wait_for, flag))

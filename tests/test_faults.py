@@ -25,7 +25,7 @@ from support import (
 )
 
 import bovwdist
-from bovwdist.store import Store, files, runs, upkeep
+from bovwdist.store import Store, current, files, verification
 
 FLAGS = [*SMALL_FLAGS, "--set", "features.side=160", "--set", "features.step=1"]  # long enough to interrupt
 
@@ -141,6 +141,6 @@ def test_random_faults_end_with_the_unbroken_run(many, unbroken, minio, seed):
             errors = process.communicate()[1]
         assert killed or process.returncode == 0, errors
         # Damage that no task happened to read is for `verify` to find.
-        finished = not killed and not upkeep.verify(Store(store))["damaged"]
-    assert runs.find_summary(Store(store), None, finished=False)["state"] == "finished"
+        finished = not killed and not verification.verify(store).damaged
+    assert current.of_interest(Store(store), None)["state"] == "finished"
     assert_same_run(bovwdist.load(store), unbroken)

@@ -12,7 +12,6 @@ from support import SMALL_FLAGS, computed, vectors_of
 
 from bovwdist import InputError
 from bovwdist.settings import Limits
-from bovwdist.store import files
 from bovwdist.store.sources import list_images
 
 ODD_NAMES = [
@@ -154,36 +153,3 @@ def test_a_file_past_a_limit_is_taken_in_once_the_limit_is_raised(run, tmp_path)
         [failure] = run(tmp_path / "images", {limit: 0.1}).summary["failures"]
         assert limit in failure["reason"]
     assert run(tmp_path / "images").summary["images"]["ok"] == 10
-
-
-def test_a_later_run_retries_a_file_that_could_not_be_read(run, tmp_path, client):
-    def break_reading(broken):
-        import errno
-
-        from bovwdist.store import files
-
-        def failing_open(path, *arguments, **options):
-            if path.endswith("rings/0.png"):
-                raise OSError(errno.EIO, "Input/output error")
-            return open(path, *arguments, **options)
-
-        files.open = failing_open if broken else open
-
-    images = collection(tmp_path / "images", 3)
-    client.run(break_reading, True)
-    try:
-        assert run(images).summary["failures"][0]["reason"] == "cannot read: input/output error"
-    finally:
-        client.run(break_reading, False)
-    assert run(images).summary["images"] == {"ok": 9, "no_features": 0, "failed": 0, "ignored": 0}
-
-
-def test_a_passing_read_error_is_retried():
-    errors = [OSError(5, "Input/output error")] * 2
-
-    def read():
-        if errors:
-            raise errors.pop()
-        return b"data"
-
-    assert files.patiently("/image.jpg", read) == b"data"

@@ -7,14 +7,14 @@ import pytest
 
 from bovwdist.images.labels import Labelling
 from bovwdist.store import Store
-from bovwdist.store.columns import Files
+from bovwdist.store.columns import File, Files
 from bovwdist.store.manifest import SHARD_IMAGES, Identified, Manifest, build_manifest
 from bovwdist.store.outputs import Result
-from bovwdist.store.sources import File, Listing
+from bovwdist.store.sources import Listing
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_rows_keep_their_content_whatever_happens_to_the_files(tmp_path, seed):
+def test_rows_go_by_content_and_slots_keep_theirs_whatever_happens_to_the_files(tmp_path, seed):
     random, previous = np.random.default_rng(seed), None
     contents = random.integers(256, size=(400, 16), dtype=np.uint8)
     contents[::3, :8] = 7  # ids that differ in their second half only
@@ -37,13 +37,16 @@ def test_rows_keep_their_content_whatever_happens_to_the_files(tmp_path, seed):
             listed[i]: (found.ids[i].tobytes(), labelling.labels[i]) for i in np.flatnonzero(readable)
         }
         assert manifest.twins.tolist() == [ids.index(own) for own in ids]
-        assert manifest.bounds[-1] == len(ids)
+        assert ids == sorted(ids)
+        assert manifest.bounds[-1] == len(manifest.slot_ids)
         assert set(np.diff(manifest.bounds)) <= set(range(1, SHARD_IMAGES + 1))
-        kept = len(previous) if previous else 0
-        assert ids[kept:] == sorted(ids[kept:])
-        assert not set(ids[kept:]) & {ids[row] for row in np.flatnonzero(~manifest.present)}  # vacant rows fill first
-        if previous:
-            np.testing.assert_array_equal(manifest.ids[:kept], previous.ids)
+        assert len(set(manifest.slots)) == len(ids)
+        np.testing.assert_array_equal(manifest.slot_ids[manifest.slots], manifest.ids)
+        slot_ids, kept = [own.tobytes() for own in manifest.slot_ids], len(previous.slot_ids) if previous else 0
+        assert slot_ids[kept:] == sorted(slot_ids[kept:])
+        vacant = set(range(len(slot_ids))) - set(manifest.slots.tolist())
+        assert not set(slot_ids[kept:]) & {slot_ids[slot] for slot in vacant}  # vacant slots fill first
+        assert previous is None or manifest.extends(previous)
         previous = manifest
 
 

@@ -16,7 +16,7 @@ from bovwdist.stages.queries import vector_of
 
 
 def test_a_query_gets_the_vector_that_the_run_stored(model):
-    content = model.searcher.picture(0)
+    content = model.searcher.pictures([0]).contents[0]
     np.testing.assert_allclose(vector_of(content, model.fitted), vectors_of(model)[0], atol=1e-4)
 
 

@@ -104,6 +104,6 @@ def test_an_exported_model_answers_as_the_release_did(command, home):
 
 def test_copies_that_the_release_found_are_still_known(command, home):
     store = home / "stores" / TWINS
-    assert bovwdist.load(store).known_duplicates() == [[0, 1]]
+    assert bovwdist.load(store).known_duplicates().groups == [[0, 1]]
     command("clean", store)
-    assert bovwdist.load(store).known_duplicates() == [[0, 1]]
+    assert bovwdist.load(store).known_duplicates().groups == [[0, 1]]

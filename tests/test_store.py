@@ -1,5 +1,3 @@
-import contextlib
-import errno
 import json
 import os
 import shutil
@@ -8,14 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import zarr
-from botocore.exceptions import ClientError
 from pictures import texture
-from s3fs.errors import translate_boto_error
 from support import assert_same_run, computed, vectors_of
 
 import bovwdist
-from bovwdist import BovwError, InputError
-from bovwdist.store import Store, files
+from bovwdist import InputError
+from bovwdist.store import Store
 from bovwdist.store.outputs import DamagedOutput, Result
 
 
@@ -113,31 +109,6 @@ def test_a_store_can_move(run, images, tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "bovwdist.json").write_text(json.dumps({"format": 2}))
-    with pytest.raises(InputError, match="store format 2"):
+    (tmp_path / "bovwdist.json").write_text(json.dumps({"format": 3}))
+    with pytest.raises(InputError, match="store format 3"):
         bovwdist.load(tmp_path)
-
-
-def test_a_full_disk_gets_a_clear_message():
-    def write():
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    with pytest.raises(BovwError, match="no space is left for /store/chunk"):
-        files.patiently("/store/chunk", write)
-
-
-@pytest.mark.parametrize(
-    ("status", "is_waited_out"), [(429, True), (502, True), (503, True), (504, True), (400, False)]
-)
-def test_a_server_that_is_not_ready_is_an_outage_whatever_it_calls_that(monkeypatch, status, is_waited_out):
-    answer = {"Error": {"Code": "XMinioServerNotInitialized"}, "ResponseMetadata": {"HTTPStatusCode": status}}
-    errors = [translate_boto_error(ClientError(answer, "PutObject")) for _ in range(8)]
-    monkeypatch.setattr(files.time, "sleep", lambda seconds: None)
-
-    def put():
-        if errors:
-            raise errors.pop()
-
-    with contextlib.nullcontext() if is_waited_out else pytest.raises(OSError, match="XMinio"):
-        files.patiently("s3://bucket/key", put)
-    assert bool(errors) != is_waited_out

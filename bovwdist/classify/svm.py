@@ -26,6 +26,11 @@ class Parameters(NamedTuple):
     balanced: bool
 
 
+class Solution(NamedTuple):
+    coefficients: np.ndarray  # (classes, images)
+    converged: bool
+
+
 def image_costs(labels: np.ndarray, c: float, balanced: bool) -> np.ndarray:
     """The price of each image's margin violation. Balanced, every class weighs the same in total."""
     counts = np.bincount(labels)
@@ -53,11 +58,9 @@ def decision(coefficients: np.ndarray, gram: np.ndarray) -> np.ndarray:
     return coefficients @ gram + coefficients.sum(axis=1)[:, None]
 
 
-def solve(gram: np.ndarray, labels: np.ndarray, class_count: int, costs: np.ndarray, seed: int) -> np.ndarray:
-    """(classes, images) coefficients."""
+def solve(gram: np.ndarray, labels: np.ndarray, class_count: int, costs: np.ndarray, seed: int) -> Solution:
     coefficients = np.zeros((class_count, len(labels)), np.float32)
-    improve(gram, labels, costs, coefficients, np.zeros_like(coefficients), seed)
-    return coefficients
+    return Solution(coefficients, improve(gram, labels, costs, coefficients, np.zeros_like(coefficients), seed))
 
 
 def improve(
@@ -68,8 +71,10 @@ def improve(
     scores: np.ndarray,
     seed: int,
     tolerance: float = TOLERANCE,
-) -> None:
-    """Optimise `coefficients` in place. `scores` are the current ones, and may include other images' terms.
+) -> bool:
+    """Optimise `coefficients` in place, and say whether they converged within the rounds that are allowed.
+
+    `scores` are the current ones, and may include other images' terms.
 
     Each class solves for a small working set, whose part of the matrix fits in cache. One product then
     brings all classes' scores up to date, and shows which images were wrongly left out.
@@ -88,8 +93,9 @@ def improve(
         moved = steps.any(axis=1)
         active, steps = active[moved], steps[moved]
         if not len(active):
-            return
+            return True
         scores[active] += decision(csc_array(steps) if np.count_nonzero(steps) < _SPARSE * steps.size else steps, gram)
+    return False
 
 
 @kernel
@@ -198,6 +204,12 @@ def best_shares(weights: np.ndarray, change: np.ndarray, growth: np.ndarray) -> 
     """
     slope, curvature = growth - np.vecdot(weights, change), np.vecdot(change, change)
     return np.clip(slope / np.maximum(curvature, 1e-12), 0, 1).astype(np.float32)
+
+
+def dual_gain(weights: np.ndarray, change: np.ndarray, growth: np.ndarray, shares: np.ndarray) -> float:
+    """By how much those shares of the step raise the duals of all classes together."""
+    slope, curvature = growth - np.vecdot(weights, change), np.vecdot(change, change)
+    return float(np.sum(shares * slope - shares**2 * curvature / 2))
 
 
 def weights_of(coefficients: np.ndarray, features: np.ndarray) -> np.ndarray:

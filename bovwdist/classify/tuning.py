@@ -42,7 +42,7 @@ def tune(base: np.ndarray, labels: np.ndarray, folds: np.ndarray, settings: Svm,
             rows = kernels.finish(base[train], settings.kernel, width * spread)
             classes, own = np.unique(labels[train], return_inverse=True)
             costs = svm.image_costs(own, c, settings.balanced)
-            coefficients = svm.solve(rows.take(train, axis=1), own, len(classes), costs, seed)
+            coefficients = svm.solve(rows.take(train, axis=1), own, len(classes), costs, seed).coefficients
             scores = svm.decision(coefficients, rows.take(test, axis=1)).T
             predicted[test] = classes[svm.evened(scores, svm.class_gains(own, settings.balanced)).argmax(axis=1)]
         return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))

@@ -5,11 +5,12 @@ import gc
 import io
 import signal
 import sys
+import warnings
 
 import typer
 
 from bovwdist.cli import clusters, querying, running, upkeep
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import BovwError, BovwWarning, InputError
 from bovwdist.text import printable
 from bovwdist.version import __version__
 
@@ -42,6 +43,10 @@ def _interrupt(*_: object) -> None:
     raise _Interrupted
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"Warning: {printable(str(message))}", file=sys.stderr)
+
+
 def main() -> None:
     # What imports make never dies. Searching it for garbage would take most of a second, above all at exit.
     gc.set_threshold(50_000)
@@ -51,9 +56,13 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     try:
-        app(prog_name="bovwdist")
+        with warnings.catch_warnings(action="always", category=BovwWarning):
+            warnings.showwarning = _show_warning
+            app(prog_name="bovwdist")
     except _Interrupted:
         sys.exit("Stopped. Finished work is kept, and the same command resumes.")
+    except MemoryError:
+        sys.exit("Error: there is too little memory. Finished work is kept, and the same command resumes.")
     except (BovwError, OSError) as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -24,7 +24,7 @@ Labels = Annotated[
 Workers = Annotated[int | None, Option(metavar="N", help="Start N workers here. By default, one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running Dask scheduler.")]
 Cluster = Annotated[str | None, Option(metavar="FILE", help="Start the Slurm or Kubernetes cluster of a TOML file.")]
-Run = Annotated[str | None, Option("--run", metavar="ID", help="Use this run and not the newest.")]
+Run = Annotated[str | None, Option("--run", metavar="ID", help="Use this run and not the current one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON on stdout.")]
 Plugins = Annotated[
     list[str] | None, Option("--plugin", metavar="MODULE:NAME", help="Allow an extractor that the model names.")

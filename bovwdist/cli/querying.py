@@ -26,16 +26,18 @@ def predict(
 ) -> None:
     """Label new images."""
     from bovwdist.cli import terminal
+    from bovwdist.destinations import Destination
     from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report import tables
-    from bovwdist.stages.collection import by_reason, require_most_readable
+    from bovwdist.stages.status import by_reason, require_most_readable
 
     model = load(store, run, plugins=plugins or ())
+    table = Destination.checked(csv, model.store, images) if csv else None
     with terminal.watched() as progress:
         rows = model.predict(images, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
-    if csv:
-        write_table(csv, list(rows[0]), (list(row.values()) for row in rows))
+    if table:
+        write_table(table, list(rows[0]), (list(row.values()) for row in rows))
         terminal.tell(f"Wrote {len(rows):,} rows to {csv}")
     if as_json:
         terminal.print_json(rows)
@@ -59,18 +61,18 @@ def search(
 ) -> None:
     """Find the images most like a query."""
     from bovwdist.cli import terminal
+    from bovwdist.destinations import Destination
     from bovwdist.model import load
     from bovwdist.report import tables
-    from bovwdist.store import files
 
     model = load(store, run, plugins=plugins or ())
+    page = Destination.checked(html, model.store, [image]) if html else None
     if not (hits := model.search(image, top, mode, verify)):
         terminal.tell(f"{image} has no features, or its class has no images, so it matches nothing.")
-    if html:
+    if page:
         from bovwdist.report.pages import hits_page
 
-        with files.exporting(html) as file:
-            file.write(hits_page(model, image, hits, mode))
+        page.write(hits_page(model, image, hits, mode))
     if as_json:
         terminal.print_json(hits)
     elif hits:
@@ -95,11 +97,13 @@ def neighbors(
 ) -> None:
     """Compute the exact k-NN graph of the whole collection."""
     from bovwdist.cli import terminal
+    from bovwdist.destinations import Destination
     from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report.tables import Table
 
     model, header = load(store, run), ("path", "neighbor", "rank", "distance")
+    table = Destination.checked(csv, model.store) if csv else None
     with terminal.watched() as progress:
         rows = model.neighbors(
             k, metric, normalize, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
@@ -108,8 +112,8 @@ def neighbors(
         kept = list(rows)
         terminal.print_json([dict(zip(header, row, strict=True)) for row in kept])
         rows = iter(kept)
-    if csv:
-        write_table(csv, header, rows)
+    if table:
+        write_table(table, header, rows)
         terminal.tell(f"Wrote the graph to {csv}")
     elif not as_json:
         note = "These are the first rows. The graph is kept in the store, and --csv FILE writes all of it."
@@ -128,16 +132,18 @@ def duplicates(
 ) -> None:
     """List groups of copies: resized, cropped, rotated or mirrored. Deletes nothing."""
     from bovwdist.cli import terminal
+    from bovwdist.destinations import Destination
     from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.text import counted
 
     model = load(store, run)
+    table = Destination.checked(csv, model.store) if csv else None
     with terminal.watched() as progress:
         groups = model.duplicates(progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
     terminal.tell(f"Found {counted(len(groups), 'group')} of copies.")
-    if csv:
-        write_table(csv, ("group", "path"), ((number, path) for number, own in enumerate(groups, 1) for path in own))
+    if table:
+        write_table(table, ("group", "path"), ((number, path) for number, own in enumerate(groups, 1) for path in own))
     if as_json:
         terminal.print_json(groups)
     elif not csv:
@@ -164,12 +170,15 @@ def export(
 ) -> None:
     """Write vectors, the table of images, the model or image pairs."""
     from bovwdist.cli import terminal
+    from bovwdist.destinations import Destination
     from bovwdist.model import load
     from bovwdist.text import counted, examples
 
     if not (vectors or table or model or pairs):
         raise InputError("say what to export: --vectors, --table, --model or --pairs")
     loaded = load(store, run)
+    if pairs:
+        Destination.checked(pairs, loaded.store)  # before anything else is written
     loaded.export(vectors, table, model)
     if pairs:
         with terminal.watched() as progress:

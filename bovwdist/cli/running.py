@@ -24,8 +24,8 @@ def demo(
     from bovwdist import demo as photographs
     from bovwdist import model
     from bovwdist.cli import summary, terminal
+    from bovwdist.destinations import Destination
     from bovwdist.report import pages, tables
-    from bovwdist.store import files
 
     folder = out or Path(tempfile.mkdtemp(prefix="bovwdist-demo-"))
     images, query = photographs.make_demo(folder)
@@ -33,8 +33,7 @@ def demo(
     with terminal.watched() as progress:
         fitted = model.run(images, folder / "store", workers=workers, progress=progress)
     hits = fitted.search(query, top=6)
-    with files.exporting(str(folder / "hits.html")) as file:
-        file.write(pages.hits_page(fitted, query, hits))
+    Destination.checked(folder / "hits.html", fitted.store).write(pages.hits_page(fitted, query, hits))
     summary.print_summary(fitted.summary | {"search": hits}, as_json)
     if not as_json:
         terminal.print_table(tables.hits(hits, f"Search for {query}, a new view of the pagoda"))
@@ -108,9 +107,10 @@ def status(
 ) -> None:
     """Show a run's progress or outcome, and its failures by reason."""
     from bovwdist.cli.summary import print_summary
-    from bovwdist.store import Store, runs
+    from bovwdist.store import Store, current
 
-    summary = runs.find_summary(Store.open(store), run, finished=False)
+    opened = Store.open(store)
+    summary = current.of_interest(opened, run) | {"current_run": current.known_current_run(opened)}
     print_summary(summary, as_json, paths_shown=1000 if everything else 20, with_stages=True)
 
 
@@ -118,6 +118,12 @@ def status(
 def update(
     store: o.StoreArgument,
     images: Annotated[list[str] | None, typer.Argument(help="All sources, if they are not the run's own.")] = None,
+    add: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGES", help="A source beside the present ones. Repeatable.")
+    ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Remove images even if they are most, or their folder cannot be seen.")
+    ] = False,
     labels: o.Labels = None,
     run: o.Run = None,
     workers: o.Workers = None,
@@ -133,5 +139,5 @@ def update(
     model = load(store, run, plugins=plugins or ())
     where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
     with terminal.watched() as progress:
-        updated = model.update(images or (), labels=labels, progress=progress, **where)
+        updated = model.update(images or (), add=add or (), labels=labels, force=force, progress=progress, **where)
     summary.print_summary(updated.summary, as_json)

@@ -16,6 +16,8 @@ def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_st
         print_json({name: value for name, value in summary.items() if name not in _LIVE_ONLY})
         return
     say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
+    if summary.get("current_run") not in (None, summary["run"]):
+        say(f"Commands answer from run {summary['current_run']}.")
     if summary.get("error"):
         say(f"Cause: {summary['error']}")
     say("Images: " + ", ".join(f"{count:,} {status}" for status, count in summary["images"].items()))

@@ -20,16 +20,17 @@ def report(
 ) -> None:
     """Write a run's scores, tables and figures as one HTML file."""
     from bovwdist.cli.terminal import tell
+    from bovwdist.destinations import Destination
     from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report import pages
-    from bovwdist.store import files
 
     model = load(store, run, plugins=plugins or ())
-    with files.exporting(html) as file:
-        file.write(pages.report_page(model))
-    for table in pages.all_tables(model.summary) if csv else ():
-        write_table(f"{csv}/{table.name}.csv", table.header, table.rows)
+    page, tables = Destination.checked(html, model.store), pages.all_tables(model.summary) if csv else []
+    files = [Destination.checked(f"{csv}/{table.name}.csv", model.store) for table in tables]
+    page.write(pages.report_page(model))
+    for file, table in zip(files, tables, strict=True):
+        write_table(file, table.header, table.rows)
     tell(f"Wrote {html}")
 
 
@@ -49,35 +50,45 @@ def dashboard(
 
 @commands.command()
 def verify(store: o.StoreArgument, as_json: o.Json = False) -> None:
-    """Check every digest. What is damaged is computed again by the next run."""
+    """Check all that the store's runs rely on, and say how to mend what is damaged."""
     from bovwdist.cli import terminal
-    from bovwdist.store import Store, upkeep
+    from bovwdist.store import verification
     from bovwdist.text import counted
 
-    result = upkeep.verify(Store.open(store))
+    findings = verification.verify(store)
     if as_json:
-        terminal.print_json(result)
+        terminal.print_json(vars(findings))
     else:
-        for line in (*result["damaged"], f"Checked {counted(result['checked'], 'output')}."):
+        for line in (*findings.damaged, f"Checked {counted(findings.checked, 'output')}."):
             terminal.say(line)
-    if result["damaged"]:
-        raise BovwError(f"{counted(len(result['damaged']), 'output')} damaged; repeat the run to compute them again")
+    if findings.damaged:
+        raise BovwError(f"the store is damaged in {counted(len(findings.damaged), 'place')}")
 
 
 @commands.command()
 def clean(
     store: o.StoreArgument,
-    keep: Annotated[int | None, typer.Option(metavar="N", min=1, help="Keep only the newest N finished runs.")] = None,
+    keep: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Keep only N finished runs: the current one and the latest.")
+    ] = None,
+    named: Annotated[
+        list[str] | None, typer.Option("--run", metavar="ID", help="Remove this run, in any state. Repeatable.")
+    ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     as_json: o.Json = False,
 ) -> None:
-    """Remove what no kept run refers to. By default every finished run is kept."""
+    """Remove what no kept run refers to. By default every finished run is kept, and all that can be resumed."""
     from bovwdist.cli import terminal
-    from bovwdist.store import Store, upkeep
+    from bovwdist.store import Store, cleaning
     from bovwdist.text import byte_size, counted
 
-    result = upkeep.clean(Store.open(store), keep, dry_run)
+    result = cleaning.clean(Store.open(store), keep, named or (), dry_run)
+    for summary in result.spared:
+        why = summary["error"] if summary["state"] == "damaged" else "it may yet be resumed"
+        terminal.tell(f"Run {summary['run']} is {summary['state']}, and is kept unless --run names it: {why}.")
     if as_json:
-        return terminal.print_json(result)
-    what = f"{counted(len(result['runs']), 'run')} and {counted(result['outputs'], 'output')}"
-    terminal.say(f"{'Would remove' if dry_run else 'Removed'} {what}: {byte_size(result['bytes'])}.")
+        return terminal.print_json({"runs": result.runs, "outputs": result.outputs, "bytes": result.bytes})
+    what = f"{counted(len(result.runs), 'run')} and {counted(result.outputs, 'output')}"
+    terminal.say(f"{'Would remove' if dry_run else 'Removed'} {what}: {byte_size(result.bytes)}.")
+    for run in result.runs:
+        terminal.say(f"  {run}")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from bovwdist.cluster.local import default_workers, local_client
 from bovwdist.cluster.managed import managed_client, read_cluster_file
 from bovwdist.cluster.security import SECRET_VARIABLE, security_from_environment
-from bovwdist.errors import InputError
+from bovwdist.errors import BovwError, InputError
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -57,7 +57,7 @@ class Placement:
 def connect(placement: Placement, note: Callable[[str], None]) -> Iterator["Client"]:
     import dask
 
-    from bovwdist.cluster.worker import prepare_workers
+    from bovwdist.cluster.worker import prepared_workers
 
     with contextlib.ExitStack() as stack:
         if placement.client is not None:
@@ -71,7 +71,8 @@ def connect(placement: Placement, note: Callable[[str], None]) -> Iterator["Clie
                 client = stack.enter_context(managed_client(settings))
             else:
                 client = stack.enter_context(local_client(placement.workers or default_workers()))
-        prepare_workers(client, note)
+        is_borrowed = placement.client is not None or placement.scheduler is not None
+        stack.enter_context(prepared_workers(client, note, is_borrowed))
         yield client
 
 
@@ -84,4 +85,6 @@ def _remote_client(address: str) -> "Client":
         return Client(address, security=security, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         hint = f"; does {SECRET_VARIABLE} hold the cluster's secret?" if address.startswith("tls://") else ""
-        raise InputError(f"cannot connect to the scheduler at {address}: {error}{hint}") from error
+        # A scheduler that does not answer may only be down, or starting.
+        blame = BovwError if isinstance(error, OSError) else InputError
+        raise blame(f"cannot connect to the scheduler at {address}: {error}{hint}") from error

@@ -4,16 +4,18 @@ import contextlib
 import os
 import queue
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from bovwdist.cluster.connect import Placement, connect
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Job, Stage, Task, submit
-from bovwdist.errors import BovwError
-from bovwdist.store import Store, arrays
+from bovwdist.errors import BovwError, Damage, OutOfMemory
+from bovwdist.store import Store, arrays, runs
+from bovwdist.store.archives import DamagedCopy
 from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 
 if TYPE_CHECKING:
@@ -27,9 +29,19 @@ _SENT_AT_ONCE = 256
 _REPAIRS_PER_OUTPUT = 3
 
 
+class Owner(NamedTuple):
+    """`clean` keeps an engine's outputs for as long as it keeps this run."""
+
+    run: str
+    purpose: str = "run"  # or that of a later command on it
+
+
 class Engine(contextlib.ExitStack):
-    def __init__(self, store: Store, placement: Placement, progress: Progress) -> None:
+    def __init__(self, store: Store, placement: Placement, progress: Progress, owner: Owner | None = None) -> None:
         super().__init__()
+        self._owner = owner or Owner(progress.run)
+        self._inherited: list[Output] = []
+        self._has_unrecorded_reuse = False
         self.store, self.progress, self.placement = store, progress, placement
         self._client: Client | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
@@ -44,10 +56,14 @@ class Engine(contextlib.ExitStack):
             self._workers_seen = time.monotonic()
         return self._client
 
-    @property
-    def used(self) -> list[Output]:
-        """Every output that this run has computed or reused."""
-        return list(self._known.values())
+    def inherit(self, outputs: Iterable[Output]) -> None:
+        """Rely on another run's outputs, even if that run is removed."""
+        self._inherited += outputs
+        self._record_use()
+
+    def _record_use(self) -> None:
+        runs.record_use(self.store, *self._owner, [*self._inherited, *self._known.values()])
+        self._has_unrecorded_reuse = False
 
     def run(self, stage: Stage, tasks: Iterable[Task]) -> list[Output]:
         return [outputs[0] for outputs in self.run_parts(stage, tasks)]
@@ -96,20 +112,40 @@ class Engine(contextlib.ExitStack):
         digests = {name: arrays.digest_of(array) for name, array in result.arrays.items()}
         return self.drive(stage, Task(kept, fingerprint([digests, result.info])))
 
-    def repairing(self, work: Callable[[], Value]) -> Value:
-        """Run `work`; if it reads a damaged output, forget that one and start over, reusing all the rest."""
-        repairs: list[str] = []
+    def complete(self, work: Callable[[], Value]) -> Value:
+        """Run `work`, and record what it used. If some of that is damaged or gone, start over and reuse the rest."""
+        repairs = Counter[str]()
         while True:
             try:
-                return work()
-            except DamagedOutput as damage:
-                repairs.append(damage.output.key)
-                self.store.revoke(damage.output)
-                if repairs.count(damage.output.key) > _REPAIRS_PER_OUTPUT:
+                result = work()
+            except (DamagedOutput, DamagedCopy) as damage:
+                repairs[name := self._discard(damage)] += 1
+                if repairs[name] > _REPAIRS_PER_OUTPUT:
                     raise
-                self._known.pop(damage.output.key, None)
-                self._started.clear()  # they may be reading it too
-                self.progress.note(f"Damaged output of the stage {damage.output.stage} was found and computed again.")
+                continue
+            self._record_use()
+            if not (gone := self._without_receipt()):
+                return result
+            repairs.update(gone)
+            if max(repairs.values()) > _REPAIRS_PER_OUTPUT:
+                raise Damage(f"receipts keep vanishing from {self.store.root}")
+            self._known = {key: output for key, output in self._known.items() if key not in gone}
+
+    def _discard(self, damage: DamagedOutput | DamagedCopy) -> str:
+        self._started.clear()  # they may be reading it too
+        if isinstance(damage, DamagedCopy):
+            damage.discard(self.store)
+            self.progress.note("The store's copy of an archive was found damaged, and was made again.")
+            return damage.url
+        self.store.revoke(damage.output)
+        self._known.pop(damage.output.key, None)
+        self.progress.note(f"Damaged output of the stage {damage.output.stage} was found and computed again.")
+        return damage.output.key
+
+    def _without_receipt(self) -> set[str]:
+        """The keys of outputs that `verify` has revoked since they were met, or that `clean` took while we stalled."""
+        stages = {output.stage for output in self._known.values()}
+        return self._known.keys() - {key for stage in stages for key in self.store.receipt_keys(stage)}
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = [task.keys(stage) for task in tasks]
@@ -120,12 +156,16 @@ class Engine(contextlib.ExitStack):
         for task, own in zip(tasks, keys, strict=True):
             new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}
             claimed.update(new)
-            self._known |= {key: stored[key] for key in new if key in stored and task.is_served_by(stored[key])}
+            reused = {key: stored[key] for key in new if key in stored and task.is_served_by(stored[key])}
+            self._known |= reused
+            self._has_unrecorded_reuse |= bool(reused)
             if missing := {key: index for key, index in new.items() if key not in self._known}:
-                jobs.append(Job(self.store, stage, task, missing))
+                jobs.append(Job(self.store, self._owner.run, stage, task, missing))
                 self.progress.count(stage, total=task.size)
             elif new:
                 self.progress.count(stage, reused=1, total=task.size, done=task.size, skipped=task.size)
+        if jobs and self._has_unrecorded_reuse:  # a receipt names the run that made it, but not those that reuse it
+            self._record_use()
         return keys, jobs
 
     def _accept(self, stage: Stage, job: Job, outputs: Sequence[Output]) -> None:
@@ -199,6 +239,8 @@ class Engine(contextlib.ExitStack):
                 f"every worker that ran the task {error.task} died, most likely for lack of memory; "
                 "try fewer workers or a smaller images.max_side. Finished work is kept"
             ) from error
+        except MemoryError as error:
+            raise OutOfMemory("a worker ran out of memory; try fewer workers, and the same command resumes") from error
         except (CancelledError, CommClosedError, ClosedClientError) as error:
             raise BovwError("the connection to the scheduler was lost; the same command resumes") from error
 

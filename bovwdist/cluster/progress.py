@@ -10,7 +10,7 @@ from typing import Any
 
 from bovwdist.cluster.tasks import Stage
 from bovwdist.errors import BovwError
-from bovwdist.store import Store, runs
+from bovwdist.store import Store, faults, runs
 from bovwdist.store.outputs import Output
 from bovwdist.store.runs import Summary
 from bovwdist.version import __version__
@@ -21,13 +21,16 @@ _TIMELINE_TASKS = 400  # the newest only, so the file stays small
 class Progress:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._stages: dict[str, dict[str, Any]] = {}
-        self._active: dict[str, float] = {}
-        self._timeline: deque[dict[str, Any]] = deque(maxlen=_TIMELINE_TASKS)
-        self._fields: Summary = {"run": runs.new_run_id(), "state": "running", "started": time.time()}
-        self._fields |= {"version": __version__, "driver": runs.driver_identity()}
-        self._fields |= {"images": dict.fromkeys(("ok", "no_features", "failed", "ignored"), 0)}
-        self._fields |= {"results": [], "retrieval": [], "notes": [], "failures": [], "workers": [], "convergence": {}}
+        self.start_over()
+
+    def start_over(self) -> None:
+        """As the account of a new run."""
+        with self._lock:
+            self._stages: dict[str, dict[str, Any]] = {}
+            self._active: dict[str, float] = {}
+            self._timeline: deque[dict[str, Any]] = deque(maxlen=_TIMELINE_TASKS)
+            self._fields = runs.blank_summary(runs.new_run_id(), "running")
+            self._fields |= {"version": __version__, "driver": runs.driver_identity()}
 
     @property
     def run(self) -> str:
@@ -98,12 +101,14 @@ class Progress:
         }
 
     @contextlib.contextmanager
-    def published(self, store: Store, before_beat: Callable[[], object]) -> Iterator[None]:
-        """Keep the progress file fresh, and leave the outcome in it."""
+    def published(
+        self, store: Store, before_beat: Callable[[], object], on_result: Callable[[], object]
+    ) -> Iterator[None]:
+        """Keep the heartbeat going. If the work ends well, record its result, and then call `on_result`."""
         stop = threading.Event()
 
         def write() -> None:
-            store.write_json(f"runs/{self.run}/progress.json", self.snapshot())
+            runs.write_heartbeat(store, self.snapshot())
 
         def beat() -> None:
             while not stop.wait(runs.HEARTBEAT_SECONDS):
@@ -111,11 +116,15 @@ class Progress:
                 with contextlib.suppress(BovwError, OSError):  # the work itself will meet, and report, the same fault
                     write()
 
-        write()
+        with faults.as_mistake(f"cannot write to the store {store.root}"):
+            write()
         thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
         thread.start()
         try:
             yield
+            result = self.snapshot() | {"state": "finished"}
+            runs.write_result(store, result)
+            on_result()
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
             self.update(
@@ -130,7 +139,7 @@ class Progress:
         stop.set()
         thread.join()
         self.update(state="finished")
-        write()
+        runs.write_heartbeat(store, result)
 
 
 def _quietly(action: Callable[[], None]) -> None:

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bovwdist.errors import InputError
-from bovwdist.store import MARKER, Store, files
+from bovwdist.store import Store, files
+from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, fingerprint
 
 if TYPE_CHECKING:
@@ -86,9 +87,9 @@ def _call_pickled(call: bytes) -> Any:
 class Job:
     """What is sent to a worker: the parts of a task that remain to be done."""
 
-    def __init__(self, store: Store, stage: Stage, task: Task, missing: dict[str, int]) -> None:
+    def __init__(self, store: Store, run: str, stage: Stage, task: Task, missing: dict[str, int]) -> None:
         self.store, self.stage, self.function, self.arguments = store, stage.name, task.function, task.arguments
-        self.keys, self.size = list(missing), task.size
+        self.run, self.keys, self.size = run, list(missing), task.size
         self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
 
     def __call__(self) -> list[Output]:
@@ -107,5 +108,6 @@ class Job:
             "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
             * (1 if sys.platform == "darwin" else 1024),
             "worker": f"{socket.gethostname()}:{os.getpid()}",
+            "run": self.run,
         }
         return [self.store.save(self.stage, key, result, cost) for key, result in zip(self.keys, results, strict=True)]

@@ -20,10 +20,10 @@ from bovwdist.dashboard import metrics
 from bovwdist.dashboard.guard import Guard
 from bovwdist.dashboard.patches import patches_for
 from bovwdist.dashboard.reader import Missing, Reader
-from bovwdist.errors import BovwError, InputError
+from bovwdist.errors import BovwError, Damage, InputError
 from bovwdist.report import pages
 from bovwdist.report.figures import figures
-from bovwdist.store import Store
+from bovwdist.store import Store, current
 
 UPLOAD_BYTES = 50_000_000
 _IMAGES_PER_PAGE, _GROUPS_PER_PAGE, _MATCHED_HITS = 96, 30, 2
@@ -82,7 +82,11 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
 
     @app.get("/")
     def runs() -> Response:
-        return _page(reader, "runs", runs=reader.summaries())
+        try:
+            answering, caveat = current.current_run(reader.store), None
+        except Damage as damage:
+            answering, caveat = None, str(damage)
+        return _page(reader, "runs", runs=reader.summaries(), answering=answering, caveat=caveat)
 
     @app.get("/runs/{run}")
     def overview(run: str) -> Response:
@@ -99,8 +103,13 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
 
     @app.get("/api/runs")
     def runs_json() -> Response:
-        brief = ("run", "state", "started", "seconds", "images", "error")
-        return _json([{key: s.get(key) for key in brief} | {"saved": pages.saved_row(s)} for s in reader.summaries()])
+        brief = ("run", "state", "started", "seconds", "images", "error", "model_run")
+        answering = current.known_current_run(reader.store)
+        rows = [
+            {key: s.get(key) for key in brief} | {"saved": pages.saved_row(s), "current": s["run"] == answering}
+            for s in reader.summaries()
+        ]
+        return _json(rows)
 
     @app.get("/api/runs/{run}")
     def run_json(run: str) -> Response:
@@ -172,13 +181,15 @@ def _add_results(app: FastAPI, reader: Reader) -> None:
         shares = {name: (mass / mass.sum()).tolist() for name, mass in usage.items()}
         if word is not None and not 0 <= word < len(shares.get(channel or "", ())):
             raise Missing("This run has no such word.")
-        patches = None if word is None else patches_for(model, channel).of(word)
         values: dict[str, Any] = {
             "shares": shares,
             "channels": model.fitted.variant.channels,
             "chosen": (channel, word),
-            "patches": patches,
+            "patches": None,
         }
+        if channel and word is not None:
+            patches = patches_for(model, channel)
+            values |= {"patches": patches.of(word), "caveat": patches.caveat}
         return _page(reader, "vocabulary", run, **values)
 
 
@@ -190,17 +201,20 @@ def _add_search(app: FastAPI, reader: Reader) -> None:
         modes = {mode: [hit for hit in hits if hit["row"] != own_row][:12] for mode, hits in found.items()}
         return {"prediction": model.predict(content)[0] if model.classes else None, "modes": modes}
 
-    def shown(run: str, content: bytes, image: dict[str, Any] | None) -> Response:
+    def shown(run: str, content: bytes, image: dict[str, Any] | None, caveat: str | None = None) -> Response:
         model, found = reader.model(run), answer(run, content, image["row"] if image else None)
-        matches = pages.matches(model, content, found["modes"]["similar"][:_MATCHED_HITS])
-        return _page(reader, "search", run, query=pages.picture(model, content), image=image, matches=matches, **found)
+        best = found["modes"]["similar"][:_MATCHED_HITS]
+        originals = model.searcher.pictures(hit["row"] for hit in best)
+        found |= {"matches": pages.matches(model, content, best, originals), "caveat": caveat or originals.caveat}
+        return _page(reader, "search", run, query=pages.picture(model, content), image=image, **found)
 
     @app.get("/runs/{run}/search")
     def search(run: str, row: int | None = None, page: int = 1) -> Response:
         model = reader.model(run)
         if row is not None:
             image = reader.image(run, row)
-            return shown(run, model.searcher.picture(row), image)
+            query = model.searcher.pictures([row])
+            return shown(run, query.contents[row], image, query.caveat)
         rows, paging = _paged(np.flatnonzero(model.catalogue.vectors.described), page, _IMAGES_PER_PAGE // 2)
         return _page(reader, "search", run, paging=paging, images=[reader.image(run, own) for own in rows.tolist()])
 
@@ -215,9 +229,9 @@ def _add_search(app: FastAPI, reader: Reader) -> None:
     @app.get("/runs/{run}/duplicates")
     def duplicates(run: str, page: int = 1) -> Response:
         known = reader.model(run).known_duplicates()
-        groups, paging = _paged(known or [], page, _GROUPS_PER_PAGE)
+        groups, paging = _paged(known.groups if known else [], page, _GROUPS_PER_PAGE)
         images = [[reader.image(run, row) for row in group[:_IMAGES_PER_PAGE]] for group in groups]
-        return _page(reader, "duplicates", run, computed=known is not None, groups=images, paging=paging)
+        return _page(reader, "duplicates", run, known=known, groups=images, paging=paging)
 
 
 async def _upload(request: Request) -> bytes:

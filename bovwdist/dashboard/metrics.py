@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from bovwdist.report.pages import saved_row
 from bovwdist.store.runs import Summary
 
-_STATES = ("running", "stalled", "failed", "finished")
+_STATES = ("running", "stalled", "failed", "damaged", "finished")
 _HELP = {
     "run_state": "1 for the state that the run is in",
     "run_seconds": "Time since the run started",
@@ -17,7 +17,7 @@ _HELP = {
     "stage_tasks": "Tasks computed and reused",
     "worker_memory_bytes": "Resident memory of a worker",
     "worker_restarts": "Times that a worker was replaced",
-    "accuracy": "Held-out accuracy of the saved variant",
+    "accuracy": "Held-out accuracy of the saved variant; for an update, as the run that fitted it scored",
 }
 
 

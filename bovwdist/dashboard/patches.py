@@ -28,8 +28,10 @@ class Patches:
         # At one scale, a dense descriptor's place also tells its size.
         features = settings.features.model_copy(update={"scales": 1, "mirror": False})
         self._span, self._seen = _span(features), []
-        for row in np.flatnonzero(model.catalogue.vectors.described)[:_IMAGES].tolist():
-            image = pixels_of(searcher.picture(row), variant.images.max_side, variant.limits)
+        pictures = searcher.pictures(np.flatnonzero(model.catalogue.vectors.described)[:_IMAGES].tolist())
+        self.caveat = pictures.caveat
+        for row, content in pictures.contents.items():
+            image = pixels_of(content, variant.images.max_side, variant.limits)
             found = describe(image, features)
             if len(found.rows):
                 found = found.take(np.s_[:: -(-len(found.rows) // _DESCRIPTORS_PER_IMAGE)])
@@ -52,9 +54,13 @@ class Patches:
         return jpeg_bytes(resized(patch, _SHOWN_SIDE), 90)
 
 
-@lru_cache(maxsize=8)
+_cached = lru_cache(maxsize=8)(Patches)
+
+
 def patches_for(model: Model, channel: str) -> Patches:
-    return Patches(model, channel)
+    if (patches := _cached(model, channel)).caveat:
+        _cached.cache_clear()  # the images may come back
+    return patches
 
 
 def _span(features: Features) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 from bovwdist.errors import BovwError, InputError
 from bovwdist.model import Model
-from bovwdist.store import Store, runs
+from bovwdist.store import Store, current, layout, runs
 from bovwdist.store.runs import Summary
 
 _NEWEST_RUNS = 100
@@ -27,19 +27,16 @@ class Reader:
 
     def summaries(self) -> list[Summary]:
         found = []
-        for run in runs.run_ids(self.store)[:_NEWEST_RUNS]:
+        for run in self.store.run_ids()[:_NEWEST_RUNS]:
             with contextlib.suppress(Missing):
                 found.append(self.summary(run))
         return found
 
     def summary(self, run: str) -> Summary:
         if run not in self._finished:
-            try:
-                if not runs.is_run_id(run):
-                    raise FileNotFoundError
-                summary = runs.read_summary(self.store, run)
-            except (FileNotFoundError, ValueError):
-                raise Missing(f"This store has no run {run}.") from None
+            summary = runs.read_summary(self.store, run) if layout.is_run_id(run) else None
+            if summary is None:
+                raise Missing(f"This store has no run {run}.")
             if summary["state"] != "finished":
                 return summary
             self._finished[run] = summary
@@ -62,9 +59,9 @@ class Reader:
         return {"row": row, "path": collection.manifest.paths[row], "label": collection.manifest.label(row)}
 
     def warm_up(self) -> None:
-        """Load the newest run's index and kernels before anyone asks for them."""
+        """Load the current run's index and kernels before anyone asks for them."""
         with contextlib.suppress(BovwError, OSError):
-            model = self.model(runs.find_summary(self.store, None, finished=True)["run"])
-            content = model.searcher.picture(int(np.argmax(model.catalogue.vectors.described)))
+            model = self.model(current.answering(self.store, None)["run"])
+            [content] = model.searcher.pictures([int(np.argmax(model.catalogue.vectors.described))]).contents.values()
             for mode in model.searcher.modes:
                 model.search(content, mode=mode)

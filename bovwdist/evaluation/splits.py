@@ -1,7 +1,7 @@
 """Which images train and which are tested. An image's lot depends on its content and the seed alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,10 +21,24 @@ class Partition:
     def tested(self) -> np.ndarray:
         return self.folds != NEVER
 
+    def within(self, rows: np.ndarray) -> "Partition":
+        """Only the rows of this mask take part."""
+        return replace(self, folds=np.where(rows, self.folds, NEVER), trainable=self.trainable & rows)
+
     def rounds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Masks of the training and the test rows of each fold."""
         for fold in np.unique(self.folds[self.tested]):
             yield self.trainable & (self.folds != fold), self.folds == fold
+
+
+def stretch(ids: np.ndarray, most: int, seed: int) -> np.ndarray:
+    """Ascending indices of up to `most` ids: those that follow a seeded point on the ring of all possible ids.
+
+    Ids are hashes, so this is a fair draw. It falls into few shards, and a new image outside it changes nothing.
+    """
+    start = lots(np.zeros((1, 8), np.uint8), seed)
+    distances = np.ascontiguousarray(ids[:, :8]).view(">u8").ravel() - start
+    return np.sort(np.argsort(distances, kind="stable")[:most])
 
 
 def lots(ids: np.ndarray, seed: int) -> np.ndarray:

@@ -2,8 +2,11 @@
 
 import io
 import math
+import mmap
 import re
+import threading
 import warnings
+from functools import cache
 from typing import IO
 
 import cv2
@@ -11,7 +14,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
 
-from bovwdist.errors import UnreadableImage
+from bovwdist.errors import BovwError, OutOfMemory, UnreadableImage
 
 pillow_heif.register_heif_opener(thumbnails=False)
 
@@ -21,6 +24,9 @@ _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 # EXIF's orientation tag, in either byte order, followed by anything but the value 1.
 _MAY_TURN = re.compile(rb"\x01\x12(?!\0\x03\0\0\0\x01\0\x01)|\x12\x01(?!\x03\0\x01\0\0\0\x01\0)")
+_DECODER_BYTES_PER_PIXEL = 16  # a progressive JPEG's coefficients, or JPEG 2000's planes, and the picture itself
+_UNKNOWN_PIXELS = 50_000_000  # assumed of a file whose header could not be read
+_lifting_guard = threading.Lock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -32,6 +38,7 @@ _UPRIGHT = {
 }
 
 
+@cache
 def image_suffixes() -> set[str]:
     return {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | {".mpo"}
 
@@ -42,6 +49,8 @@ def is_image(file: IO[bytes]) -> bool:
         _open(file)
     except UnidentifiedImageError:
         return False
+    except BovwError:  # from the stream's storage
+        raise
     except Exception:  # it has an image's signature, and decoding will say what is wrong with it
         return True
     return True
@@ -51,29 +60,62 @@ def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     """(height, width, 3), no longer than `max_side`. Of several frames, the first."""
     if not data:
         raise UnreadableImage("empty file")
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return _blaming(data, max_side, max_megapixels)
+        except Image.DecompressionBombError:
+            pass
+        # limits.megapixels takes the place of Pillow's own guard. That is the whole process's, so it is put back.
+        with _lifting_guard:
+            guard, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                return _blaming(data, max_side, max_megapixels)
+            finally:
+                Image.MAX_IMAGE_PIXELS = guard
+
+
+def _blaming(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
+    """Decode, and tell a bad file from a lack of memory."""
+    pixels = _UNKNOWN_PIXELS
     try:
-        with warnings.catch_warnings(action="ignore"):
-            return _decode(data, max_side, max_megapixels)
-    except UnreadableImage:
+        image = _open(io.BytesIO(data))
+        if (pixels := image.width * image.height) > max_megapixels * 1e6:
+            raise UnreadableImage(f"more than {max_megapixels:g} megapixels (limits.megapixels)")
+        return _decode(image, data, max_side)
+    except (UnreadableImage, Image.DecompressionBombError):
         raise
     except UnidentifiedImageError:
         raise UnreadableImage("not an image in a known format") from None
     except MemoryError:
-        raise  # the machine's fault, which must not be remembered as the file's
+        raise lack_of_memory() from None
     except Exception as error:  # decoders raise whatever their parsing trips over
+        if not has_memory_for(pixels):  # libjpeg, for one, then reports a broken stream
+            raise lack_of_memory() from None
         reason = str(error).split(" (")[0].strip() or type(error).__name__
         raise UnreadableImage(f"damaged image: {reason}") from error
 
 
+def has_memory_for(pixels: int = _UNKNOWN_PIXELS) -> bool:
+    """Whether a decoder could have all that it may ask for. No page is touched."""
+    try:
+        mmap.mmap(-1, max(pixels, 1) * _DECODER_BYTES_PER_PIXEL, mmap.MAP_PRIVATE).close()
+    except OSError:
+        return False
+    return True
+
+
+def lack_of_memory() -> OutOfMemory:
+    return OutOfMemory(
+        "there is too little memory to decode it. Allow more or use fewer workers, and the same command resumes; "
+        "or leave large images out with limits.megapixels"
+    )
+
+
 def _open(file: IO[bytes]) -> Image.Image:
-    Image.MAX_IMAGE_PIXELS = None  # limits.megapixels takes its place
     return Image.open(file, formats=FORMATS)
 
 
-def _decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
-    image = _open(io.BytesIO(data))
-    if image.width * image.height > max_megapixels * 1e6:
-        raise UnreadableImage(f"more than {max_megapixels:g} megapixels (limits.megapixels)")
+def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
     stored_size = image.size
     shrink = min(1, max_side / max(stored_size))
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
@@ -114,6 +156,8 @@ def _orientation(image: Image.Image) -> int:
         return 1  # parsing is a sixth of a small file's time
     try:
         return int(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except MemoryError:
+        raise
     except Exception:  # broken metadata does not make a broken picture
         return 1
 

@@ -12,17 +12,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bovwdist.errors import UnreadableImage
-from bovwdist.images.decode import decode
+from bovwdist.errors import OutOfMemory, UnreadableImage
+from bovwdist.images.decode import decode, has_memory_for, lack_of_memory
 
-Answer = np.ndarray | Exception
+Answer = np.ndarray | UnreadableImage | OutOfMemory
+_WALL_CLOCK_FACTOR = 10  # ends a decoder that is stuck without computing
 _FAULTS = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL, -signal.SIGBUS}
 _idle: list[subprocess.Popen[bytes]] = []
 _lock = threading.Lock()
 
 
 def decode_isolated(data: bytes, max_side: int, max_megapixels: float, seconds: float) -> np.ndarray:
-    """As `decode`. Raises `OSError` if the helper is killed from outside, which is no fault of the file."""
+    """As `decode`. `seconds` are of CPU time, so that neither a pause nor a busy machine counts against the file."""
     [answer] = decode_all_isolated([data], max_side, max_megapixels, seconds)
     if isinstance(answer, Exception):
         raise answer
@@ -43,8 +44,8 @@ def decode_all_isolated(files: Sequence[bytes], max_side: int, max_megapixels: f
             status = _end(helper)
             if len(files) > 1:  # one by one, to find the culprit
                 return [decode_all_isolated([data], max_side, max_megapixels, seconds)[0] for data in files]
-            if status == -signal.SIGALRM:
-                return [UnreadableImage(f"decoding took over {seconds:g} seconds (limits.decode_seconds)")]
+            if status == -signal.SIGVTALRM:
+                break
             continue
         except BaseException:
             _end(helper)
@@ -52,9 +53,11 @@ def decode_all_isolated(files: Sequence[bytes], max_side: int, max_megapixels: f
         with _lock:
             _idle.append(helper)
         return answers
-    if status in _FAULTS:
+    if status in (-signal.SIGVTALRM, -signal.SIGALRM):
+        return [UnreadableImage(f"decoding took over {seconds:g} seconds (limits.decode_seconds)")]
+    if status in _FAULTS and has_memory_for():  # a decoder may also crash where an allocation fails
         return [UnreadableImage("the file crashes its decoder")]
-    return [OSError(f"the decoder stopped with status {status}; it may have run out of memory")]
+    return [lack_of_memory()]  # it was killed from outside, twice
 
 
 def _take() -> subprocess.Popen[bytes]:
@@ -83,10 +86,11 @@ def _end(helper: subprocess.Popen[bytes]) -> int:
 
 
 @atexit.register
-def _end_idle() -> None:
-    while _idle:
-        _idle[-1].kill()
-        _end(_idle.pop())
+def end_idle_helpers() -> None:
+    with _lock:
+        while _idle:
+            _idle[-1].kill()
+            _end(_idle.pop())
 
 
 os.register_at_fork(after_in_child=_idle.clear)
@@ -94,7 +98,8 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides; its exit closes the pipe
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    for number in (signal.SIGALRM, signal.SIGVTALRM):
+        signal.signal(number, signal.SIG_DFL)  # with no handler, a timer ends the process even inside C code
     requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a C library prints must stay out of the answers
     answers.write(b"!")
@@ -103,13 +108,18 @@ def _serve() -> None:
         files, max_side, max_megapixels, seconds = pickle.load(requests)
         found: list[Answer] = []
         for data in files:
-            signal.setitimer(signal.ITIMER_REAL, seconds)  # with no handler, it ends the process even inside C code
+            _set_timers(seconds)
             try:
                 found.append(decode(data, max_side, max_megapixels))
-            except UnreadableImage as error:
+            except (UnreadableImage, OutOfMemory) as error:
                 found.append(error)
-        signal.setitimer(signal.ITIMER_REAL, 0)
+        _set_timers(0)
         pickle.dump(found, answers, pickle.HIGHEST_PROTOCOL)
+
+
+def _set_timers(seconds: float) -> None:
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_REAL, _WALL_CLOCK_FACTOR * seconds)
 
 
 if __name__ == "__main__":

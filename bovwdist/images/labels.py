@@ -2,16 +2,18 @@
 
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePosixPath
+from types import MappingProxyType
+from typing import Any
 
 from bovwdist.errors import InputError
 from bovwdist.images import layout
 from bovwdist.images.label_table import LabelTable, match_table
-from bovwdist.images.layout import TEST, TRAIN, VALIDATION, Place
+from bovwdist.images.layout import TEST, TRAIN, VALIDATION, Folders, Layout, Place
 from bovwdist.text import counted, examples, natural_key
 
 _SCHEME = re.compile(r"auto|none|prefix|folder(:[1-9][0-9]?)?|blocks:[1-9][0-9]{0,8}")
@@ -24,34 +26,50 @@ class Source:
     paths: Sequence[str]  # each starts with root and a slash
 
 
+@dataclass(frozen=True)
+class Rule:
+    """All that was decided about one source, so that its images can be labelled in the same way later."""
+
+    collection: str  # its name; the sources that are the sides of one split share it
+    side: str  # if the source is one of those
+    layout: Layout
+    scheme: str = "none"
+    is_class: bool = False  # the source itself is the class folder
+    qualifies_numbers: bool = False  # class 3 is called COLLECTION/3
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Rule":
+        return replace(cls(**saved), layout=Layout.from_json(saved["layout"]))
+
+
 @dataclass
 class Labelling:
     scheme: str
     labels: list[str]  # per image, in the order of the sources; "" for none
     sides: list[str]  # TRAIN, TEST or ""
     notes: list[str] = field(default_factory=list)
+    rules: dict[str, Rule] = field(default_factory=dict)  # by source
 
 
 def is_scheme(text: str) -> bool:
     return _SCHEME.fullmatch(text) is not None
 
 
-def label_images(sources: Sequence[Source], scheme: str | LabelTable) -> Labelling:
-    collections = _collections(sources)
+def label_images(
+    sources: Sequence[Source], scheme: str | LabelTable, kept: Mapping[str, Rule] = MappingProxyType({})
+) -> Labelling:
+    """Nothing is decided anew about a source that has a rule in `kept`."""
+    rules = _arrangements(sources, kept)
+    places = {source.root: _places(source, rules[source.root]) for source in sources}
     paths = [path for source in sources for path in source.paths]
-    places = [place for _, own in collections for place in own]
-    sides = [place.side for place in places]
+    sides = [place.side for source in sources for place in places[source.root]]
     if isinstance(scheme, LabelTable):
         labels, listed_sides, notes = match_table(scheme, paths, [source.root for source in sources])
-        result = Labelling(scheme.location, labels, listed_sides if any(listed_sides) else sides, notes)
+        result = Labelling(scheme.location, labels, listed_sides if any(listed_sides) else sides, notes, rules)
     else:
-        used, per_collection, start = [], [], 0
-        for name, own in collections:
-            own_paths, start = paths[start : start + len(own)], start + len(own)
-            used.append(_choose(name, own_paths, own) if scheme == "auto" else scheme)
-            per_collection.append(_apply(used[-1], name, own_paths, own))
-        labels = _joined([name for name, _ in collections], per_collection)
-        result = Labelling(" and ".join(dict.fromkeys(used)), labels, sides)
+        rules, labels = _by_scheme(sources, scheme, rules, places, kept)
+        used = " and ".join(dict.fromkeys(rule.scheme for rule in rules.values()))
+        result = Labelling(used, labels, sides, rules=rules)
         if scheme not in ("auto", "none") and not any(labels):
             raise InputError(f"--labels {scheme} gives no image a label; the first is {paths[0]}")
         if any(labels) and (missing := [path for path, label in zip(paths, labels, strict=True) if not label]):
@@ -62,16 +80,65 @@ def label_images(sources: Sequence[Source], scheme: str | LabelTable) -> Labelli
     return result
 
 
-def _collections(sources: Sequence[Source]) -> list[tuple[str, list[Place]]]:
+def _arrangements(sources: Sequence[Source], kept: Mapping[str, Rule]) -> dict[str, Rule]:
     """Each source is its own collection, unless the sources are the sides of one split."""
-    parted = cache(lambda parent: tuple(parent.split("/")[:-1]))  # so that a folder's files share one tuple
-    folders = [[parted(path[len(s.root) + 1 : path.rfind("/") + 1]) for path in s.paths] for s in sources]
-    names = _distinct_names([source.root for source in sources])
-    sides = [layout.side_named(PurePosixPath(source.root).name.split(".")[0]) for source in sources]
-    if layout.is_split(sides) and all(sides):
-        inside = [(side, *own) for side, files in zip(sides, folders, strict=True) for own in files]
-        return [(names[0], layout.arrange(inside))]
-    return [(name, layout.arrange(files)) for name, files in zip(names, folders, strict=True)]
+    roots = [source.root for source in sources]
+    names = dict(zip(roots, _distinct_names(roots), strict=True))
+    new = [source for source in sources if source.root not in kept]
+    sides = {source.root: layout.side_named(PurePosixPath(source.root).name.split(".")[0]) for source in new}
+    if layout.is_split(list(sides.values())) and all(sides.values()):
+        shared = Layout.of([folders for source in new for folders in _folders(source, sides[source.root])])
+        found = {root: Rule(names[new[0].root], side, shared) for root, side in sides.items()}
+    else:
+        found = {source.root: Rule(names[source.root], "", Layout.of(_folders(source, ""))) for source in new}
+    return {root: kept.get(root) or found[root] for root in roots}
+
+
+def _folders(source: Source, side: str) -> list[Folders]:
+    """For each image, those between it and its collection."""
+    above = (side,) if side else ()
+    parted = cache(lambda parent: (*above, *parent.split("/")[:-1]))  # so that a folder's files share one tuple
+    return [parted(path[len(source.root) + 1 : path.rfind("/") + 1]) for path in source.paths]
+
+
+def _places(source: Source, rule: Rule) -> list[Place]:
+    return list(map(cache(rule.layout.place), _folders(source, rule.side)))
+
+
+def _by_scheme(
+    sources: Sequence[Source],
+    scheme: str,
+    rules: Mapping[str, Rule],
+    places: Mapping[str, list[Place]],
+    kept: Mapping[str, Rule],
+) -> tuple[dict[str, Rule], list[str]]:
+    """The completed rules, and every image's label."""
+    collections = defaultdict(list)
+    for source in sources:
+        rule = rules[source.root]
+        collections[rule.collection, bool(rule.side) or source.root].append(source)
+    rules, labels, numbers = dict(rules), {}, Counter[str]()
+    for (name, _), members in collections.items():
+        own_paths = [path for source in members for path in source.paths]
+        own_places = [place for source in members for place in places[source.root]]
+        if members[0].root not in kept:
+            earlier = {rule.scheme for rule in kept.values()}
+            chosen = _choose(name, own_paths, own_places, earlier) if scheme == "auto" else scheme
+            is_class = chosen in ("folder", "folder:1") and not any(map(any, own_places))
+            rules |= {source.root: replace(rules[source.root], scheme=chosen, is_class=is_class) for source in members}
+        found = _apply(rules[members[0].root], own_paths, own_places)
+        numbers.update(label for label in set(found) if label.isdecimal())
+        for source in members:
+            labels[source.root], found = found[: len(source.paths)], found[len(source.paths) :]
+
+    # Class 3 of one collection is not class 3 of another, while a shared word is the same class.
+    if any(count > 1 for count in numbers.values()):
+        rules |= {root: replace(rule, qualifies_numbers=True) for root, rule in rules.items() if root not in kept}
+    return rules, [
+        f"{rule.collection}/{label}" if rule.qualifies_numbers and label in numbers else label
+        for root, rule in rules.items()
+        for label in labels[root]
+    ]
 
 
 def _distinct_names(roots: Sequence[str]) -> list[str]:
@@ -87,9 +154,15 @@ def _stem(path: str) -> str:
     return name.rpartition(".")[0] or name
 
 
-def _choose(name: str, paths: Sequence[str], places: Sequence[Place]) -> str:
+def _choose(name: str, paths: Sequence[str], places: Sequence[Place], earlier: Collection[str]) -> str:
+    """A source that joins others takes one of their `earlier` schemes, or none."""
     classes = {place.folders[0] for place in places if place.folders}
-    if len(classes) < 2 and all(_NUMBERED.fullmatch(_stem(path)) for path in paths):
+    numbered = (_NUMBERED.fullmatch(_stem(path)) for path in paths)
+    if "prefix" in earlier and any(numbered):
+        return "prefix"
+    if earlier and "folder" not in earlier:
+        return "none"
+    if not earlier and len(classes) < 2 and all(numbered):
         return "prefix"
     if repeated := layout.repeated_subfolders(places):
         raise InputError(
@@ -99,12 +172,12 @@ def _choose(name: str, paths: Sequence[str], places: Sequence[Place]) -> str:
     return "folder" if classes else "none"
 
 
-def _apply(scheme: str, name: str, paths: Sequence[str], places: Sequence[Place]) -> list[str]:
-    kind, _, number = scheme.partition(":")
+def _apply(rule: Rule, paths: Sequence[str], places: Sequence[Place]) -> list[str]:
+    kind, _, number = rule.scheme.partition(":")
+    if rule.is_class:
+        return [rule.collection] * len(paths)
     if kind == "folder":
         level = int(number or 1)
-        if level == 1 and not any(place.folders or place.side for place in places):
-            return [name] * len(paths)  # the source itself is the class folder
         return [folders[level - 1] if len(folders) >= level else "" for _, folders in places]
     if kind == "prefix":
         return [stem.partition("_")[0] if "_" in stem else "" for stem in map(_stem, paths)]
@@ -112,17 +185,6 @@ def _apply(scheme: str, name: str, paths: Sequence[str], places: Sequence[Place]
         rank = {path: index for index, path in enumerate(sorted(paths, key=natural_key))}
         return [str(rank[path] // int(number)) for path in paths]
     return [""] * len(paths)
-
-
-def _joined(names: Sequence[str], labels: Sequence[list[str]]) -> list[str]:
-    """Class 3 of one collection is not class 3 of another, while a shared word is the same class."""
-    numbers = Counter(label for own in labels for label in set(own) if label.isdecimal())
-    collide = any(count > 1 for count in numbers.values())
-    return [
-        f"{name}/{label}" if collide and label in numbers else label
-        for name, own in zip(names, labels, strict=True)
-        for label in own
-    ]
 
 
 def _settle_sides(result: Labelling) -> None:

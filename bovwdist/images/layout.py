@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 TRAIN, VALIDATION, TEST = "train", "val", "test"
 _SIDE_WORDS = {
@@ -26,48 +27,71 @@ def side_named(name: str) -> str:
     return ""
 
 
-def arrange(files: Sequence[Folders]) -> list[Place]:
-    """`files` holds the folders between the source and each image."""
-    files = _unwrapped(files)
-    tops = {folders[0] for folders in files if folders}
-    nested = {folders[0] for folders in files if len(folders) > 1}
-    sides = {top: side_named(top) for top in tops}
-    # A class may be called "train", so the name alone does not make a split.
-    if is_split(list(sides.values())) and (all(sides.values()) or any(sides[top] == TRAIN for top in nested)):
-        return _within_sides(files, sides)
-    seconds = [side_named(second) for second in {folders[1] for folders in files if len(folders) > 1}]
-    if is_split(seconds) and all(seconds) and nested == tops:  # CLASS/train/ beside CLASS/test/
-        return [Place(side_named(f[1]), (f[0], *f[2:])) if len(f) > 1 else Place("", f) for f in files]
-    return [Place("", folders) for folders in files]
+@dataclass(frozen=True)
+class Layout:
+    wrappers: Folders = ()
+    split_level: int | None = None  # 0 for train/CLASS, and 1 for CLASS/train
+    wrappers_in_side: dict[str, Folders] = field(default_factory=dict)  # by the side's folder
+
+    @classmethod
+    def of(cls, files: Sequence[Folders]) -> "Layout":
+        """`files` holds the folders between the source and each image."""
+        wrappers = _wrappers_of(files)
+        distinct = {_inside(folders, wrappers) for folders in set(files)}
+        tops = {folders[0] for folders in distinct if folders}
+        nested = {folders[0] for folders in distinct if len(folders) > 1}
+        sides = {top: side_named(top) for top in tops}
+        # A class may be called "train", so the name alone does not make a split.
+        if is_split(list(sides.values())) and (all(sides.values()) or any(sides[top] == TRAIN for top in nested)):
+            return cls(wrappers, 0, _wrappers_in_sides([_inside(folders, wrappers) for folders in files], sides))
+        seconds = [side_named(second) for second in {folders[1] for folders in distinct if len(folders) > 1}]
+        return cls(wrappers, 1 if is_split(seconds) and all(seconds) and nested == tops else None)
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Layout":
+        in_sides = {side: tuple(wrappers) for side, wrappers in saved["wrappers_in_side"].items()}
+        return cls(tuple(saved["wrappers"]), saved["split_level"], in_sides)
+
+    def place(self, folders: Folders) -> Place:
+        folders = _inside(folders, self.wrappers)
+        if self.split_level == 0:
+            if not folders or not (side := side_named(folders[0])):
+                return Place("", ())
+            return Place(side, _inside(folders[1:], self.wrappers_in_side.get(folders[0], ())))
+        if self.split_level == 1 and len(folders) > 1:
+            return Place(side_named(folders[1]), (folders[0], *folders[2:]))
+        return Place("", folders)
 
 
 def is_split(sides: Sequence[str]) -> bool:
     return TRAIN in sides and (TEST in sides or VALIDATION in sides)
 
 
-def _within_sides(files: Sequence[Folders], sides: dict[str, str]) -> list[Place]:
-    places = [Place("", ())] * len(files)
+def _wrappers_in_sides(files: Sequence[Folders], sides: dict[str, str]) -> dict[str, Folders]:
+    """A side's only folder is no wrapper if it is a class of the training side."""
+    wrappers: dict[str, Folders] = {}
     classes: set[str] = set()
-    for top in sorted(filter(sides.get, sides), key=lambda name: sides[name] != TRAIN):
-        members = [index for index, folders in enumerate(files) if folders[:1] == (top,)]
-        inside = [files[index][1:] for index in members]
-        if not any(folders[0] in classes for folders in inside if folders):
-            inside = _unwrapped(inside)
-        classes |= {folders[0] for folders in inside if folders}
-        for index, folders in zip(members, inside, strict=True):
-            places[index] = Place(sides[top], folders)
-    return places
+    for top in sorted(filter(sides.get, sides), key=lambda name: (sides[name] != TRAIN, name)):
+        members = [folders[1:] for folders in files if folders[:1] == (top,)]
+        wrappers[top] = () if any(folders[0] in classes for folders in members if folders) else _wrappers_of(members)
+        classes |= {name for folders in set(members) for name in _inside(folders, wrappers[top])[:1]}
+    return wrappers
 
 
-def _unwrapped(files: Sequence[Folders]) -> list[Folders]:
-    """Drop every only folder whose images lie mostly in its subfolders. Stray images beside it get no folder."""
-    files = list(files)
-    while len({folders[0] for folders in files if folders}) == 1:
+def _wrappers_of(files: Sequence[Folders]) -> Folders:
+    """Every only folder whose images lie mostly in its subfolders."""
+    wrappers: Folders = ()
+    while len(tops := {folders[0] for folders in files if folders}) == 1:
         depths = [len(folders) for folders in files if folders]
         if 2 * sum(depth > 1 for depth in depths) <= len(depths):
             break
-        files = [folders[1:] for folders in files]
-    return files
+        wrappers, files = (*wrappers, *tops), [folders[1:] for folders in files]
+    return wrappers
+
+
+def _inside(folders: Folders, wrappers: Folders) -> Folders:
+    """Stray images beside a wrapper get no folder."""
+    return folders[len(wrappers) :] if folders[: len(wrappers)] == wrappers else ()
 
 
 def repeated_subfolders(places: Sequence[Place]) -> list[str]:

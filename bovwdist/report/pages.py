@@ -19,6 +19,7 @@ from bovwdist.model import Image, Model
 from bovwdist.report import figures, papers, tables
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
 from bovwdist.stages.queries import Content, pixels_of
+from bovwdist.stages.searching import Pictures
 from bovwdist.store.runs import Summary
 
 _PICTURE_SIDE = 400
@@ -69,29 +70,35 @@ def _render(template: str, model: Model, /, **values: Any) -> bytes:
 
 def report_page(model: Model) -> bytes:
     drawn = [(figure.title, data_url(figure.svg(), "image/svg+xml")) for figure in figures.figures(model.summary)]
-    return _render("report.html", model, figures=drawn, searches=_sample_searches(model))
+    searches, caveat = _sample_searches(model)
+    return _render("report.html", model, figures=drawn, searches=searches, caveat=caveat)
 
 
-def _sample_searches(model: Model) -> list[dict[str, Any]]:
+def _sample_searches(model: Model) -> tuple[list[dict[str, Any]], str | None]:
     """Rows are in order of content hash, so the first few are a fair draw."""
     try:
         searcher, catalogue = model.searcher, model.catalogue
     except InputError:  # an exported model, or a plug-in that has not been allowed
-        return []
+        return [], None
     manifest, searches = catalogue.collection.manifest, []
-    for row in np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist():
-        hits = [hit for hit in model.search(searcher.picture(row), top=8) if hit["row"] != row][:7]
+    queries = searcher.pictures(np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist())
+    queries.warn()
+    for row, content in queries.contents.items():
+        hits = [hit for hit in model.search(content, top=8) if hit["row"] != row][:7]
         searches.append(
             {"query": {"row": row, "path": manifest.paths[row], "label": manifest.label(row)}, "hits": hits}
         )
-    return searches
+    return searches, queries.caveat
 
 
 def hits_page(model: Model, image: Image, hits: Sequence[dict[str, Any]], mode: str | None = None) -> bytes:
     content = model.content_of(image)
     name = "the query" if isinstance(image, bytes | np.ndarray) else os.fspath(image)
     values = {"query": picture(model, content), "name": name, "mode": mode or model.searcher.modes[0], "hits": hits}
-    return _render("hits.html", model, matches=matches(model, content, hits[:_MATCHED_HITS]), **values)
+    originals = model.searcher.pictures(hit["row"] for hit in hits[:_MATCHED_HITS])
+    originals.warn()
+    matched = matches(model, content, hits[:_MATCHED_HITS], originals)
+    return _render("hits.html", model, matches=matched, caveat=originals.caveat, **values)
 
 
 def picture(model: Model, content: Content) -> dict[str, Any]:
@@ -99,11 +106,13 @@ def picture(model: Model, content: Content) -> dict[str, Any]:
     return {"source": data_url(jpeg_bytes(pixels, 85)), "aspect": pixels.shape[1] / pixels.shape[0]}
 
 
-def matches(model: Model, content: Content, hits: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+def matches(
+    model: Model, content: Content, hits: Sequence[dict[str, Any]], originals: Pictures
+) -> list[dict[str, Any]]:
     """For the hits that geometry confirms: the picture, and the points to join."""
-    searcher, found = model.searcher, []
-    for hit, points in zip(hits, searcher.matched_points(content, [hit["row"] for hit in hits]), strict=True):
+    found, pictures = [], [originals.contents[hit["row"]] for hit in hits]
+    for hit, original, points in zip(hits, pictures, model.searcher.matched_points(content, pictures), strict=True):
         if len(points) >= FEWEST_INLIERS:
             drawn = points[:: -(-len(points) // _DRAWN_MATCHES)].tolist()
-            found.append(hit | picture(model, searcher.picture(hit["row"])) | {"points": drawn, "count": len(points)})
+            found.append(hit | picture(model, original) | {"points": drawn, "count": len(points)})
     return found

@@ -64,7 +64,13 @@ def results(summary: Summary, most: int | None = None) -> Table:
     if nested := summary.get("nested"):
         notes.append(f"With each image's variant chosen without that image, accuracy is {percent(nested['accuracy'])}.")
     shares = dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent)
-    return of_records("Results", [_result(row, len(summary["results"]) > 1) for row in rows], " ".join(notes), **shares)
+    records = [{**_result(row, len(summary["results"]) > 1), **_origin(summary)} for row in rows]
+    return of_records("Results", records, " ".join(notes), **shares)
+
+
+def _origin(summary: Summary) -> Row:
+    """An update is not scored. It shows the scores of the run that fitted its model."""
+    return {"scores of run": summary.get("model_run")}
 
 
 def _result(row: Row, is_sweep: bool) -> Row:
@@ -84,7 +90,7 @@ def retrieval(summary: Summary) -> Table:
     records = [
         {"mode": row["mode"]}
         | {f"precision@{k}": value for k, value in row["precision_at"].items()}
-        | {"retrieval mAP": row["map"], "queries": row["queries"]}
+        | {"retrieval mAP": row["map"], "queries": row["queries"], **_origin(summary)}
         for row in summary["retrieval"]
     ]
     note = "A hit is right if it has the query's label. The query is left out."

@@ -1,34 +1,28 @@
 """The first look at every image: does it decode, what are its colours, and a thumbnail."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.errors import InputError
 from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.features.resizing import resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.images.isolated import Answer, decode_all_isolated
 from bovwdist.settings import Limits
 from bovwdist.stages.reading import ShardReader, batches
+from bovwdist.stages.status import PerShard, Statuses, by_reason, require_most_readable
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
-from bovwdist.store.outputs import Output, Result
-from bovwdist.text import natural_key
+from bovwdist.store.outputs import Result
 
 INSPECT = Stage("inspect", 2, "images")
 PREVIEW_SIDE = 256  # colour histograms are taken at this size
 THUMBNAIL_SIDE = 128
-_PATHS_PER_REASON = 1000
-
-PerShard = dict[int, Output]  # a shard that has lost all its images has no entry
+_IGNORED_PATHS_PER_REASON = 20
 
 
 @dataclass(frozen=True)
@@ -38,10 +32,13 @@ class Collection:
     limits: Limits
 
     @cached_property
+    def statuses(self) -> Statuses:
+        """As far as inspection can tell."""
+        return Statuses.after_inspection(self.manifest, self.previews)
+
+    @property
     def readable(self) -> np.ndarray:
-        mask = self.manifest.present.copy()
-        mask[list(self.failed_rows())] = False
-        return mask
+        return self.statuses.readable
 
     @cached_property
     def labels(self) -> np.ndarray:
@@ -50,68 +47,30 @@ class Collection:
 
     def shards(self, rows: np.ndarray | None = None) -> dict[int, Shard]:
         """Those that hold any of `rows`, which by default are the readable ones."""
-        manifest, wanted = self.manifest, np.zeros(len(self.manifest), bool)
-        wanted[self.readable if rows is None else rows] = True
-        whole, spans = Shard(manifest.ids, manifest.files, wanted, self.limits), pairwise(manifest.bounds.tolist())
-        return {index: whole.part(start, end) for index, (start, end) in enumerate(spans) if wanted[start:end].any()}
-
-    def failed_rows(self, *later: PerShard) -> dict[int, str]:
-        """With the reason, from inspection and from any later stages."""
-        bounds, present = self.manifest.bounds.tolist(), self.manifest.present
-        return {
-            bounds[index] + position: reason
-            for outputs in (*later, self.previews)
-            for index, output in outputs.items()
-            for position, reason in output.info["failed"]
-            if present[bounds[index] + position]
-        }
-
-    def failures(self, *later: PerShard) -> list[dict[str, Any]]:
-        by_row = {self.manifest.paths[row]: reason for row, reason in self.failed_rows(*later).items()}
-        return by_reason(self.manifest.others("failed") | by_row)
+        return self.manifest.shards(self.readable if rows is None else rows, self.limits)
 
     def thumbnail(self, row: int) -> bytes:
         [(index, positions)] = self.manifest.spans(np.array([row])).items()
         return self.previews[index].read_ragged("thumbnails", positions)[0].tobytes()
 
 
-def by_reason(reasons: Mapping[str, str]) -> list[dict[str, Any]]:
-    """From reasons by path to paths by reason, the commonest first."""
-    groups = defaultdict(list)
-    for path, reason in reasons.items():
-        groups[reason].append(path)
-    return [
-        {"reason": reason, "count": len(paths), "paths": sorted(paths[:_PATHS_PER_REASON], key=natural_key)}
-        for reason, paths in sorted(groups.items(), key=lambda group: (-len(group[1]), group[0]))
-    ]
-
-
-def require_most_readable(readable: int, failures: list[dict[str, Any]]) -> None:
-    if (failed := sum(group["count"] for group in failures)) > readable:
-        commonest = failures[0]
-        raise InputError(
-            f"{failed:,} of {failed + readable:,} images failed. The commonest reason, for {commonest['count']:,} "
-            f"such as {commonest['paths'][0]}: {commonest['reason']}"
-        )
-
-
 def inspect(engine: Engine, manifest: Manifest, limits: Limits) -> Collection:
-    shards = Collection(manifest, {}, limits).shards()
+    shards = manifest.shards(manifest.present, limits)
     tasks = {index: Task(_inspect, shard, limits, wanted=shard.wanted) for index, shard in shards.items()}
     collection = Collection(manifest, engine.run_keyed(INSPECT, tasks), limits)
-    report_images(engine, collection, collection.readable)
+    report_images(engine, collection.statuses)
     return collection
 
 
-def report_images(engine: Engine, collection: Collection, described: np.ndarray, *later: PerShard) -> None:
+def report_images(engine: Engine, statuses: Statuses) -> None:
     """Account for every file, and stop if most have failed."""
-    manifest, failures = collection.manifest, collection.failures(*later)
-    readable, ok = int(manifest.present.sum()) - len(collection.failed_rows(*later)), int(described.sum())
-    ignored = by_reason(manifest.others("ignored"))
-    counts = {"ok": ok, "no_features": readable - ok}
-    counts |= {name: sum(g["count"] for g in groups) for name, groups in (("failed", failures), ("ignored", ignored))}
-    engine.progress.update(images=counts, failures=failures, ignored=[g | {"paths": g["paths"][:20]} for g in ignored])
-    require_most_readable(readable, failures)
+    failures = by_reason(statuses.failed_paths())
+    ignored = [
+        group | {"paths": group["paths"][:_IGNORED_PATHS_PER_REASON]}
+        for group in by_reason(statuses.manifest.others("ignored"))
+    ]
+    engine.progress.update(images=statuses.counts(), failures=failures, ignored=ignored)
+    require_most_readable(int(statuses.readable.sum()), failures)
 
 
 def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator[tuple[int, Answer]]:

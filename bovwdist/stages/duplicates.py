@@ -1,7 +1,7 @@
 """Finding copies. Whatever the run's preset, candidates come from a signature that survives turns and mirrors."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.config import load_config
+from bovwdist.errors import OutOfReach
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import from_jpeg
 from bovwdist.retrieval.geometry import Picture, are_copies
@@ -36,27 +37,41 @@ _SIGNATURES: list[dict[str, Any]] = [
 ]
 
 
-def find_duplicates(engine: Engine, collection: Collection, described: np.ndarray) -> list[list[int]]:
-    """Groups of rows, among those that the mask `described` holds."""
+class Duplicates(NamedTuple):
+    groups: list[list[int]]  # of rows
+    unread: list[int]  # rows whose files have changed or gone since the run, and so could not be compared
+
+
+def find_duplicates(engine: Engine, collection: Collection, described: np.ndarray) -> Duplicates:
+    """Among the rows that the mask `described` holds."""
     manifest, rows = collection.manifest, np.flatnonzero(described)
     _, first, inverse = np.unique(manifest.twins[rows], return_index=True, return_inverse=True)
     links, distinct = [np.column_stack([rows, rows[first][inverse]])], np.sort(rows[first])
-    if len(distinct) > 1:
-        links += _confirmed(engine, collection, distinct)
+    confirmed, unread = _confirmed(engine, collection, distinct) if len(distinct) > 1 else ([], [])
+    links += confirmed
     ends = np.concatenate(links).T
     _, groups = connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(manifest),) * 2), directed=False)
     shared = np.flatnonzero(np.bincount(groups)[groups] > 1)
     shared = shared[np.argsort(groups[shared], kind="stable")]
-    return [own.tolist() for own in np.split(shared, np.flatnonzero(np.diff(groups[shared])) + 1) if len(own)]
+    parts = np.split(shared, np.flatnonzero(np.diff(groups[shared])) + 1)
+    return Duplicates([part.tolist() for part in parts if len(part)], unread)
 
 
-def _confirmed(engine: Engine, collection: Collection, rows: np.ndarray) -> list[np.ndarray]:
+def _confirmed(engine: Engine, collection: Collection, rows: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
+    """Pairs of copies, and the rows that could not be read."""
     common = {"images": {"max_side": 256}, "search": {"whitening": 0.5}}
     variants = [load_config(signature | common).variants[0] for signature in _SIGNATURES]
-    requests = []
+    [channel] = variants[0].channels.values()
+    keypoints = Describers(engine, collection).get(channel.features, variants[0].images.max_side).pieces
+    statuses = collection.statuses.after_reading({shard: piece for shard, [piece] in keypoints.items()})
+    if 2 * len(unread := rows[~statuses.readable[rows]]) > len(rows):
+        example = f"{collection.manifest.paths[unread[0]]} ({statuses.failed[unread[0]]})"
+        raise OutOfReach(f"cannot read {len(unread):,} of {len(rows):,} images as the run saw them, such as {example}")
+    requests, readable = [], statuses.readable
     for trial in prepare_trials(engine, collection, variants, evaluate=False):
         if not trial.data.too_few:
             vectors, search = trial.data.vectors, trial.variant.search
+            readable = readable & vectors.statuses.readable
             short = Vectors(collection.manifest, [project(engine, vectors, fit_projection(engine, vectors, search, 0))])
             requests.append(GraphRequest(short, rows[vectors.described[rows]], [_COSINE], _CANDIDATES))
     found = [np.zeros((0, 2), np.int64)]
@@ -65,15 +80,13 @@ def _confirmed(engine: Engine, collection: Collection, rows: np.ndarray) -> list
         found.append(np.column_stack([own.repeat(_CANDIDATES), neighbours.ravel()])[neighbours.ravel() >= 0])
     pairs = np.unique(np.sort(np.concatenate(found), axis=1), axis=0)
 
-    [channel] = variants[0].channels.values()
-    keypoints = Describers(engine, collection).get(channel.features, variants[0].images.max_side).pieces
     tasks, manifest = [], collection.manifest
     for start in range(0, len(pairs), _PAIRS_PER_TASK):
         batch = pairs[start : start + _PAIRS_PER_TASK]
         spans = manifest.spans(np.unique(batch)).items()
-        places = [(keypoints[i][0], collection.previews[i], own, own + manifest.bounds[i]) for i, own in spans]
+        places = [(keypoints[i][0], collection.previews[i], own, manifest.rows_in(i)[own]) for i, own in spans]
         tasks.append(Task(_confirm, batch, places, size=len(batch)))
-    return [output.read("pairs") for output in engine.run(CONFIRM, tasks)]
+    return [output.read("pairs") for output in engine.run(CONFIRM, tasks)], rows[~readable[rows]].tolist()
 
 
 def _confirm(pairs: np.ndarray, places: Sequence[tuple[Output, Output, np.ndarray, np.ndarray]]) -> Result:

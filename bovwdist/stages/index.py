@@ -11,9 +11,9 @@ from bovwdist.retrieval import approximate
 from bovwdist.retrieval.search import SearchProjection
 from bovwdist.settings import Search
 from bovwdist.stages.classifier import Classifier
-from bovwdist.stages.collection import PerShard
 from bovwdist.stages.sample import some_rows
-from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.stages.status import PerShard
+from bovwdist.stages.vectors import Block, Encoded, Vectors
 from bovwdist.store.outputs import Output, Result
 
 PROJECTION, INDEX = Stage("projection", 1), Stage("index", 1, "images")
@@ -31,7 +31,7 @@ class Index:
     codes: PerShard
 
 
-def fit_projection(engine: Engine, vectors: Vectors, settings: Search, seed: int) -> Output:
+def fit_projection(engine: Engine, vectors: Encoded, settings: Search, seed: int) -> Output:
     most = min(_SAMPLE_PER_DIMENSION * settings.dimensions, _SAMPLE_BYTES // (4 * vectors.width))
     sample = vectors.block(some_rows(vectors.manifest, vectors.described, most, seed))
     return engine.run(PROJECTION, [Task(_fit, sample, settings.dimensions, settings.whitening, seed)])[0]
@@ -49,7 +49,7 @@ def project(engine: Engine, vectors: Vectors, projection: Output) -> PerShard:
 
 def build_index(
     engine: Engine,
-    vectors: Vectors,
+    vectors: Encoded,
     projection: Output,
     classifier: Classifier | None,
     settings: Search,

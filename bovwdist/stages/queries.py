@@ -5,16 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from bovwdist.errors import UnreadableImage
+from bovwdist.errors import OutOfMemory, UnreadableFile, UnreadableImage
 from bovwdist.features import describe
 from bovwdist.features.resizing import resized
 from bovwdist.images.decode import from_array
 from bovwdist.images.isolated import decode_isolated
 from bovwdist.settings import Limits
-from bovwdist.stages.saved import FAILED, NO_FEATURES, OK, Fitted
+from bovwdist.stages.saved import Fitted
+from bovwdist.stages.status import Status
 from bovwdist.stages.trials import scales_of
 from bovwdist.stages.vocabulary import load_encoder
-from bovwdist.store.sources import File, read_all, reason_for
+from bovwdist.store.columns import File
+from bovwdist.store.contents import read_all
 
 Content = bytes | np.ndarray  # an image file's bytes, or pixels
 
@@ -47,24 +49,26 @@ def predict_contents(contents: Sequence[Content], fitted: Fitted) -> list[dict[s
     return _predict([None] * len(contents), contents, fitted)
 
 
-def prediction(path: str | None, status: str, reason: str | None = None) -> dict[str, Any]:
+def prediction(path: str | None, status: Status, reason: str | None = None) -> dict[str, Any]:
     unknown = {"runner_up": None, "runner_up_score": None, "reason": reason}
-    return {"path": path, "label": None, "score": None, "status": status} | unknown
+    return {"path": path, "label": None, "score": None, "status": status.value} | unknown
 
 
 def _predict(paths: Sequence[str | None], contents: Any, fitted: Fitted) -> list[dict[str, Any]]:
     assert fitted.classifier
     rows, vectors = [], {}
     for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
-        if isinstance(content, Exception):
-            rows.append(prediction(path, FAILED, reason_for(content)))
+        if isinstance(content, UnreadableFile):
+            rows.append(prediction(path, Status.FAILED, str(content)))
             continue
         try:
             vector = vector_of(content, fitted)
-        except (UnreadableImage, OSError) as error:
-            rows.append(prediction(path, FAILED, reason_for(error)))
+        except UnreadableImage as error:
+            rows.append(prediction(path, Status.FAILED, str(error)))
             continue
-        rows.append(prediction(path, NO_FEATURES if vector is None else OK))
+        except OutOfMemory as error:
+            raise OutOfMemory(f"{path or f'image {index}'}: {error}") from None
+        rows.append(prediction(path, Status.NO_FEATURES if vector is None else Status.OK))
         if vector is not None:
             vectors[index] = vector
     if vectors:

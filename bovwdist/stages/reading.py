@@ -6,17 +6,18 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bovwdist.errors import UnreadableImage
+from bovwdist.errors import OutOfMemory, OutOfReach, UnreadableFile, UnreadableImage
 from bovwdist.features import Described, describe_lazily, unpack
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import decode
 from bovwdist.settings import Features
+from bovwdist.store.archives import not_as_listed
+from bovwdist.store.contents import Forbidden, content_id, read_all
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
-from bovwdist.store.sources import content_id, read_all, reason_for
 
 Item = TypeVar("Item")
-_CHANGED = "the file changed during the run"
+_CHANGED = "the file has changed since it was listed"
 _BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
 
 
@@ -58,16 +59,23 @@ class ShardReader:
     def contents(self) -> Iterator[tuple[int, bytes]]:
         wanted = {position: file for position, file in enumerate(self.shard.files) if self.shard.wanted[position]}
         for position, data in zip(wanted, read_all(list(wanted.values()), self.shard.limits), strict=True):
-            if isinstance(data, Exception):
+            file = wanted[position]
+            if isinstance(data, Forbidden):  # it was read when it was listed, so it is our rights that have changed
+                raise OutOfReach(f"{file.path}: {data}")
+            if isinstance(data, UnreadableFile):
                 self.fail(position, data)
-            elif content_id(data) != self.shard.ids[position].tobytes():
-                self._failed[position] = _CHANGED
-            else:
+            elif content_id(data) == self.shard.ids[position].tobytes():
                 yield position, data
+            elif file.archive:
+                raise not_as_listed(file.archive, _CHANGED)
+            else:
+                self.fail(position, UnreadableFile(_CHANGED))
 
-    def fail(self, position: int, error: Exception) -> None:
-        """Bytes that do not decode are settled for good. A later run tries all else again."""
-        self._failed[position] = reason_for(error)
+    def fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:
+        """Bytes that do not decode are settled for good. A later run tries any other file again."""
+        if isinstance(error, OutOfMemory):
+            raise OutOfMemory(f"{self.shard.files.paths[position]}: {error}") from None
+        self._failed[position] = str(error)
         if isinstance(error, UnreadableImage):
             self._settled.add(position)
 
@@ -83,7 +91,7 @@ class ShardReader:
     def _decoded(self, position: int, data: bytes, sides: Collection[int]) -> tuple[int, dict[int, np.ndarray]] | None:
         try:
             return position, {side: decode(data, side, self.shard.limits.megapixels) for side in sides}
-        except UnreadableImage as error:
+        except (UnreadableImage, OutOfMemory) as error:
             self.fail(position, error)
             return None
 

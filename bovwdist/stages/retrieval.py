@@ -13,8 +13,9 @@ from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.evaluation.ranking import precisions
 from bovwdist.retrieval.search import blend_scores, colour_scores
 from bovwdist.settings import SearchMode
-from bovwdist.stages.collection import Collection, PerShard
+from bovwdist.stages.collection import Collection
 from bovwdist.stages.sample import some_rows
+from bovwdist.stages.status import PerShard
 from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block, Vectors, colours_of
 from bovwdist.store.outputs import Output, Result
@@ -38,7 +39,7 @@ class _Gallery:
 
 def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index: PerShard) -> list[dict[str, Any]]:
     """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
-    manifest, labels, described = collection.manifest, collection.labels, trial.data.vectors.described
+    manifest, labels, described = collection.manifest, trial.data.labels, trial.data.vectors.described
     if len(rows := np.flatnonzero(described & (labels >= 0))) > _MOST_IMAGES:
         rows = some_rows(manifest, described & (labels >= 0), _MOST_IMAGES, trial.data.seed)
         labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)

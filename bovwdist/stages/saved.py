@@ -1,22 +1,21 @@
 """What a finished run leaves for later commands: a small model, and the catalogue of its images."""
 
+import dataclasses
+import posixpath
 from dataclasses import dataclass
-from functools import cached_property
 
-import numpy as np
-
-from bovwdist.cluster.engine import Engine
+from bovwdist.images.labels import Rule
 from bovwdist.settings import Knn, Variant
 from bovwdist.stages.classifier import Classifier
-from bovwdist.stages.collection import Collection, PerShard
+from bovwdist.stages.collection import Collection
 from bovwdist.stages.index import Index
+from bovwdist.stages.status import PerShard
 from bovwdist.stages.trials import scales_of
-from bovwdist.stages.vectors import Vectors
-from bovwdist.store import Store, runs
+from bovwdist.stages.vectors import Encoded
+from bovwdist.store import Store
+from bovwdist.store.layout import CATALOGUE, MODEL
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output
-
-OK, NO_FEATURES, FAILED = "ok", "no_features", "failed"
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,11 @@ class Fitted:
             "knn": self.classifier.knn and dict(self.classifier.knn)
         }
         saved = vars(self) | {"variant": self.variant.model_dump(), "classifier": classifier}
-        runs.write_outputs(store, f"runs/{run}/{runs.MODEL}", saved)
+        store.write_record(f"runs/{run}/{MODEL}", saved)
 
     @classmethod
     def read(cls, store: Store, run: str) -> "Fitted":
-        saved = runs.read_outputs(store, f"runs/{run}/{runs.MODEL}")
+        saved = store.require_record(f"runs/{run}/{MODEL}")
         own = saved["classifier"]
         classifier = own and Classifier(**own | {"knn": own["knn"] and Knn(**own["knn"])})
         return cls(Variant.model_validate(saved["variant"]), saved["vocabularies"], classifier, saved["projection"])
@@ -51,50 +50,44 @@ class Fitted:
 @dataclass(frozen=True)
 class Catalogue:
     collection: Collection
-    vectors: Vectors
+    vectors: Encoded
     index: Index
     assessment: Output | None  # the saved variant on the held-out images
     sources: list[str]
-    labels: str
+    labels: str  # as asked for: a scheme, or the location of a table
+    rules: dict[str, Rule]  # how each source's paths became labels; format 1 does not say
 
-    @cached_property
-    def statuses(self) -> np.ndarray:
-        """Per row; a row whose file is gone has none."""
-        statuses = np.where(self.collection.manifest.present, NO_FEATURES, "")
-        statuses[list(self.collection.failed_rows(*self.vectors.channels))] = FAILED
-        statuses[self.vectors.described] = OK
-        return statuses
+    @property
+    def roots(self) -> list[str]:
+        """The folder or archive of each source. A file that was named by itself has the folder that it lies in."""
+        manifest = self.collection.manifest
+        images = {*manifest.paths, *manifest.others("failed")}
+        return [posixpath.dirname(source) if source in images else source for source in self.sources]
 
     def write(self, store: Store, run: str) -> None:
         saved = {"manifest": self.collection.manifest.output, "previews": self.collection.previews}
         saved |= {"vectors": self.vectors.channels, "index": vars(self.index), "assessment": self.assessment}
-        runs.write_outputs(
-            store, f"runs/{run}/{runs.CATALOGUE}", saved | {"sources": self.sources, "labels": self.labels}
-        )
+        saved |= {"sources": self.sources, "labels": self.labels}
+        saved["rules"] = [[root, dataclasses.asdict(rule)] for root, rule in self.rules.items()]
+        store.write_record(f"runs/{run}/{CATALOGUE}", saved)
 
     @classmethod
     def read(cls, store: Store, run: str, variant: Variant) -> "Catalogue":
-        saved = runs.read_outputs(store, f"runs/{run}/{runs.CATALOGUE}")
-        manifest, index = Manifest(saved["manifest"]), saved["index"]
+        saved = store.require_record(f"runs/{run}/{CATALOGUE}")
+        collection = Collection(Manifest(saved["manifest"]), _by_shard(saved["previews"]), variant.limits)
+        index = saved["index"]
         return cls(
-            Collection(manifest, _by_shard(saved["previews"]), variant.limits),
-            Vectors(manifest, [_by_shard(channel) for channel in saved["vectors"]], scales_of(variant)),
+            collection,
+            Encoded.of(collection, [_by_shard(channel) for channel in saved["vectors"]], scales_of(variant)),
             Index(
                 _by_shard(index["shards"]), _by_shard(index["predicted"]), index["quantizer"], _by_shard(index["codes"])
             ),
             saved["assessment"],
             saved["sources"],
             saved["labels"],
+            {root: Rule.from_json(rule) for root, rule in saved.get("rules", ())},
         )
 
 
 def _by_shard(saved: dict[str, Output]) -> PerShard:
     return {int(index): output for index, output in saved.items()}
-
-
-def save_run(engine: Engine, fitted: Fitted, catalogue: Catalogue) -> None:
-    store, run = engine.store, engine.progress.run
-    fitted.write(store, run)
-    catalogue.write(store, run)
-    pinned = [*fitted.outputs, *filter(None, [catalogue.assessment, catalogue.index.quantizer])]
-    runs.record_use(store, run, "run", [*engine.used, *pinned])

@@ -2,8 +2,9 @@
 
 import dataclasses
 import os
+import shlex
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,15 +12,16 @@ import numpy as np
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Stage, Task
-from bovwdist.errors import InputError
+from bovwdist.errors import UnreadableFile
 from bovwdist.images.label_table import LabelTable
 from bovwdist.images.labels import Labelling, is_scheme, label_images
 from bovwdist.settings import Limits
-from bovwdist.store import archives, files, runs
-from bovwdist.store.columns import Files
-from bovwdist.store.manifest import INFLATED, Identified, Manifest, build_manifest, located
+from bovwdist.store import Store, archives, faults, files, layout, runs
+from bovwdist.store.columns import File, Files
+from bovwdist.store.contents import ID_BYTES, content_id, read_all
+from bovwdist.store.manifest import Identified, Manifest, build_manifest, located
 from bovwdist.store.outputs import Result
-from bovwdist.store.sources import ID_BYTES, File, Listing, content_id, list_images, read_all, reason_for
+from bovwdist.store.sources import Listing, list_images
 
 LIST, INFLATE = Stage("list", 1, "files"), Stage("inflate", 1, "archives")
 SCAN, MANIFEST = Stage("scan", 1, "files"), Stage("manifest", 1)
@@ -34,51 +36,72 @@ class Survey:
     """What is known before any work starts."""
 
     sources: list[str]
-    labels: str  # as asked for: a scheme, or the location of a table
+    scheme: str | LabelTable  # as asked for
     listing: Listing
     labelling: Labelling
 
+    @property
+    def labels(self) -> str:
+        return self.scheme.location if isinstance(self.scheme, LabelTable) else self.scheme
+
+    @property
+    def empty_sources(self) -> list[str]:
+        """Those that lead to no image, not even one that another source has listed already."""
+        barren = [root for root, found in self.listing.images.items() if not found]
+        return [root for root in barren if not any(file.path.startswith(f"{root}/") for file in self.listing.files)]
+
 
 def survey(images: Iterable[Location], labels: Location | None, limits: Limits, progress: Progress) -> Survey:
-    sources, scheme = [files.absolute(location) for location in images], _read_scheme(os.fspath(labels or "auto"))
+    sources, scheme = [files.absolute(location) for location in images], read_scheme(os.fspath(labels or "auto"))
     listing = list_sources(sources, limits, progress)
-    asked = scheme.location if isinstance(scheme, LabelTable) else scheme
-    return Survey(sources, asked, listing, label_images(listing.sources, scheme))
+    return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
 
 
-def list_sources(sources: Iterable[Location], limits: Limits, progress: Progress) -> Listing:
+def list_sources(
+    sources: Iterable[str], limits: Limits, progress: Progress, of_archives: Collection[str] = ()
+) -> Listing:
     with progress.timing(LIST):
-        return list_images(sources, limits, lambda count: progress.count(LIST, done=count, total=count))
+        return list_images(sources, limits, counter_of_files(progress), of_archives)
 
 
-def _read_scheme(text: str) -> str | LabelTable:
+def counter_of_files(progress: Progress) -> Callable[[int], None]:
+    return lambda count: progress.count(LIST, done=count, total=count)
+
+
+def read_scheme(text: str) -> str | LabelTable:
     if is_scheme(text):
         return text
-    try:
+    with faults.as_mistake(f"--labels takes folder, prefix, blocks:N, none or a CSV file, and {text} is none of these"):
         return LabelTable(files.absolute(text), files.read(files.absolute(text)))
-    except OSError as error:
-        raise InputError(
-            f"--labels takes folder, prefix, blocks:N, none or a CSV file, and {text} is none of these "
-            f"({reason_for(error)})"
-        ) from error
 
 
-def scan(engine: Engine, found: Survey, limits: Limits) -> Manifest:
+def if_moved(store: Store) -> str:
+    return f"If the images have moved, say where to: `bovwdist update {shlex.quote(store.root)} NEW_PLACE`"
+
+
+def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:
+    """The new manifest has the shards of the store's newest, or failing that of `base`."""
     listing = _with_plain_tars(engine, found.listing)
     previous = Manifest(head) if (head := runs.newest_manifest(engine.store)) else None
     if previous and not previous.output.is_intact():
         engine.store.revoke(previous.output)
         previous = None
+    if base and not (previous and previous.extends(base)):
+        previous = base
     identified = _identify(engine, listing, previous, limits)
-    manifest = engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous))
-    if manifest != head:
-        runs.write_outputs(engine.store, runs.HEAD, manifest)
-    return Manifest(manifest)
+    return Manifest(engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous)))
+
+
+def remember(store: Store, manifest: Manifest) -> None:
+    """As the newest, so that the next scan reads only what has changed."""
+    if manifest.output != runs.newest_manifest(store):
+        store.write_record(layout.HEAD, {"manifest": manifest.output})
 
 
 def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
     def plain(file: File) -> File:
-        name = f"{INFLATED}{file.stamp or engine.progress.run}-{content_id(os.fsencode(file.archive)).hex()[:8]}.tar"
+        place = content_id(os.fsencode(file.archive)).hex()[:8]
+        name = f"{layout.INFLATED}/{file.stamp or engine.progress.run}-{place}.tar"
         copies[file.archive] = name
         return file._replace(archive=name)
 
@@ -98,7 +121,7 @@ def _inflate(archive: str, target: str) -> None:
         with archives.open_stream(archive) as source, files.writing(target) as plain:
             shutil.copyfileobj(source, plain, 1 << 22)
 
-    files.patiently(target, copy)
+    faults.retry(target, copy)
 
 
 def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> Identified:
@@ -130,8 +153,8 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
 def _hash_files(batch: Files, limits: Limits, nonce: str) -> Result:
     ids, failed = np.zeros((len(batch), ID_BYTES), np.uint8), {}
     for position, data in enumerate(read_all(list(batch), limits)):
-        if isinstance(data, Exception):
-            failed[position] = reason_for(data)
+        if isinstance(data, UnreadableFile):
+            failed[position] = str(data)
         else:
             ids[position] = np.frombuffer(content_id(data), np.uint8)
     return Result({"ids": ids}, {"failed": list(failed.items())}, gaps=list(failed))

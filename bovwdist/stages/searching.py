@@ -1,12 +1,14 @@
 """Answering a query from a run's index. What a mode needs is loaded on its first use, and kept."""
 
+import warnings
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
-from bovwdist.errors import InputError
+from bovwdist.errors import BovwError, BovwWarning, InputError, UnreadableFile
 from bovwdist.features import extract
 from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.features.descriptors import Descriptors
@@ -18,16 +20,29 @@ from bovwdist.stages.collection import PREVIEW_SIDE
 from bovwdist.stages.index import Index, load_projection
 from bovwdist.stages.queries import Content, pixels_of, vector_of
 from bovwdist.stages.saved import Catalogue, Fitted
+from bovwdist.stages.scan import if_moved
 from bovwdist.stages.vectors import Vectors, colours_of
-from bovwdist.store import files
+from bovwdist.store import Store, faults, files
+from bovwdist.store.contents import content_id, read_file
 from bovwdist.store.manifest import Manifest
-from bovwdist.store.sources import content_id, read_all
+from bovwdist.text import counted
 
 MODES: tuple[str, ...] = get_args(SearchMode)
 _FEWEST_CANDIDATES, _CANDIDATES_PER_HIT = 64, 4  # from the compressed index, for exact re-ranking
 _FEWEST_VERIFIED = 24
 _VERIFY_SIDE = 512
 _VERIFY_FEATURES = Features(kind="sift", side=_VERIFY_SIDE, max_points=1000, contrast=0.02)
+
+
+class Pictures(NamedTuple):
+    """Images' files, with a thumbnail for each that is out of reach or has changed."""
+
+    contents: dict[int, bytes]  # by row
+    caveat: str | None  # what to tell the user if there are any thumbnails
+
+    def warn(self) -> None:
+        if self.caveat:
+            warnings.warn(self.caveat, BovwWarning, stacklevel=2)
 
 
 class Similarity:
@@ -46,7 +61,7 @@ class Similarity:
         assert self._index.quantizer
         manifest = self._projected.manifest
         spans = manifest.spans(np.flatnonzero(self._described)).items()
-        parts = ((self._index.codes[i].read_rows("codes", own), own + manifest.bounds[i]) for i, own in spans)
+        parts = ((self._index.codes[i].read_rows("codes", own), manifest.rows_in(i)[own]) for i, own in spans)
         return CompressedIndex(self._index.quantizer.read_all(), parts)
 
     def near(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -109,8 +124,9 @@ class Searcher:
         manifest, known = self._manifest, {name: index for index, name in enumerate(self._fitted.classifier.classes)}
         classes = np.array([*(known.get(name, -1) for name in manifest.classes), -1])[manifest.labels]
         for index, output in self._catalogue.index.predicted.items():
-            span = slice(*manifest.bounds[index : index + 2])
-            classes[span] = np.where(manifest.labels[span] < 0, output.read("classes"), classes[span])
+            rows = manifest.rows_in(index)
+            is_unlabelled = (rows >= 0) & (manifest.labels[rows] < 0)
+            classes[rows[is_unlabelled]] = output.read("classes")[is_unlabelled]
         return np.where(self._catalogue.vectors.described, classes, -1)
 
     @cached_property
@@ -120,22 +136,43 @@ class Searcher:
         colours[rows] = colours_of(self._catalogue.collection).block(rows).read()
         return colours
 
-    def picture(self, row: int) -> bytes:
-        """The image's file, or its thumbnail if the file is out of reach or has changed."""
-        [data] = read_all([self._manifest.file(row)], self._fitted.variant.limits)
-        unchanged = isinstance(data, bytes) and content_id(data) == self._manifest.ids[row].tobytes()
-        return data if isinstance(data, bytes) and unchanged else self._catalogue.collection.thumbnail(row)
+    def pictures(self, rows: Iterable[int]) -> Pictures:
+        contents, problems = {}, []
+        is_reachable = True
+        for row in rows:
+            try:
+                with faults.impatiently():
+                    contents[row] = self._original(row) if is_reachable else b""
+            except BovwError as error:
+                is_file = isinstance(error, UnreadableFile)
+                problems.append(f"{self._manifest.paths[row]}: {error}" if is_file else str(error))
+                contents[row] = b""
+                is_reachable = is_file or files.is_local(self._manifest.paths[row])  # a server is not asked again
+        missing = [row for row, data in contents.items() if not data]
+        contents |= {row: self._catalogue.collection.thumbnail(row) for row in missing}
+        if not missing:
+            return Pictures(contents, None)
+        caveat = f"Thumbnails stand in for {counted(len(missing), 'image')} out of reach, and match less well: "
+        return Pictures(contents, f"{caveat}{problems[0]}. {if_moved(Store(self._manifest.output.root))}.")
 
-    def matched_points(self, content: Content, rows: list[int]) -> list[np.ndarray]:
+    def _original(self, row: int) -> bytes:
+        data = read_file(self._manifest.file(row), self._fitted.variant.limits)
+        if content_id(data) != self._manifest.ids[row].tobytes():
+            raise UnreadableFile("the file has changed since it was listed")
+        return data
+
+    def matched_points(self, content: Content, pictures: Iterable[bytes]) -> list[np.ndarray]:
         query = self._keypoints(content)
-        return [geometry.inliers(query, self._keypoints(self.picture(row))) for row in rows]
+        return [geometry.inliers(query, self._keypoints(picture)) for picture in pictures]
 
     def _keypoints(self, content: Content) -> Descriptors:
         return extract(pixels_of(content, _VERIFY_SIDE, self._fitted.variant.limits), _VERIFY_FEATURES)
 
     def _verified(self, content: Content, hits: list[dict[str, Any]]) -> list[dict[str, Any]]:
         """Confirmed hits gain their number of inliers, and so come first. The others keep their order."""
-        for hit, points in zip(hits, self.matched_points(content, [hit["row"] for hit in hits]), strict=True):
+        pictures = self.pictures(hit["row"] for hit in hits)
+        pictures.warn()
+        for hit, points in zip(hits, self.matched_points(content, pictures.contents.values()), strict=True):
             hit["inliers"] = len(points) if len(points) >= geometry.FEWEST_INLIERS else 0
             hit["score"] = round(hit["score"] + hit["inliers"], 6)
         return sorted(hits, key=lambda hit: -hit["score"])

@@ -83,6 +83,8 @@ def _mean_scores(repeats: Sequence[dict[str, Any]]) -> dict[str, Any]:
         values = [scores.get(name) for scores in repeats]
         if isinstance(first, dict):
             means[name] = _mean_scores([scores[name] for scores in repeats])
+        elif isinstance(first, bool):
+            means[name] = all(values)
         elif name not in ("tested", "c") and None not in values:
             means[name] = np.mean(np.array(values), axis=0).tolist()
     return means

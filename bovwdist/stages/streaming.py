@@ -18,11 +18,12 @@ from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 3, "images")
+STREAM = Stage("stream", 4, "images")
 PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree
 _BLOCK_ROWS = 1024
+_SETTLED_GAIN = 0.01  # a pass that raises the dual by a larger share of it has not converged
 
 
 @dataclass(frozen=True)
@@ -87,4 +88,7 @@ def _settle(proposals: Sequence[Output], model: Output | None, classes: np.ndarr
     change, growth = (reduce(np.add, (own.read(name) for own in proposals)) for name in ("change", "growth"))
     weights = model.read("weights") if model else np.zeros_like(change)
     shares = svm.best_shares(weights, change, growth)
-    return Result({"classes": classes, "gains": gains, "weights": weights + shares[:, None] * change, "shares": shares})
+    gain = svm.dual_gain(weights, change, growth, shares)
+    dual = gain + (model.info["dual"] if model else 0)
+    arrays = {"classes": classes, "gains": gains, "weights": weights + shares[:, None] * change, "shares": shares}
+    return Result(arrays, {"dual": dual, "converged": gain <= _SETTLED_GAIN * dual})

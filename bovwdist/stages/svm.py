@@ -19,7 +19,7 @@ from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block
 from bovwdist.store.outputs import Output, Result
 
-TUNE, SVM = Stage("tune", 2, "fits"), Stage("svm", 2, "fits")
+TUNE, SVM = Stage("tune", 2, "fits"), Stage("svm", 3, "fits")
 _MAPPED_ROWS = 256  # the chi-square map triples a row
 
 
@@ -32,6 +32,7 @@ class Fit:
     testing: np.ndarray | None
     choice: tuning.Choice = field(init=False)
     outputs: list[Output] = field(default_factory=list)
+    converged: bool = field(init=False)
 
     def __post_init__(self) -> None:
         self.choice = tuning.untuned(self.settings)
@@ -118,9 +119,21 @@ def train(engine: Engine, fits: Sequence[Fit], validate: bool, later: Sequence[F
             labels = data.labels[fit.training]
             outputs[fit] = fit_streaming(engine, data.vectors, fit.training, labels, fit.chosen, data.seed)
         fit.outputs = [outputs[fit]]
+        fit.converged = outputs[fit].info["converged"]
+        if not fit.converged:
+            engine.progress.note(_unconverged(fit))
         if fit.testing is not None and fit.on_weights:
             blocks = data.vectors.blocks(fit.testing, TILE_ROWS)
             fit.outputs = engine.run(ASSESS, [Task(_score_block, block, outputs[fit], kernel) for block in blocks])
+
+
+def _unconverged(fit: Fit) -> str:
+    which = "The saved SVM" if fit.testing is None else "A scored SVM"
+    remedy = f"Up to {fit.settings.gram_limit:,} images (svm.gram_limit), it is solved exactly" if fit.streams else ""
+    return (
+        f"{which} ({fit.settings.kernel} kernel, C = {fit.choice.c:g}) stopped before it had converged, so it may "
+        f"score below its best. {remedy or 'A smaller svm.c converges sooner'}."
+    )
 
 
 def assess_fits(engine: Engine, trials: Sequence[Trial], fits: Sequence[Fit], class_count: int) -> None:
@@ -136,6 +149,7 @@ def assess_fits(engine: Engine, trials: Sequence[Trial], fits: Sequence[Fit], cl
                 tasks[trial, name] = assessment_task(trial, parts, rows, class_count)
         if trial.variant.split.kind == "holdout" and own:
             trial.scores |= {"validation": own[0].choice.accuracy, "c": own[0].choice.c}
+        trial.scores["converged"] = all(fit.converged for fit in own)
     for (trial, name), output in engine.run_keyed(ASSESS, tasks).items():
         if name == "held_out":
             trial.assessment, trial.scores = output, output.info["scores"] | trial.scores
@@ -181,38 +195,39 @@ class _Problem:
     parameters: svm.Parameters
     seed: int
 
-    def solve(self) -> tuple[np.ndarray, dict[str, np.ndarray], float]:
-        """The coefficients; the `classes` that occur, with their `gains`; and the kernel's sigma squared."""
+    def solve(self) -> tuple[svm.Solution, dict[str, np.ndarray], float]:
+        """The solution; the `classes` that occur, with their `gains`; and the kernel's sigma squared."""
         kernel, c, width, balanced = self.parameters
         base, (classes, labels) = self.gram.take(self.rows, self.rows), np.unique(self.labels, return_inverse=True)
         sigma_squared = width * kernels.mean_squared_distance(base) if kernel in kernels.RADIAL else 1.0
         matrix, costs = kernels.finish(base, kernel, sigma_squared), svm.image_costs(labels, c, balanced)
-        coefficients = svm.solve(matrix, labels, len(classes), costs, self.seed)
-        return coefficients, {"classes": classes, "gains": svm.class_gains(labels, balanced)}, sigma_squared
+        solution = svm.solve(matrix, labels, len(classes), costs, self.seed)
+        return solution, {"classes": classes, "gains": svm.class_gains(labels, balanced)}, sigma_squared
 
 
 def _fit_and_score(problem: _Problem, testing: np.ndarray) -> Result:
-    coefficients, known, sigma_squared = problem.solve()
+    (coefficients, converged), known, sigma_squared = problem.solve()
     testing, scores = problem.gram.in_order(testing), []
     for columns in np.array_split(testing, max(1, len(testing) // (2 * TILE_ROWS))):
         matrix = kernels.finish(problem.gram.take(problem.rows, columns), problem.parameters.kernel, sigma_squared)
         scores.append(svm.decision(coefficients, matrix).T)
-    return scored(testing, svm.evened(np.concatenate(scores), known["gains"]), known["classes"])
+    result = scored(testing, svm.evened(np.concatenate(scores), known["gains"]), known["classes"])
+    return Result(result.arrays, {"converged": converged})
 
 
 def _fit_model(problem: _Problem, blocks: Sequence[Block]) -> Result:
     """Weights where the kernel has a feature map; otherwise coefficients, by ascending row."""
-    (coefficients, known, sigma_squared), kernel = problem.solve(), problem.parameters.kernel
+    (coefficients, converged), known, sigma_squared = problem.solve()
+    kernel = problem.parameters.kernel
     if kernel not in kernels.EXPLICIT:
-        return Result(
-            known | {"coefficients": coefficients[:, np.argsort(problem.rows)]}, {"sigma_squared": sigma_squared}
-        )
+        by_row = coefficients[:, np.argsort(problem.rows)]
+        return Result(known | {"coefficients": by_row}, {"sigma_squared": sigma_squared, "converged": converged})
     weights, done = np.zeros((), np.float32), 0
     for block in blocks:
         for rows in np.array_split(block.read(), -(-len(block) // _MAPPED_ROWS)):
             own, done = coefficients[:, done : done + len(rows)], done + len(rows)
             weights = weights + svm.weights_of(own, kernels.feature_map(rows, kernel))
-    return Result(known | {"weights": weights})
+    return Result(known | {"weights": weights}, {"converged": converged})
 
 
 def _score_block(block: Block, model: Output, kernel: str) -> Result:

@@ -16,7 +16,7 @@ from bovwdist.settings import Variant
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.sample import SampleRequest, draw_samples
-from bovwdist.stages.vectors import EncodeRequest, Vectors, encode
+from bovwdist.stages.vectors import Encoded, EncodeRequest, encode
 from bovwdist.stages.vocabulary import VocabularyRequest, fit_vocabularies
 from bovwdist.store.outputs import Output
 
@@ -31,7 +31,7 @@ class Representation:
     lot: np.ndarray
     partition: Partition
     vocabularies: dict[str, Output] = field(default_factory=dict)
-    vectors: Vectors = field(init=False)
+    vectors: Encoded = field(init=False)
     too_few: TooFewDescriptors | None = None
 
     @cached_property
@@ -73,6 +73,9 @@ def prepare_trials(engine: Engine, collection: Collection, variants: Sequence[Va
         recipes = [(data.variant, data.vocabularies) for data in feasible]
         for data, vectors in zip(feasible, encode_all(engine, collection, describers, recipes), strict=True):
             data.vectors = vectors
+            # A file that has gone since it was inspected is no mistake of the classifier's.
+            data.labels = np.where(vectors.statuses.readable, data.labels, -1)
+            data.partition = data.partition.within(vectors.statuses.readable)
     return trials
 
 
@@ -108,7 +111,7 @@ def _in_channel(error: TooFewDescriptors, name: str) -> TooFewDescriptors:
 
 def encode_all(
     engine: Engine, collection: Collection, describers: Describers, recipes: Sequence[tuple[Variant, dict[str, Output]]]
-) -> list[Vectors]:
+) -> list[Encoded]:
     """The vectors of each variant under its vocabularies."""
     requests = [
         EncodeRequest(describers.get(channel.features, variant.images.max_side), channel.encoding, vocabularies[name])
@@ -116,7 +119,7 @@ def encode_all(
         for name, channel in variant.channels.items()
     ]
     outputs = iter(encode(engine, collection, requests))
-    return [Vectors(collection.manifest, [next(outputs) for _ in v.channels], scales_of(v)) for v, _ in recipes]
+    return [Encoded.of(collection, [next(outputs) for _ in v.channels], scales_of(v)) for v, _ in recipes]
 
 
 def scales_of(variant: Variant) -> list[float]:

@@ -1,7 +1,7 @@
 """From descriptors to one vector per image and channel, and how later stages read those in blocks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -10,9 +10,10 @@ from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.settings import Encoding
-from bovwdist.stages.collection import Collection, PerShard
+from bovwdist.stages.collection import Collection
 from bovwdist.stages.descriptors import Describer
 from bovwdist.stages.reading import DescriptorSource, ShardReader, drawn_ahead
+from bovwdist.stages.status import PerShard, Statuses
 from bovwdist.stages.vocabulary import load_encoder
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
@@ -64,22 +65,28 @@ class Block:
     pieces: Sequence[tuple[Sequence[Output], np.ndarray]]  # a shard's output for each channel, and positions in it
     scales: Sequence[float]
     array: str = "vectors"
+    places: np.ndarray | None = None  # where in the block each row of the pieces goes, unless they are in order
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @cached_property
     def digest(self) -> str:
-        return fingerprint([self.rows, self.pieces, self.scales, self.array])
+        order = [] if self.places is None else [self.places]
+        return fingerprint([self.rows, self.pieces, self.scales, self.array, *order])
 
     def read(self) -> np.ndarray:
         edges = np.cumsum([0, *(output.specs[self.array].shape[1] for output in self.pieces[0][0])])
         block, top = np.empty((len(self), edges[-1]), np.float32), 0
         for outputs, positions in self.pieces:
+            span = slice(top, top + len(positions))
+            piece = block[span] if self.places is None else np.empty_like(block[span])
             for output, left, right, scale in zip(outputs, edges, edges[1:], self.scales, strict=False):
-                part = output.read_rows(self.array, positions, block[top : top + len(positions), left:right])
+                part = output.read_rows(self.array, positions, piece[:, left:right])
                 if scale != 1:
                     part *= np.float32(scale)
+            if self.places is not None:
+                block[self.places[span]] = piece
             top += len(positions)
         return block
 
@@ -95,20 +102,11 @@ class Vectors:
     def width(self) -> int:
         return sum(next(iter(channel.values())).specs[self.array].shape[1] for channel in self.channels)
 
-    @cached_property
-    def described(self) -> np.ndarray:
-        """Mask of the rows that were read, and in which some channel found features."""
-        mask = np.zeros(len(self.manifest), bool)
-        for index in self.channels[0]:
-            outputs, own = [c[index] for c in self.channels], mask[slice(*self.manifest.bounds[index : index + 2])]
-            own[:] = True
-            own[list(set.intersection(*(set(output.info["empty"]) for output in outputs)))] = False
-            own[[p for output in outputs for p in (*output.gaps, *dict(output.info["failed"]))]] = False
-        return mask & self.manifest.present
-
     def block(self, rows: np.ndarray) -> Block:
-        spans = self.manifest.spans(rows)
-        return Block(rows, [([c[i] for c in self.channels], own) for i, own in spans.items()], self.scales, self.array)
+        pieces = [([channel[i] for channel in self.channels], own) for i, own in self.manifest.spans(rows).items()]
+        slots = self.manifest.slots[rows]
+        places = None if (np.diff(slots) > 0).all() else np.argsort(slots)
+        return Block(rows, pieces, self.scales, self.array, places)
 
     def blocks(self, rows: np.ndarray, most_rows: int) -> list[Block]:
         """Ascending rows, cut evenly into blocks that fit in memory."""
@@ -116,9 +114,27 @@ class Vectors:
         return [self.block(part) for part in np.array_split(rows, -(-len(rows) // most_rows))] if len(rows) else []
 
     def shard_block(self, index: int) -> Block:
-        """All of one shard, whatever has become of its files, so that work on it is never repeated."""
-        rows = np.arange(*self.manifest.bounds[index : index + 2])
-        return Block(rows, [([channel[index] for channel in self.channels], rows - rows[0])], self.scales, self.array)
+        """All slots of one shard, whatever has become of their files, so that work on it is never repeated."""
+        slots = np.arange(*self.manifest.bounds[index : index + 2])
+        return Block(
+            slots, [([channel[index] for channel in self.channels], slots - slots[0])], self.scales, self.array
+        )
+
+
+@dataclass(frozen=True)
+class Encoded(Vectors):
+    """A collection's own vectors, whose making has settled every image's status."""
+
+    statuses: Statuses = field(kw_only=True)
+
+    @classmethod
+    def of(cls, collection: Collection, channels: Sequence[PerShard], scales: Sequence[float]) -> "Encoded":
+        return cls(collection.manifest, channels, scales, statuses=collection.statuses.after_encoding(channels))
+
+    @property
+    def described(self) -> np.ndarray:
+        """Mask of the rows that have a vector."""
+        return self.statuses.ok
 
 
 def colours_of(collection: Collection) -> Vectors:

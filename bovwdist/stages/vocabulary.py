@@ -1,6 +1,5 @@
 """From a sample to a vocabulary: a projection, starting words, then rounds summed over the workers."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -14,8 +13,9 @@ from bovwdist.encoding import Encoder
 from bovwdist.errors import TooFewDescriptors
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.settings import Encoding, Vocabulary
+from bovwdist.stages.sample import Sample
 from bovwdist.store.outputs import Output, Result
-from bovwdist.vocabulary import BLOCK_ROWS, Words, refine, start_mixture, sum_block
+from bovwdist.vocabulary import Words, refine, start_mixture, sum_block
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
@@ -30,7 +30,7 @@ _FEWEST_WORDS = 32  # with fewer, a round costs no less
 @dataclass(frozen=True)
 class VocabularyRequest:
     name: str  # under which its convergence is shown
-    sample: Sequence[Output]
+    sample: Sample
     settings: Vocabulary
     encoding: str
     seed: int
@@ -40,12 +40,12 @@ class VocabularyRequest:
 class SampleBlock:
     """Loads a part of the sample: as it is, or projected and shuffled."""
 
-    outputs: Sequence[Output]
+    sample: Sample
     seed: int
     projection: Output | None = None
 
     def __call__(self) -> np.ndarray:
-        rows, points = (np.concatenate([output.read(name) for output in self.outputs]) for name in ("rows", "points"))
+        rows, points = self.sample.read()
         if self.projection is None:
             return rows
         order = np.random.default_rng(self.seed).permutation(len(rows))
@@ -53,7 +53,7 @@ class SampleBlock:
 
 
 def fit_vocabularies(engine: Engine, requests: Sequence[VocabularyRequest]) -> list[Output | TooFewDescriptors]:
-    projections = {index: _project(engine, request) for index, request in enumerate(requests) if request.sample}
+    projections = {index: _project(engine, request) for index, request in enumerate(requests) if request.sample.size}
     blocks = {i: [replace(block, projection=own) for block in _blocks(requests[i])] for i, own in projections.items()}
     seeding = {
         index: Task(_seed_words, own, request.settings.words, request.encoding != "fisher", request.seed)
@@ -98,16 +98,11 @@ def _arrays_of(words: Words) -> dict[str, np.ndarray]:
 
 
 def _blocks(request: VocabularyRequest) -> list[SampleBlock]:
-    """Of nearly equal size, so that no round waits for one."""
-    ends = np.cumsum([output.specs["rows"].shape[0] for output in request.sample])
-    numbers = (ends - 1) * max(1, round(ends[-1] / BLOCK_ROWS)) // ends[-1]
-    groups = np.split(np.arange(len(ends)), np.flatnonzero(np.diff(numbers)) + 1)
-    return [SampleBlock([request.sample[index] for index in group], request.seed) for group in groups]
+    return [SampleBlock(part, request.seed) for part in request.sample.blocks()]
 
 
 def _held(engine: Engine, request: VocabularyRequest, blocks: Sequence[SampleBlock]) -> Blocks:
-    values = sum(math.prod(output.specs["rows"].shape) for output in request.sample)
-    is_small = values * max(request.settings.words, _FEWEST_WORDS) <= _UNSPREAD_PRODUCTS
+    is_small = request.sample.size * max(request.settings.words, _FEWEST_WORDS) <= _UNSPREAD_PRODUCTS
     return Blocks(blocks, engine.placement.local_cores) if is_small else ResidentBlocks(engine, blocks)
 
 

@@ -1,18 +1,20 @@
 """The store: every output of every run, addressed by what made it. docs/store.md gives the format."""
 
 import json
+import re
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
 from bovwdist.errors import InputError
-from bovwdist.store import arrays, files
+from bovwdist.store import arrays, faults, files, format1, layout, records
+from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, content_digest
+from bovwdist.store.records import DamagedRecord, Record
 
-FORMAT = 1
-MARKER = "bovwdist.json"
+FORMAT = 2
 _CLUTTER = {"Thumbs.db", "desktop.ini", "lost+found"}
 
 
@@ -29,39 +31,78 @@ class Store:
 
     @classmethod
     def at(cls, location: str | PathLike[str]) -> "Store":
-        """A store, or an empty place for one. Nothing is written until `create`."""
+        """A store, or an empty place for one. Nothing is written."""
         store = cls(files.absolute(location))
         if not store._is_marked():
-            names = [name for name in files.names_in(store.root) if name not in _CLUTTER]
+            with faults.as_mistake(f"cannot use {store.root} as a store"):
+                names = [name for name in files.names_in(store.root) if name not in _CLUTTER]
             # Another run may be making the store at this very moment.
-            if any(not name.startswith((".", MARKER)) for name in names) and not store._is_marked():
+            if any(not (name.startswith(".") or layout.is_own(name)) for name in names) and not store._is_marked():
                 raise InputError(f"{store.root} holds other files; a store needs a new or empty folder of its own")
         return store
 
-    def create(self) -> None:
-        try:
-            if not self._is_marked():
-                self.write_json(MARKER, {"format": FORMAT})
-        except OSError as error:
-            raise InputError(f"cannot create the store {self.root}: {error.strerror or error}") from error
-
     def _is_marked(self) -> bool:
-        try:
-            version = json.loads(files.read(f"{self.root}/{MARKER}"))["format"]
-        except FileNotFoundError:
-            return False
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"cannot use {self.root} as a store: {getattr(error, 'strerror', None) or error}"
-            ) from error
-        if version != FORMAT:
-            raise InputError(
-                f"{self.root} has store format {version}, and this release reads {FORMAT}; upgrade bovwdist"
-            )
-        return True
+        with faults.as_mistake(f"cannot use {self.root} as a store"):
+            return self.format() is not None
 
-    def write_json(self, name: str, value: Any) -> None:
-        files.write(f"{self.root}/{name}", json.dumps(value, allow_nan=False).encode())
+    def format(self) -> int | None:
+        """`None` if there is no store here."""
+        [marker] = files.read_many([url := f"{self.root}/{MARKER}"])
+        if (version := _format_in(marker)) is None:
+            if self.run_ids():
+                if marker is None and files.exists(url):  # another run has just made the store
+                    return self.format()
+                raise DamagedRecord(url, "`bovwdist verify STORE` writes it again")
+            if marker:
+                raise InputError(f"cannot use {self.root} as a store: its {MARKER} is not one that bovwdist wrote")
+        elif version > FORMAT:
+            raise InputError(
+                f"{self.root} has store format {version}, and this release reads up to {FORMAT}; upgrade bovwdist"
+            )
+        return version
+
+    def mark(self, version: int = FORMAT) -> None:
+        files.write(f"{self.root}/{MARKER}", json.dumps({"format": version}).encode(), durable=True)
+
+    def names_in(self, folder: str, pattern: str) -> list[str]:
+        """Sorted, and only those of the form that the store gives them."""
+        return sorted(name for name in files.names_in(f"{self.root}/{folder}") if re.fullmatch(pattern, name))
+
+    def run_ids(self) -> list[str]:
+        """The last to start comes first."""
+        return self.names_in("runs", layout.RUN_ID)[::-1]
+
+    def remove(self, name: str) -> None:
+        """All deleting goes through here, so that no one else's file can be among it."""
+        if not layout.is_own(name):
+            raise ValueError(f"{name} is not a file that a store writes")
+        files.remove(f"{self.root}/{name}")
+
+    def write_record(self, name: str, record: Mapping[str, Any]) -> None:
+        files.write(f"{self.root}/{name}", records.encode(record), durable=True)
+
+    def create_record(self, name: str, record: Mapping[str, Any]) -> bool:
+        """False if another writer was first."""
+        return files.create(f"{self.root}/{name}", records.encode(record))
+
+    def read_record(self, name: str) -> Record:
+        """Raises `FileNotFoundError` or `DamagedRecord`."""
+        try:
+            return self._read_checked(name)
+        except (FileNotFoundError, DamagedRecord):
+            if self.format() == 1:
+                return format1.read_record(self.root, name)
+        return self._read_checked(name)  # a migration may have ended in between
+
+    def require_record(self, name: str) -> Record:
+        """One whose absence is damage."""
+        try:
+            return self.read_record(name)
+        except FileNotFoundError:
+            raise DamagedRecord(f"{self.root}/{name}") from None
+
+    def _read_checked(self, name: str) -> Record:
+        return records.decode(self.root, name, files.read(f"{self.root}/{name}"))
 
     def save(self, stage: str, key: str, result: Result, cost: Mapping[str, Any]) -> Output:
         """Two attempts at one task never share a file, and whichever writes the receipt last is the one that counts."""
@@ -71,32 +112,58 @@ class Store:
         output = Output(
             self.root, stage, key, attempt, content_digest(specs, info, gaps), specs, info, gaps, dict(cost)
         )
-        self.write_json(f"receipts/{stage}/{key}.json", output.to_json())
+        files.write(f"{self.root}/{output.receipt}", json.dumps(output.to_json(), allow_nan=False).encode())
         return output
 
     def receipt_keys(self, stage: str) -> set[str]:
-        names = files.names_in(f"{self.root}/receipts/{stage}")
-        return {name.removesuffix(".json") for name in names if name.endswith(".json")}
+        return {name.removesuffix(".json") for name in self.names_in(f"receipts/{stage}", rf"{layout.KEY}\.json")}
 
     def receipts(self, stage: str, keys: Sequence[str]) -> dict[str, Output]:
-        """Those of `keys` that are done. A receipt that does not parse, or fails its digest, proves nothing."""
+        """Those of `keys` that are done."""
         if len(keys) > 4:  # one listing is cheaper than many misses
             present = self.receipt_keys(stage)
             keys = [key for key in keys if key in present]
-        found = {}
-        for key, data in zip(
-            keys, files.read_many([f"{self.root}/receipts/{stage}/{k}.json" for k in keys]), strict=True
-        ):
-            try:
-                output = Output.from_json(self.root, json.loads(data or b""))
-            except (ValueError, KeyError, TypeError, AttributeError):
-                continue
-            if (output.stage, output.key) == (stage, key):
-                found[key] = output
-        return found
+        return {output.key: output for _, output in self._read_receipts(stage, keys) if output}
+
+    def all_receipts(self) -> Iterator[tuple[str, Output | None]]:
+        """Each one's name in the store, and its output; `None` for a receipt that is itself damaged."""
+        for stage in self.names_in("receipts", layout.STAGE):
+            yield from self._read_receipts(stage, sorted(self.receipt_keys(stage)))
+
+    def _read_receipts(self, stage: str, keys: Sequence[str]) -> Iterator[tuple[str, Output | None]]:
+        names = [f"receipts/{stage}/{key}.json" for key in keys]
+        for name, data in zip(names, files.read_many([f"{self.root}/{name}" for name in names]), strict=True):
+            if data is not None:
+                yield name, self._output_in(name, data)
+
+    def _output_in(self, name: str, data: bytes) -> Output | None:
+        """A receipt that does not parse, or fails its digest, proves nothing."""
+        try:
+            output = Output.from_json(self.root, json.loads(data))
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return None
+        return output if output.receipt == name else None
 
     def revoke(self, output: Output) -> None:
         """Make the next run compute this output again, unless another attempt has replaced it already."""
         current = self.receipts(output.stage, [output.key]).get(output.key)
         if current is None or current.attempt == output.attempt:
-            files.remove(f"{self.root}/receipts/{output.stage}/{output.key}.json")
+            self.remove(output.receipt)
+
+
+class UntouchedStore(Store):
+    """For a rehearsal: what a run would record or remove on its way is dropped."""
+
+    def write_record(self, name: str, record: Mapping[str, Any]) -> None:
+        pass
+
+    def remove(self, name: str) -> None:
+        pass
+
+
+def _format_in(marker: bytes | None) -> int | None:
+    try:
+        version = json.loads(marker or b"")["format"]
+    except (ValueError, KeyError, TypeError):
+        return None
+    return version if isinstance(version, int) and version >= 1 else None

@@ -12,8 +12,9 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import IO, Any, NamedTuple
 
-from bovwdist.errors import InputError
-from bovwdist.store import files
+from bovwdist.errors import Damage, InputError, OutOfReach, UnreadableFile
+from bovwdist.store import Store, faults, files, layout
+from bovwdist.store.columns import File
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".tar.gz": gzip.open,
@@ -22,8 +23,23 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".tar.xz": lzma.open,
 }
 _ALWAYS_ALLOWED_BYTES = 100_000_000  # small archives of plain drawings expand enormously, and harmlessly
-BROKEN = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, gzip.BadGzipFile)
+# bzip2 and gzip raise OSError for bad data, and `files.reading` never does.
+_BROKEN = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
 _lock = threading.Lock()
+
+
+class DamagedCopy(Damage):
+    """The store's own plain copy of a compressed tar."""
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.url = url
+
+    def __str__(self) -> str:
+        return f"the store is damaged: {self.url} is missing, or is not what was written. A run or an update mends it"
+
+    def discard(self, store: Store) -> None:
+        store.remove(self.url.removeprefix(f"{store.root}/"))
 
 
 class Member(NamedTuple):
@@ -42,8 +58,7 @@ def is_compressed_tar(url: str) -> bool:
 
 def open_stream(url: str) -> IO[bytes]:
     """The archive's bytes, with any compression around a tar taken off."""
-    filesystem, path = files.locate(url)
-    raw = files.patiently(url, lambda: filesystem.open(path, "rb"))
+    raw = files.reading(url)
     return next((opener(raw) for end, opener in _DECOMPRESSORS.items() if url.lower().endswith(end)), raw)
 
 
@@ -56,7 +71,7 @@ def members(url: str, archive_size: int, max_expansion: float) -> Iterator[Membe
                     raise InputError(f"{url} expands more than {max_expansion:g} times (limits.archive_expansion)")
                 parts = posixpath.normpath("/" + member.name.replace("\\", "/"))  # keeps ".." inside
                 yield member._replace(name=parts.lstrip("/"))
-    except (*BROKEN, OSError) as error:
+    except _BROKEN as error:
         raise InputError(f"cannot read the archive {url}: {error}") from error
 
 
@@ -79,28 +94,41 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
                 yield Member(info.name, info.size, info.offset_data)
 
 
-def read_member(url: str, version: int, offset: int, size: int) -> bytes:
-    """`version` tells a replaced archive from the one that this process holds open."""
-    if url.lower().endswith(".tar"):
-        return files.read(url, offset, offset + size)
+def read_member(file: File) -> bytes:
+    try:
+        if not file.archive.lower().endswith(".tar"):
+            with _lock:
+                return _read_in(_opened(file.archive, file.stamp), file)
+        data = files.read(file.archive, file.offset, file.offset + file.size) if file.size else b""
+    except OSError as error:
+        raise not_as_listed(file.archive, faults.describe(error)) from error
+    if len(data) != file.size:
+        raise not_as_listed(file.archive, "it has been cut short")
+    return data
 
-    def read() -> bytes:
-        with _lock:
-            try:
-                opened = _opened(url, version)
-                if isinstance(opened, zipfile.ZipFile):
-                    with opened.open(opened.infolist()[offset]) as member:
-                        return member.read(size)
-                opened.seek(offset)  # cheap going forwards, which is the order of a listing
-                return opened.read(size)
-            except (*BROKEN, RuntimeError, IndexError) as error:  # zipfile's word for a password, or a rare method
-                reason = "it has a password" if "password" in str(error) else str(error).split(" for file")[0]
-                raise InputError(f"unreadable in its archive: {reason}") from error
 
-    return files.patiently(url, read)
+def not_as_listed(archive: str, cause: str) -> Damage | OutOfReach:
+    """No member is to blame for what has become of its archive."""
+    return DamagedCopy(archive) if layout.is_inflated(archive) else OutOfReach(f"cannot read {archive} ({cause})")
+
+
+def _read_in(opened: zipfile.ZipFile | IO[bytes], file: File) -> bytes:
+    try:
+        if isinstance(opened, zipfile.ZipFile):
+            with opened.open(opened.infolist()[file.offset]) as member:
+                return member.read(file.size)
+        opened.seek(file.offset)  # cheap going forwards, which is the order of a listing
+        return opened.read(file.size)
+    except (*_BROKEN, RuntimeError, IndexError) as error:  # zipfile's word for a password, or a rare method
+        reason = "it has a password" if "password" in str(error) else str(error).split(" for file")[0]
+        raise UnreadableFile(f"unreadable in its archive: {reason}") from error
 
 
 @lru_cache(maxsize=32)
-def _opened(url: str, version: int) -> zipfile.ZipFile | IO[bytes]:
+def _opened(url: str, stamp: int) -> zipfile.ZipFile | IO[bytes]:
+    """`stamp` tells a replaced archive from the one that this process holds open."""
     stream = open_stream(url)
-    return zipfile.ZipFile(stream) if url.lower().endswith(".zip") else stream
+    try:
+        return zipfile.ZipFile(stream) if url.lower().endswith(".zip") else stream
+    except zipfile.BadZipFile as error:
+        raise not_as_listed(url, str(error)) from error

@@ -19,7 +19,7 @@ _CHECKSUM_BYTES = 4
 _GROUP_METADATA = b'{"zarr_format": 3, "node_type": "group"}'
 
 
-class Damage(Exception):
+class BadChunk(Exception):
     """A chunk is missing, or is not what was written."""
 
 
@@ -73,7 +73,7 @@ def read_array(url: str, spec: ArraySpec) -> np.ndarray:
     for top, values in zip(tops, _chunks(url, spec, range(len(tops))), strict=True):
         array[top : top + spec.chunk_rows] = values[: len(array) - top]
     if digest_of(array) != spec.digest:
-        raise Damage(f"{url} does not match its digest")
+        raise BadChunk(f"{url} does not match its digest")
     return array
 
 
@@ -100,10 +100,10 @@ def _chunks(url: str, spec: ArraySpec, numbers: Iterable[int]) -> Iterator[np.nd
 
 def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
     if data is None:
-        raise Damage(f"{url} is missing")
+        raise BadChunk(f"{url} is missing")
     # Over any message followed by its own CRC-32C, the CRC is this constant; checking so saves a copy.
     if len(data) <= _CHECKSUM_BYTES or google_crc32c.value(data) != 0x48674BC7:
-        raise Damage(f"{url} fails its checksum")
+        raise BadChunk(f"{url} fails its checksum")
     payload = memoryview(data)[:-_CHECKSUM_BYTES]
     if spec.compressed:
         from numcodecs import Zstd
@@ -111,7 +111,7 @@ def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
         payload = memoryview(Zstd().decode(payload))
     shape = (spec.chunk_rows, *spec.shape[1:])
     if len(payload) != math.prod(shape) * np.dtype(spec.dtype).itemsize:
-        raise Damage(f"{url} has the wrong length")
+        raise BadChunk(f"{url} has the wrong length")
     return np.frombuffer(payload, spec.dtype).reshape(shape)
 
 

@@ -3,11 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.store.outputs import fingerprint
-from bovwdist.store.sources import File
+
+
+class File(NamedTuple):
+    path: str  # for a member of an archive, the archive's path followed by the member's
+    size: int
+    stamp: int  # changes whenever the content may have; 0 if the storage does not tell
+    archive: str = ""
+    offset: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,30 +1,26 @@
-"""Bytes in and out of any fsspec file system, with patience for storage that comes and goes."""
+"""Bytes in and out of any fsspec file system. `faults` decides what each error means."""
 
 import contextlib
 import errno
+import io
 import os
 import posixpath
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from http import HTTPStatus
 from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import fsspec
 
-from bovwdist.errors import BovwError, InputError, lacks_extra
+from bovwdist.errors import InputError, StorageError, lacks_extra
+from bovwdist.store.faults import describe, http_status, retry
 
 Result = TypeVar("Result")
-OUTAGE_SECONDS = float(os.environ.get("BOVWDIST_OUTAGE_SECONDS", 300))
-_QUICK_TRIES = 3
-_FINAL = (FileNotFoundError, FileExistsError, PermissionError, IsADirectoryError, NotADirectoryError)
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
-
-
-class StorageError(BovwError):
-    """The storage itself is unusable, so no image is to blame."""
+_UNSUPPORTED = (errno.EPERM, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
 
 
 def is_local(url: str) -> bool:
@@ -41,6 +37,11 @@ def absolute(location: str | os.PathLike[str]) -> str:
     if urlsplit(url).password:
         raise InputError("a URL must not hold a password; put credentials in the environment or in fsspec's config")
     return url.rstrip("/")
+
+
+def resolved(url: str) -> str:
+    """With every link followed."""
+    return os.path.realpath(url) if is_local(url) else url
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -65,44 +66,11 @@ def _filesystem(protocol: str) -> Any:
         raise InputError(f"{protocol}:// is not a kind of storage that fsspec knows") from error
 
 
-def patiently(url: str, action: Callable[[], Result], outage_seconds: float | None = None) -> Result:
-    """Try again after a passing error, and wait out an outage with growing pauses."""
-    deadline = time.monotonic() + (OUTAGE_SECONDS if outage_seconds is None else outage_seconds)
-    tries = 0
-    while True:
-        try:
-            return action()
-        except (*_FINAL, BovwError):
-            raise
-        except Exception as error:
-            tries += 1
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise StorageError(f"no space is left for {url}; free some, and the same command resumes") from error
-            if "Credentials" in type(error).__name__:
-                raise InputError(f"cannot reach {url}: {error}") from error
-            if _is_outage(url, error):
-                if time.monotonic() >= deadline:
-                    raise StorageError(f"the storage of {url} does not answer: {error}") from error
-            elif tries >= _QUICK_TRIES:
-                raise
-            time.sleep(min(0.05 * 2**tries, 10))
-
-
-def _is_outage(url: str, error: Exception) -> bool:
-    if not isinstance(error, OSError):
-        return not is_local(url)  # clients of remote storage raise classes of their own when they cannot connect
-    # s3fs turns an answer whose code it does not know, such as a server's that is starting, into a plain I/O error.
-    match getattr(error.__cause__, "response", None):
-        case {"ResponseMetadata": {"HTTPStatusCode": 429 | 502 | 503 | 504}}:
-            return True
-    return isinstance(error, ConnectionError | TimeoutError) or error.errno == errno.EBUSY
-
-
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     if is_local(url) and start is end is None:  # fsspec would double the cost of a small file
-        return patiently(url, lambda: _read_local(url))
+        return retry(url, lambda: _read_local(url))
     filesystem, path = locate(url)
-    return patiently(url, lambda: filesystem.cat_file(path, start=start, end=end))
+    return retry(url, lambda: filesystem.cat_file(path, start=start, end=end))
 
 
 def _read_local(path: str) -> bytes:
@@ -122,25 +90,134 @@ def read_many(urls: Sequence[str]) -> list[bytes | None]:
     return _each(one, urls)
 
 
-def write(url: str, data: bytes | memoryview) -> None:
-    """Readers see the old content or the new, never a part."""
+def reading(url: str) -> IO[bytes]:
+    """A stream that can seek."""
     filesystem, path = locate(url)
-    if not is_local(url):
-        patiently(url, lambda: filesystem.pipe_file(path, bytes(data)))
-        return
+    return io.BufferedReader(_RetriedStream(url, retry(url, lambda: filesystem.open(path, "rb"))))
 
-    def replace() -> None:
-        with writing(url) as file:
+
+class _RetriedStream(io.RawIOBase):
+    """Raises no `OSError`, which zipfile, tarfile and Pillow would take for a damaged file."""
+
+    def __init__(self, url: str, stream: IO[bytes]) -> None:
+        self._url, self._stream, self._position = url, stream, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = self._stream.seek(offset, whence)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        def read_here() -> bytes:
+            self._stream.seek(self._position)
+            return self._stream.read(len(buffer))
+
+        try:
+            data = retry(self._url, read_here)
+        except OSError as error:
+            raise StorageError(f"cannot read on in {self._url}: {describe(error)}") from error
+        buffer[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
+
+
+def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
+    """Readers see the old content or the new, never a part. A `durable` file also outlasts a power cut."""
+    if is_local(url):
+        retry(url, lambda: _write_local(url, data, durable, os.replace))
+    else:
+        filesystem, path = locate(url)
+        retry(url, lambda: filesystem.pipe_file(path, bytes(data)))
+
+
+def create(url: str, data: bytes) -> bool:
+    """Write a durable file unless it exists, and say whether it is now ours. Of writers that race, one wins."""
+    filesystem, path = locate(url)
+
+    def put_if_absent() -> None:
+        try:
+            filesystem.pipe_file(path, data, mode="create")
+        except Exception as error:
+            if http_status(error) != HTTPStatus.NOT_IMPLEMENTED:
+                raise
+            _require_absent(url)
+            filesystem.pipe_file(path, data)
+
+    try:
+        retry(url, (lambda: _write_local(url, data, True, _link)) if is_local(url) else put_if_absent)
+    except FileExistsError:
+        return read_many([url]) == [data]  # a first try may have arrived, and only its answer been lost
+    return True
+
+
+def _link(draft: str, path: str) -> None:
+    try:
+        os.link(draft, path)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+        _require_absent(path)  # exFAT and some network shares have no hard links
+        os.replace(draft, path)
+
+
+def _require_absent(url: str) -> None:
+    if exists(url):
+        raise FileExistsError(url)
+
+
+def _write_local(path: str, data: bytes | memoryview, durable: bool, publish: Callable[[str, str], None]) -> None:
+    folder, draft = posixpath.dirname(path), _draft_of(path)
+    os.makedirs(folder, exist_ok=True)
+    try:
+        with open(draft, "wb") as file:
             file.write(data)
+            if durable:
+                file.flush()
+                _sync(file.fileno())
+        publish(draft, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(draft)
+    if durable:
+        _sync_folder(folder)
+        _sync_folder(posixpath.dirname(folder))  # `folder` may be new
 
-    patiently(url, replace)
+
+def _sync_folder(path: str) -> None:
+    with contextlib.suppress(PermissionError):  # the store's parent need not be readable
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED:
+            raise
+
+
+def _draft_of(path: str) -> str:
+    return f"{path}.{uuid.uuid4().hex[:8]}.part"
 
 
 @contextlib.contextmanager
 def writing(url: str) -> Iterator[IO[bytes]]:
     """A stream whose file appears only when it is complete."""
     filesystem, path = locate(url)
-    draft = f"{path}.{uuid.uuid4().hex[:8]}.part"
+    draft = _draft_of(path)
     filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
     try:
         with filesystem.open(draft, "wb") as file:
@@ -152,59 +229,61 @@ def writing(url: str) -> Iterator[IO[bytes]]:
         raise
 
 
-@contextlib.contextmanager
-def exporting(location: str) -> Iterator[IO[bytes]]:
-    """A file that the user has named."""
-    url = absolute(location)
-    try:
-        # A device or a pipe, such as /dev/stdout, must be written to and not replaced.
-        special = is_local(url) and os.path.exists(url) and (os.path.islink(url) or not os.path.isfile(url))
-        with open(url, "wb") if special else writing(url) as file:
-            yield file
-    except OSError as error:
-        raise InputError(f"cannot write {url}: {error.strerror or error}") from error
-
-
 def write_many(contents: Mapping[str, bytes | memoryview]) -> None:
     _each(lambda url: write(url, contents[url]), list(contents))
+
+
+def info(url: str) -> dict[str, Any]:
+    """What the storage knows of a file or a folder. Links are followed."""
+    filesystem, path = locate(resolved(url))
+
+    def ask() -> dict[str, Any]:
+        try:
+            return filesystem.info(path)
+        except OSError as error:
+            if http_status(error) == HTTPStatus.BAD_REQUEST:
+                filesystem.ls(path)  # the answer to HEAD has no body, and this one names the cause
+            raise
+
+    return retry(url, ask)
+
+
+def exists(url: str) -> bool:
+    try:
+        info(url)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    return True
 
 
 def names_in(url: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
     filesystem, path = locate(url)
     try:
-        entries = patiently(url, lambda: filesystem.ls(path, detail=False))
-    except FileNotFoundError:
+        entries = retry(url, lambda: filesystem.ls(path, detail=False))
+    except (FileNotFoundError, NotADirectoryError):
         return []
     return [posixpath.basename(entry.rstrip("/")) for entry in entries]
-
-
-def exists(url: str) -> bool:
-    filesystem, path = locate(url)
-    try:
-        patiently(url, lambda: filesystem.info(path))
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    return True
 
 
 def remove(url: str) -> None:
     filesystem, path = locate(url)
     with contextlib.suppress(FileNotFoundError):
-        patiently(url, lambda: filesystem.rm_file(path))
+        retry(url, lambda: filesystem.rm_file(path))
 
 
 def tree(url: str) -> dict[str, int]:
     """The size of every file at or under `url`."""
     filesystem, path = locate(url)
-    found = patiently(url, lambda: filesystem.find(path, detail=True))
+    found = retry(url, lambda: filesystem.find(path, detail=True))
     return {url + name[len(path) :]: entry.get("size", 0) for name, entry in found.items()}
 
 
-def remove_empty_folders(url: str) -> None:
-    """Object stores have none."""
-    for folder, _, _ in os.walk(url, topdown=False) if is_local(url) else ():
-        os.rmdir(folder)
+def remove_if_empty(folder: str) -> None:
+    """Object stores have no folders."""
+    if is_local(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
 
 
 def _each(action: Callable[[str], Result], urls: Sequence[str]) -> list[Result]:

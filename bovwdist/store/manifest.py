@@ -1,13 +1,14 @@
-"""The manifest: one row per image file, in shards that only ever grow in number.
+"""The manifest: one row for each image file, in order of content.
 
-A row belongs to a content id for good. Paths and labels are columns beside it, so a rename or a new label
-recomputes nothing. A row whose file is gone keeps its place, with an empty path.
+Rows depend on the images alone, so all that is computed from them in order does too. Where an image's previews and
+vectors are kept is another matter: it has a slot in a shard, for good, so that no change to the collection makes
+them be computed again. New images get new shards, and the slot of a removed image stays vacant.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
 
@@ -15,13 +16,14 @@ from bovwdist.images.labels import Labelling
 from bovwdist.images.layout import TEST, TRAIN
 from bovwdist.settings import Limits
 from bovwdist.store.arrays import digest_of
-from bovwdist.store.columns import Files, Texts
+from bovwdist.store.columns import File, Files, Texts
+from bovwdist.store.contents import ID_BYTES
+from bovwdist.store.layout import INFLATED
 from bovwdist.store.outputs import Output, Result
-from bovwdist.store.sources import ID_BYTES, File, Listing
+from bovwdist.store.sources import Listing
 from bovwdist.text import natural_key
 
 SHARD_IMAGES = 256
-INFLATED = "archives/"  # in the store: compressed tars, which cannot be read out of order, as plain ones
 _FEWEST_SHARDS = 16  # so that a small collection still spreads over a laptop's cores
 _SMALLEST_SHARD = 8
 _SIDES = {"": 0, TRAIN: 1, TEST: 2}
@@ -59,8 +61,28 @@ class Manifest:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """Shard i holds rows bounds[i] to bounds[i + 1]."""
+        """Shard i holds slots bounds[i] to bounds[i + 1]."""
         return self.output.read("bounds")
+
+    @property
+    def _rows_are_slots(self) -> bool:
+        return "slots" not in self.output.specs
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """Each row's."""
+        return np.arange(len(self)) if self._rows_are_slots else self.output.read("slots")
+
+    @cached_property
+    def slot_ids(self) -> np.ndarray:
+        """The content that each slot is for, vacant or not."""
+        return self.ids if self._rows_are_slots else self.output.read("slot_ids")
+
+    @cached_property
+    def _rows_by_slot(self) -> np.ndarray:
+        rows = np.full(self.bounds[-1], -1)
+        rows[self.slots] = np.arange(len(self))
+        return rows
 
     @cached_property
     def paths(self) -> Texts:
@@ -82,6 +104,7 @@ class Manifest:
 
     @cached_property
     def present(self) -> np.ndarray:
+        """Mask of the rows that have a file. Only in format 1 does a removed image keep its row."""
         return np.diff(self.paths.edges) > 1
 
     @cached_property
@@ -98,6 +121,10 @@ class Manifest:
         stored = Files(self.paths, self.output.read("storage"), dict(enumerate(self._texts("archives"), 1)))
         return located(stored, self.output.root)
 
+    @property
+    def archives(self) -> list[str]:
+        return list(self.files.archives.values())
+
     def _texts(self, name: str) -> Texts:
         return Texts(self.output.read(name))
 
@@ -113,9 +140,31 @@ class Manifest:
         return file
 
     def spans(self, rows: np.ndarray) -> dict[int, np.ndarray]:
-        """Ascending rows, as positions within each shard that holds some of them."""
-        shards, starts = np.unique(np.searchsorted(self.bounds, rows, side="right") - 1, return_index=True)
-        return {int(i): own - self.bounds[i] for i, own in zip(shards, np.split(rows, starts[1:]), strict=False)}
+        """For each shard that holds some of `rows`, their ascending positions in it."""
+        slots = np.sort(self.slots[rows])
+        shards, starts = np.unique(np.searchsorted(self.bounds, slots, side="right") - 1, return_index=True)
+        return {int(i): own - self.bounds[i] for i, own in zip(shards, np.split(slots, starts[1:]), strict=False)}
+
+    def rows_in(self, shard: int) -> np.ndarray:
+        """The row at each position of a shard, or -1 where it is vacant."""
+        return self._rows_by_slot[self.bounds[shard] : self.bounds[shard + 1]]
+
+    def shards(self, rows: np.ndarray, limits: Limits) -> dict[int, Shard]:
+        """Those that hold any of `rows`, which may be a mask."""
+        wanted = np.zeros(self.bounds[-1], bool)
+        wanted[self.slots[rows]] = True
+        whole = Shard(self.slot_ids, self._files_by_slot, wanted, limits)
+        spans = enumerate(pairwise(self.bounds.tolist()))
+        return {index: whole.part(start, end) for index, (start, end) in spans if wanted[start:end].any()}
+
+    @cached_property
+    def _files_by_slot(self) -> Files:
+        return self.files if self._rows_are_slots else self.files.take(self._rows_by_slot)
+
+    def extends(self, other: "Manifest") -> bool:
+        """Whether it has all of the other's shards."""
+        same_bounds = np.array_equal(self.bounds[: len(other.bounds)], other.bounds)
+        return same_bounds and np.array_equal(self.slot_ids[: len(other.slot_ids)], other.slot_ids)
 
     def rows_of(self, paths: Texts) -> np.ndarray:
         """-1 for a path that has none."""
@@ -125,7 +174,7 @@ class Manifest:
 
 def located(files: Files, root: str) -> Files:
     """The store's own copy of an archive is named relative to it, so that the store can move."""
-    archives = {n: f"{root}/{url}" if url.startswith(INFLATED) else url for n, url in files.archives.items()}
+    archives = {n: f"{root}/{url}" if url.startswith(f"{INFLATED}/") else url for n, url in files.archives.items()}
     return replace(files, archives=archives)
 
 
@@ -140,41 +189,52 @@ class Identified:
 
 
 def build_manifest(listing: Listing, labelling: Labelling, found: Identified, previous: Manifest | None) -> Result:
-    ids, bounds, owners = _assign_rows(found, previous)
+    owners = np.flatnonzero(found.readable)[_by_content(found.ids[found.readable])]  # each row's listed file
     classes = sorted(set(compress(labelling.labels, found.readable.tolist())) - {""}, key=natural_key)
     class_index = {name: index for index, name in enumerate(classes)}
-    # The last entry serves the rows whose owner is -1.
-    labels = np.array([*(class_index.get(label, -1) for label in labelling.labels), -1], np.int32)
-    sides = np.array([*map(_SIDES.get, labelling.sides), 0], np.int8)
+    labels = np.array([class_index.get(label, -1) for label in labelling.labels], np.int32)
+    sides = np.array([*map(_SIDES.get, labelling.sides)], np.int8)
     placed = found.files.take(owners)
     texts = {"classes": classes, "archives": list(placed.archives.values())}
     for kind, reasons in (("ignored", listing.ignored), ("failed", listing.failed)):
         texts |= {kind: sorted(reasons), f"{kind}_reasons": [reasons[path] for path in sorted(reasons)]}
-    columns = {"ids": ids, "bounds": bounds, "labels": labels[owners], "sides": sides[owners]}
+    columns = {"ids": found.ids[owners], "labels": labels[owners], "sides": sides[owners]}
     columns |= {"storage": placed.storage, "paths": placed.paths.packed}
+    columns |= _assign_slots(columns["ids"], found.earlier[owners], previous)
     return Result(columns | {name: Texts.of(column).packed for name, column in texts.items()})
 
 
-def _assign_rows(found: Identified, previous: Manifest | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Every row's id, the shards' bounds, and the index of the file that owns each row, or -1."""
-    ids, bounds = (previous.ids, previous.bounds) if previous else (np.zeros((0, ID_BYTES), np.uint8), np.zeros(1, int))
-    staying = np.flatnonzero(found.readable & (found.earlier >= 0))
-    staying = staying[(ids[found.earlier[staying]] == found.ids[staying]).all(axis=1)]
-    owners, homeless = np.full(len(ids), -1), found.readable.copy()
-    owners[found.earlier[staying]], homeless[staying] = staying, False
-
-    vacant = defaultdict(list)
-    for row in np.flatnonzero(owners < 0)[::-1]:
-        vacant[ids[row].tobytes()].append(row)
-    for index in np.flatnonzero(homeless) if vacant else ():
-        if rows := vacant.get(found.ids[index].tobytes()):
-            owners[rows.pop()], homeless[index] = index, False
+def _assign_slots(ids: np.ndarray, earlier: np.ndarray, previous: Manifest | None) -> dict[str, np.ndarray]:
+    """The shards' `bounds`; and unless every row is its own slot, the `slots` and their `slot_ids`."""
+    slots = np.full(len(ids), -1)
+    slot_ids, bounds = np.zeros((0, ID_BYTES), np.uint8), np.zeros(1, int)
+    if previous:
+        slot_ids, bounds = previous.slot_ids, previous.bounds
+        staying = np.flatnonzero(earlier >= 0)
+        staying = staying[(previous.ids[earlier[staying]] == ids[staying]).all(axis=1)]
+        slots[staying] = previous.slots[earlier[staying]]
+        _fill_vacancies(slots, ids, slot_ids)
 
     # In order of content, shards are a random mix of classes, and are the same wherever the files are kept.
-    added = np.flatnonzero(homeless)[_by_content(found.ids[homeless])]
+    added = np.flatnonzero(slots < 0)
+    slots[added] = len(slot_ids) + np.arange(len(added))
     count = max(-(-len(added) // SHARD_IMAGES), min(_FEWEST_SHARDS, len(added) // _SMALLEST_SHARD))
-    ends = len(ids) + len(added) * np.arange(1, count + 1) // max(count, 1)
-    return np.concatenate([ids, found.ids[added]]), np.append(bounds, ends), np.append(owners, added)
+    bounds = np.append(bounds, len(slot_ids) + len(added) * np.arange(1, count + 1) // max(count, 1))
+    if np.array_equal(slots, np.arange(bounds[-1])):
+        return {"bounds": bounds}
+    return {"bounds": bounds, "slots": slots, "slot_ids": np.concatenate([slot_ids, ids[added]])}
+
+
+def _fill_vacancies(slots: np.ndarray, ids: np.ndarray, slot_ids: np.ndarray) -> None:
+    """A file that has been renamed, or has come back, takes a slot that is for its content."""
+    is_vacant = np.ones(len(slot_ids), bool)
+    is_vacant[slots[slots >= 0]] = False
+    vacant = defaultdict(list)
+    for slot in np.flatnonzero(is_vacant)[::-1]:
+        vacant[slot_ids[slot].tobytes()].append(slot)
+    for row in np.flatnonzero(slots < 0) if vacant else ():
+        if free := vacant.get(ids[row].tobytes()):
+            slots[row] = free.pop()
 
 
 def _by_content(ids: np.ndarray) -> np.ndarray:

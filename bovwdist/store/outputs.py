@@ -10,7 +10,7 @@ import numpy as np
 import xxhash
 from pydantic import BaseModel
 
-from bovwdist.errors import BovwError
+from bovwdist.errors import Damage
 from bovwdist.store import arrays
 from bovwdist.store.arrays import ArraySpec
 
@@ -24,7 +24,7 @@ class Result:
     gaps: Sequence[int] = ()  # positions in the shard that were left undone, and that a later run may want
 
 
-class DamagedOutput(BovwError):
+class DamagedOutput(Damage):
     def __init__(self, cause: str, output: "Output") -> None:
         super().__init__(cause, output)
         self.output = output
@@ -51,6 +51,10 @@ class Output:
     def folder(self) -> str:
         return f"data/{self.stage}/{self.key}-{self.attempt}"
 
+    @property
+    def receipt(self) -> str:
+        return f"receipts/{self.stage}/{self.key}.json"
+
     def read(self, name: str) -> np.ndarray:
         return self._checked(arrays.read_array, name)
 
@@ -75,13 +79,13 @@ class Output:
             return False
         return True
 
-    def copy_to(self, root: str) -> None:
-        arrays.write_group(f"{root}/{self.folder}", self.read_all())
+    def copy_to(self, root: str, folder: str) -> None:
+        arrays.write_group(f"{root}/{folder}", self.read_all())
 
     def _checked(self, reader: Callable[..., np.ndarray], name: str, *arguments: Any) -> np.ndarray:
         try:
             return reader(f"{self.root}/{self.folder}/{name}", self.specs[name], *arguments)
-        except arrays.Damage as damage:
+        except arrays.BadChunk as damage:
             raise DamagedOutput(str(damage), self) from None
 
     def __hash__(self) -> int:

@@ -1,38 +1,43 @@
-"""A run's files: `progress.json`, rewritten with every heartbeat, and those that name its outputs."""
+"""A run's records: its heartbeat while it works, its result once it has finished, and the outputs that it uses."""
 
-import json
-import re
+import contextlib
 import secrets
 import socket
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import psutil
 
-from bovwdist.errors import BovwError, InputError
-from bovwdist.store import Store, files
+from bovwdist.errors import InputError
+from bovwdist.store import Store, files, layout
+from bovwdist.store.layout import CATALOGUE, HEARTBEAT, MODEL, RESULT
 from bovwdist.store.outputs import Output
+from bovwdist.store.records import DamagedRecord
 
-HEAD = "manifest.json"  # the receipt of the newest manifest
-MODEL, CATALOGUE = "model.json", "catalogue.json"
 HEARTBEAT_SECONDS = 2
 STALLED_AFTER_SECONDS = 30
+REMOVED = "removed"  # the state of a run that `clean` has begun to delete
 Summary = dict[str, Any]
-
-
-class _Unreadable(BovwError):
-    pass
+_ID_TIME = "%Y%m%d-%H%M%S-%f"
 
 
 def new_run_id() -> str:
     """Ids sort by starting time."""
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3] + f"-{secrets.token_hex(2)}"
+    return datetime.now(UTC).strftime(_ID_TIME)[:-3] + f"-{secrets.token_hex(2)}"
 
 
-def is_run_id(text: str) -> bool:
-    return re.fullmatch(r"[0-9]{8}-[0-9]{6}-[0-9]{3}-[0-9a-f]{4}", text) is not None
+def start_of(run: str) -> float:
+    return datetime.strptime(run.rpartition("-")[0], _ID_TIME).replace(tzinfo=UTC).timestamp()
+
+
+def blank_summary(run: str, state: str) -> Summary:
+    """The keys that every summary has."""
+    summary: Summary = {"run": run, "state": state, "command": "", "config": {"name": "", "tables": {}}}
+    summary |= {"started": start_of(run), "seconds": 0.0, "convergence": {}}
+    summary["images"] = dict.fromkeys(("ok", "no_features", "failed", "ignored"), 0)
+    return summary | {name: [] for name in ("stages", "results", "retrieval", "notes", "failures", "workers")}
 
 
 def driver_identity() -> dict[str, Any]:
@@ -40,32 +45,59 @@ def driver_identity() -> dict[str, Any]:
     return {"host": socket.gethostname(), "boot": round(psutil.boot_time()), "pid": process.pid}
 
 
-def run_ids(store: Store) -> list[str]:
-    """Newest first."""
-    return sorted((name for name in files.names_in(f"{store.root}/runs") if is_run_id(name)), reverse=True)
+def write_heartbeat(store: Store, summary: Summary) -> None:
+    store.write_record(f"runs/{summary['run']}/{HEARTBEAT}", summary)
+
+
+def write_result(store: Store, summary: Summary) -> None:
+    """This is what makes a run finished, so its model and catalogue must be there."""
+    store.write_record(f"runs/{summary['run']}/{RESULT}", summary)
+
+
+def read_result(store: Store, run: str) -> Summary:
+    return store.require_record(f"runs/{run}/{RESULT}")
 
 
 def summaries(store: Store) -> Iterator[Summary]:
-    """Newest first, each read only when it is asked for."""
-    for run in run_ids(store):
-        try:
-            yield read_summary(store, run)
-        except (FileNotFoundError, ValueError):  # it died before its first heartbeat
-            continue
+    """The last to start comes first, and each is read only when it is asked for."""
+    return filter(None, (read_summary(store, run) for run in store.run_ids()))
 
 
-def read_summary(store: Store, run: str) -> Summary:
-    """The progress file, with the state corrected if its driver has gone quiet."""
-    summary = json.loads(files.read(f"{store.root}/runs/{run}/progress.json"))
-    if summary["state"] == "running":
-        driver, here = summary["driver"], driver_identity()
-        same_machine = driver["host"] == here["host"] and abs(driver["boot"] - here["boot"]) < 5
-        silence = time.time() - summary["heartbeat"]
-        if same_machine and not _is_alive(driver["pid"]):
-            summary |= {"state": "failed", "error": "the driver died; the same command resumes"}
-        elif silence > STALLED_AFTER_SECONDS:
-            summary |= {"state": "stalled", "error": f"no heartbeat from the driver for {silence:,.0f} seconds"}
-    return summary
+def read_summary(store: Store, run: str) -> Summary | None:
+    """`None` for a run that died before its first heartbeat, or is being removed."""
+    heartbeat, damage = None, None
+    try:
+        heartbeat = _with_true_state(store.read_record(f"runs/{run}/{HEARTBEAT}"))
+    except DamagedRecord as error:
+        damage = error
+    except FileNotFoundError:
+        pass
+    if heartbeat and heartbeat["state"] in ("running", REMOVED):
+        return None if heartbeat["state"] == REMOVED else heartbeat
+
+    try:
+        return store.read_record(f"runs/{run}/{RESULT}")
+    except DamagedRecord as error:
+        damage = error
+    except FileNotFoundError:
+        if heartbeat["state"] == "finished" if heartbeat else files.exists(f"{store.root}/runs/{run}/{MODEL}"):
+            damage = damage or DamagedRecord(f"{store.root}/runs/{run}/{RESULT}")
+    if damage:
+        return (heartbeat or blank_summary(run, "")) | {"state": "damaged", "error": str(damage), "damaged": damage.url}
+    return heartbeat
+
+
+def _with_true_state(heartbeat: Summary) -> Summary:
+    """A driver that has died, or gone quiet, could not say so."""
+    if heartbeat["state"] != "running":
+        return heartbeat
+    driver, here = heartbeat["driver"], driver_identity()
+    same_machine = driver["host"] == here["host"] and abs(driver["boot"] - here["boot"]) < 5
+    if same_machine and not _is_alive(driver["pid"]):
+        return heartbeat | {"state": "failed", "error": "the driver died; the same command resumes"}
+    if (silence := time.time() - heartbeat["heartbeat"]) > STALLED_AFTER_SECONDS:
+        return heartbeat | {"state": "stalled", "error": f"no heartbeat from the driver for {silence:,.0f} seconds"}
+    return heartbeat
 
 
 def _is_alive(pid: int) -> bool:
@@ -75,56 +107,36 @@ def _is_alive(pid: int) -> bool:
         return False
 
 
-def find_summary(store: Store, run: str | None, finished: bool) -> Summary:
-    """The named run, or else the newest; with `finished`, only one that has results."""
-    if run is not None:
-        if run not in (known := run_ids(store)):
-            raise InputError(f"{store.root} has no run {run!r}; its newest are {', '.join(known[:3]) or 'none'}")
-        summary = read_summary(store, run)
-        if finished and summary["state"] != "finished":
-            raise InputError(f"run {run} has no results: its state is {summary['state']}")
-        return summary
-    for summary in summaries(store):
-        if not finished or summary["state"] == "finished":
-            return summary
-    raise InputError(f"{store.root} has no {'finished ' if finished else ''}run yet")
+def named_summary(store: Store, run: str) -> Summary:
+    """Of a run that the user has named."""
+    summary = read_summary(store, run) if layout.is_run_id(run) else None
+    if summary is None:
+        raise InputError(f"{store.root} has no run {run!r}; its newest are {', '.join(store.run_ids()[:3]) or 'none'}")
+    return summary
+
+
+def model_run_of(summary: Summary) -> str:
+    """The run that fitted this run's model."""
+    return summary.get("model_run") or summary["run"]
+
+
+def model_records(summary: Summary) -> list[str]:
+    """The names of those that a finished run answers from."""
+    kinds = [MODEL] if summary["command"] == "export" else [MODEL, CATALOGUE]
+    return [f"runs/{summary['run']}/{kind}" for kind in kinds]
 
 
 def record_use(store: Store, run: str, purpose: str, outputs: Iterable[Output]) -> None:
     """Keep these outputs from `clean` for as long as the run is kept."""
-    store.write_json(f"runs/{run}/uses/{purpose}.json", sorted({output.folder for output in outputs}))
+    store.write_record(f"runs/{run}/uses/{purpose}.json", {"folders": sorted({output.folder for output in outputs})})
 
 
-def write_outputs(store: Store, name: str, outputs: Any) -> None:
-    """Save any nest of JSON values and receipts."""
-    text = json.dumps(outputs, default=lambda output: {"receipt": output.to_json()})
-    files.write(f"{store.root}/{name}", text.encode())
-
-
-def read_outputs(store: Store, name: str, on_output: Callable[[Output], None] = lambda output: None) -> Any:
-    def revive(saved: dict[str, Any]) -> Any:
-        if saved.keys() != {"receipt"}:
-            return saved
-        on_output(output := Output.from_json(store.root, saved["receipt"]))
-        return output
-
-    try:
-        return json.loads(files.read(f"{store.root}/{name}"), object_hook=revive)
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise _Unreadable(f"{store.root}/{name} is missing or damaged; repeat the run to write it again") from error
-
-
-def named_outputs(store: Store, run: str) -> list[Output]:
-    """Those that a finished run's model and catalogue consist of."""
-    outputs: list[Output] = []
-    for name in {MODEL, CATALOGUE} & set(files.names_in(f"{store.root}/runs/{run}")):
-        read_outputs(store, f"runs/{run}/{name}", outputs.append)
-    return outputs
+def use_records(store: Store, run: str) -> list[str]:
+    return [f"runs/{run}/uses/{name}" for name in store.names_in(f"runs/{run}/uses", layout.USES)]
 
 
 def newest_manifest(store: Store) -> Output | None:
     """It only saves work, so a run can do without it."""
-    try:
-        return read_outputs(store, HEAD)
-    except _Unreadable:
-        return None
+    with contextlib.suppress(FileNotFoundError, DamagedRecord):
+        return store.read_record(layout.HEAD)["manifest"]
+    return None

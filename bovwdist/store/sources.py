@@ -1,25 +1,25 @@
-"""Finding the images under folders, buckets and archives, and reading them. Nothing here writes."""
+"""Finding the images under folders, buckets and archives. Nothing here writes."""
 
-import hashlib
 import io
 import mimetypes
 import os
 import posixpath
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import xxhash
 
-from bovwdist.errors import InputError
+from bovwdist.errors import InputError, OutOfReach, UnreadableFile
 from bovwdist.images import decode
 from bovwdist.images.labels import Source
 from bovwdist.settings import Limits
-from bovwdist.store import MARKER, archives, files
+from bovwdist.store import archives, faults, files
+from bovwdist.store.columns import File
+from bovwdist.store.contents import read_file, reason_for
+from bovwdist.store.layout import MARKER
 
-ID_BYTES = 16
-_READ_AHEAD, _READ_AHEAD_BYTES = 16, 16 << 20
 _SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
 _VERSION_FIELDS = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "LastModified", "last_modified")
 _OTHER_SUFFIXES = {*mimetypes.MimeTypes().types_map[True], ".md", ".toml", ".yaml", ".yml", ".npy", ".xmp", ".xlsx"}
@@ -27,12 +27,8 @@ HIDDEN, NOT_AN_IMAGE, SEEN_ALREADY = "hidden or system file", "not an image", "a
 LOOSE_ARCHIVE = "an archive beside loose images; name it as a source to read it"
 
 
-class File(NamedTuple):
-    path: str  # for a member of an archive, the archive's path followed by the member's
-    size: int
-    stamp: int  # changes whenever the content may have; 0 if the storage does not tell
-    archive: str = ""
-    offset: int = 0
+class NoImages(InputError):
+    """A source does not exist, or none holds an image."""
 
 
 @dataclass
@@ -40,6 +36,7 @@ class Listing:
     images: dict[str, list[File]] = field(default_factory=dict)  # by source
     ignored: dict[str, str] = field(default_factory=dict)  # path to reason
     failed: dict[str, str] = field(default_factory=dict)
+    empty_folders: list[str] = field(default_factory=list)  # as a mount point is while nothing is mounted
 
     @property
     def files(self) -> list[File]:
@@ -50,77 +47,62 @@ class Listing:
         return [Source(root, [file.path for file in found]) for root, found in self.images.items() if found]
 
 
-def content_id(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:ID_BYTES]
-
-
-def read_file(file: File, limits: Limits) -> bytes:
-    if file.size > limits.file_megabytes * 1e6:
-        raise InputError(f"larger than {limits.file_megabytes:g} MB (limits.file_megabytes)")
-    if file.archive:
-        return archives.read_member(file.archive, file.stamp, file.offset, file.size)
-    return files.read(file.path)
-
-
-def read_one(url: str, limits: Limits) -> bytes:
-    """A file that the user has named."""
-    entry = _entry(url)
-    if entry["type"] == "directory":
-        raise InputError(f"{url} is a folder, and one image is wanted")
-    try:
-        return read_file(File(url, entry["size"], 0), limits)
-    except (OSError, InputError) as error:
-        raise InputError(f"{url}: {reason_for(error)}") from error
-
-
-def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | Exception]:
-    """Each file's bytes, or why it cannot be read. Small remote files are fetched several at a time."""
-
-    def attempt(file: File) -> bytes | Exception:
-        try:
-            return read_file(file, limits)
-        except (OSError, InputError) as error:
-            return error
-
-    for start in range(0, len(wanted), _READ_AHEAD):
-        group = wanted[start : start + _READ_AHEAD]
-        if files.is_local(group[0].path) or any(file.archive or file.size > _READ_AHEAD_BYTES for file in group):
-            yield from map(attempt, group)
-        else:
-            with ThreadPoolExecutor(len(group)) as pool:
-                yield from pool.map(attempt, group)
-
-
-def reason_for(error: Exception) -> str:
-    """A cause without the file's name, so that equal causes can be counted together."""
-    if isinstance(error, FileNotFoundError):
-        return "cannot read: no such file"
-    return f"cannot read: {(error.strerror or str(error)).lower()}" if isinstance(error, OSError) else str(error)
-
-
 def list_images(
-    locations: Iterable[str | os.PathLike[str]], limits: Limits, on_found: Callable[[int], None] = lambda count: None
+    locations: Iterable[str | os.PathLike[str]],
+    limits: Limits,
+    on_found: Callable[[int], None] = lambda count: None,
+    of_archives: Collection[str] = (),
 ) -> Listing:
-    roots = list(dict.fromkeys(files.absolute(location) for location in locations))
-    if not roots:
-        raise InputError("no images were given")
-    lister = _Lister(limits, on_found)
-    for root, entry in [(root, _entry(root)) for root in roots]:
+    """Each image once. In the folders `of_archives`, archives are read even if there are loose images too."""
+    entries = _entries(locations)
+    lister = _Lister(limits, on_found, of_archives)
+    for root, entry in entries.items():
         lister.add_source(root, entry)
-    if not any(lister.listing.images.values()):
-        reasons = [*lister.listing.failed.values()][:1] or [f"{len(lister.listing.ignored):,} other files were ignored"]
-        raise InputError(f"no images were found in {', '.join(roots)} ({reasons[0]})")
+    _require_images(entries, [lister.listing])
     return lister.listing
 
 
+def list_each(locations: Iterable[str], limits: Limits, on_found: Callable[[int], None]) -> dict[str, Listing]:
+    """Every source by itself, so that an image is listed under each one that leads to it."""
+    listings = {}
+    for root, entry in _entries(locations).items():
+        lister = _Lister(limits, on_found, ())
+        lister.add_source(root, entry)
+        listings[root] = lister.listing
+    _require_images(listings, listings.values())
+    return listings
+
+
+def _entries(locations: Iterable[str | os.PathLike[str]]) -> dict[str, dict[str, Any]]:
+    if not (roots := dict.fromkeys(files.absolute(location) for location in locations)):
+        raise InputError("no images were given")
+    return {root: _entry(root) for root in roots}
+
+
+def _require_images(roots: Iterable[str], listings: Collection[Listing]) -> None:
+    if not any(found for listing in listings for found in listing.images.values()):
+        ignored = f"{sum(len(listing.ignored) for listing in listings):,} other files were ignored"
+        reason = next((reason for listing in listings for reason in listing.failed.values()), ignored)
+        raise NoImages(f"no images were found in {', '.join(roots)} ({reason})")
+
+
 def _entry(url: str) -> dict[str, Any]:
-    filesystem, path = files.locate(url)
-    try:
-        return files.patiently(url, lambda: filesystem.info(os.path.realpath(path) if files.is_local(url) else path))
-    except (FileNotFoundError, NotADirectoryError):
-        raise InputError(f"{url} does not exist") from None
-    except OSError as error:
-        raise InputError(f"{url}: {reason_for(error)}") from error
+    with faults.as_mistake(f"cannot read {url}"):
+        try:
+            return files.info(url)
+        except (FileNotFoundError, NotADirectoryError):
+            raise NoImages(f"{url} does not exist") from None
+
+
+def is_image_by_name(path: str) -> bool | None:
+    """A suffix that says what a file is settles it. `None` leaves it to the file's header."""
+    suffix = posixpath.splitext(path)[1].lower()
+    return True if suffix in decode.image_suffixes() else False if suffix in _OTHER_SUFFIXES else None
+
+
+def has_image_header(url: str) -> bool:
+    with files.reading(url) as stream:
+        return decode.is_image(stream)
 
 
 def _stamp(entry: dict[str, Any], *more: Any) -> int:
@@ -133,10 +115,9 @@ def _is_hidden(name: str) -> bool:
 
 
 class _Lister:
-    def __init__(self, limits: Limits, on_found: Callable[[int], None]) -> None:
+    def __init__(self, limits: Limits, on_found: Callable[[int], None], of_archives: Collection[str]) -> None:
         self.listing = Listing()
-        self._limits, self._on_found = limits, on_found
-        self._suffixes = decode.image_suffixes()
+        self._limits, self._on_found, self._of_archives = limits, on_found, of_archives
         self._seen: set[str] = set()  # real paths
 
     def add_source(self, root: str, entry: dict[str, Any]) -> None:
@@ -144,19 +125,17 @@ class _Lister:
             found = self._walk(root)
             loose = self._images([file for file in found if not archives.is_archive(file.path)])
             packed = [file for file in found if archives.is_archive(file.path)]
-            if loose:  # an archive beside them is most often the download that they came from
+            if loose and root not in self._of_archives:  # they are most often the download that the images came from
                 self.listing.ignored |= dict.fromkeys((file.path for file in packed), LOOSE_ARCHIVE)
-            images = loose or [image for archive in packed for image in self._unpack(archive)]
+                packed = []
+            images = loose + [image for archive in packed for image in self._unpack(archive)]
         else:
             file = File(root, entry["size"], _stamp(entry))
             if archives.is_archive(root):
                 images = self._unpack(file)
             else:  # files named one by one, as a shell's wildcard gives them, share their folder as a source
-                root, images = posixpath.dirname(root), [file] if self._is_new(root, self._real(root)) else []
+                root, images = posixpath.dirname(root), [file] if self._is_new(root, files.resolved(root)) else []
         self.listing.images.setdefault(root, []).extend(sorted(images))
-
-    def _real(self, url: str) -> str:
-        return os.path.realpath(url) if files.is_local(url) else url
 
     def _is_new(self, url: str, real: str) -> bool:
         if real in self._seen:
@@ -170,13 +149,15 @@ class _Lister:
         """Level by level, each level in parallel. Links come last, so a file is known by its own name."""
         found: list[File] = []
         links: list[str] = []
-        level = [(root, self._real(root))]
+        level = [(root, files.resolved(root))]
         with ThreadPoolExecutor(16) as pool:
             while level or links:
                 if not level:
                     level, links = self._follow(sorted(links), found), []
                 folders, level = [folder for folder in level if self._is_new(*folder)], []
                 for (folder, real), entries in zip(folders, pool.map(self._list, folders), strict=True):
+                    if folder != root and folder in self.listing.failed:
+                        entries = self._list_again(folder, root)
                     before = len(found)
                     for name, entry in sorted(entries.items()):
                         url = f"{folder.rstrip('/')}/{name}"
@@ -193,13 +174,22 @@ class _Lister:
         url = folder[0]
         filesystem, path = files.locate(url)
         try:
-            entries = files.patiently(url, lambda: filesystem.ls(path, detail=True))
+            entries = faults.retry(url, lambda: filesystem.ls(path, detail=True))
         except OSError as error:
             self.listing.failed[url] = reason_for(error)
             return {}
         # Object stores list the marker of a folder inside that folder.
         named = {posixpath.basename(e["name"].rstrip("/")): e for e in entries if e["name"].rstrip("/") != path}
+        if all(map(_is_hidden, named)):
+            self.listing.empty_folders.append(url)
         return {} if MARKER in named else named
+
+    def _list_again(self, folder: str, root: str) -> dict[str, dict[str, Any]]:
+        """A folder is to blame only if it still cannot be listed while its source can."""
+        reason = self.listing.failed.pop(folder)
+        if not self._list((root, root)):
+            raise OutOfReach(f"{root} went out of reach while it was being listed ({reason})")
+        return self._list((folder, folder))
 
     def _follow(self, links: Sequence[str], found: list[File]) -> list[tuple[str, str]]:
         folders = []
@@ -210,9 +200,9 @@ class _Lister:
                 self.listing.failed[url] = "a broken link"
                 continue
             if entry["type"] == "directory":
-                folders.append((url, self._real(url)))
+                folders.append((url, files.resolved(url)))
             else:
-                self._add_file(url, self._real(url), entry, found)
+                self._add_file(url, files.resolved(url), entry, found)
         return folders
 
     def _add_file(self, url: str, real: str, entry: dict[str, Any], found: list[File]) -> None:
@@ -239,25 +229,19 @@ class _Lister:
         return self._images(self._visible(archive.path, inside.values()))
 
     def _images(self, found: Sequence[File]) -> list[File]:
-        """A suffix that says what a file is settles it; otherwise its header does."""
-        suffixes = [posixpath.splitext(file.path)[1].lower() for file in found]
-        unknown = [
-            f for f, s in zip(found, suffixes, strict=True) if s not in self._suffixes and s not in _OTHER_SUFFIXES
-        ]
+        verdicts = {file.path: is_image_by_name(file.path) for file in found}
+        unknown = [file for file in found if verdicts[file.path] is None]
         with ThreadPoolExecutor(1 if any(file.archive for file in unknown) else 16) as pool:
-            recognised = {file.path for file, yes in zip(unknown, pool.map(self._sniff, unknown), strict=True) if yes}
-        images = []
-        for file, suffix in zip(found, suffixes, strict=True):
-            if suffix in self._suffixes or file.path in recognised:
-                images.append(file)
-            else:
-                self.listing.ignored[file.path] = NOT_AN_IMAGE
-        return images
+            verdicts |= zip((file.path for file in unknown), pool.map(self._sniff, unknown), strict=True)
+        self.listing.ignored |= {path: NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image}
+        return [file for file in found if verdicts[file.path]]
 
     def _sniff(self, file: File) -> bool:
-        filesystem, path = files.locate(file.path)
         try:
-            with io.BytesIO(read_file(file, self._limits)) if file.archive else filesystem.open(path, "rb") as stream:
-                return decode.is_image(stream)
-        except (OSError, InputError):
+            if file.archive:
+                return decode.is_image(io.BytesIO(read_file(file, self._limits)))
+            return has_image_header(file.path)
+        except UnreadableFile:
             return False
+        except OSError:  # it may be one, and reading it will tell whose fault this is
+            return True

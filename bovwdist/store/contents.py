@@ -1,0 +1,124 @@
+"""Reading images' files, and deciding whether a file that cannot be read is itself to blame.
+
+It is only if its storage is seen to work. Otherwise an unmounted disk, or keys that have been withdrawn, would pass
+for a great many bad files, and a run would finish without them.
+"""
+
+import contextlib
+import hashlib
+import posixpath
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress, islice
+
+from bovwdist.errors import BovwError, InputError, OutOfReach, UnreadableFile
+from bovwdist.images.decode import image_suffixes
+from bovwdist.settings import Limits
+from bovwdist.store import archives, faults, files
+from bovwdist.store.columns import File
+
+ID_BYTES = 16
+_READ_AHEAD, _READ_AHEAD_BYTES = 16, 16 << 20
+_WITNESSES = 8
+
+
+class Forbidden(UnreadableFile):
+    """By its own permissions."""
+
+
+def content_id(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:ID_BYTES]
+
+
+def reason_for(error: OSError) -> str:
+    cause = faults.describe(error)
+    return f"cannot read: {cause if cause.startswith('HTTP') else cause.lower()}"
+
+
+def read_named(url: str, limits: Limits) -> bytes:
+    """A file that the user has named, so that any fault in it is the call's."""
+    with faults.as_mistake(f"cannot read {url}"):
+        entry = files.info(url)
+        if entry["type"] == "directory":
+            raise InputError(f"{url} is a folder, and one image is wanted")
+        if refusal := _too_large(entry["size"], limits):
+            raise InputError(f"{url}: {refusal}")
+        return files.read(url)
+
+
+def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | UnreadableFile]:
+    """Each file's bytes, or what is wrong with it. Small remote files are fetched several at a time."""
+
+    def attempt(file: File) -> bytes | UnreadableFile:
+        try:
+            return read_file(file, limits, wanted)
+        except UnreadableFile as error:
+            return error
+
+    for start in range(0, len(wanted), _READ_AHEAD):
+        group = wanted[start : start + _READ_AHEAD]
+        if files.is_local(group[0].path) or any(file.archive or file.size > _READ_AHEAD_BYTES for file in group):
+            yield from map(attempt, group)
+        else:
+            with ThreadPoolExecutor(len(group)) as pool:
+                yield from pool.map(attempt, group)
+
+
+def read_file(file: File, limits: Limits, others: Sequence[File] = ()) -> bytes:
+    """Raises `UnreadableFile` if the file is to blame, and else a `StorageError`. `others` may bear witness."""
+    if refusal := _too_large(file.size, limits):
+        raise UnreadableFile(refusal)
+    if file.archive:
+        return archives.read_member(file)
+    try:
+        return files.read(file.path)
+    except OSError as error:
+        if not _storage_works(file.path, isinstance(error, PermissionError), others):
+            raise OutOfReach(f"cannot read {file.path}, nor what lay beside it ({faults.describe(error)})") from error
+    try:
+        return files.read(file.path)  # the storage may have come back just before it was asked
+    except OSError as error:
+        raise (Forbidden if isinstance(error, PermissionError) else UnreadableFile)(reason_for(error)) from error
+
+
+def missing_among(listed: Sequence[File]) -> list[str]:
+    """The paths of those that are no longer there, or cannot be reached."""
+
+    def is_there(url: str) -> bool:
+        with contextlib.suppress(BovwError, OSError), faults.impatiently():
+            return files.exists(url)
+        return False
+
+    urls = list({file.archive or file.path for file in listed})
+    with ThreadPoolExecutor(_READ_AHEAD) as pool:
+        present = set(compress(urls, pool.map(is_there, urls)))
+    return [file.path for file in listed if (file.archive or file.path) not in present]
+
+
+def _too_large(size: int | None, limits: Limits) -> str | None:
+    is_within = (size or 0) <= limits.file_megabytes * 1e6
+    return None if is_within else f"larger than {limits.file_megabytes:g} MB (limits.file_megabytes)"
+
+
+def _storage_works(url: str, was_denied: bool, others: Sequence[File]) -> bool:
+    folder = posixpath.dirname(url)
+    # A folder may hold millions of files, so those at hand are asked before it is listed.
+    if _any_readable(file.path for file in others if posixpath.dirname(file.path) == folder and file.path != url):
+        return True
+    try:
+        if was_denied and files.is_local(url):
+            return files.exists(url)
+        names = files.names_in(folder)
+    except OSError:
+        return False
+    suffixes = image_suffixes()
+    images = (f"{folder}/{name}" for name in names if posixpath.splitext(name)[1].lower() in suffixes)
+    return _any_readable(other for other in images if other != url)
+
+
+def _any_readable(urls: Iterable[str]) -> bool:
+    for url in islice(urls, _WITNESSES):
+        with contextlib.suppress(OSError):
+            files.read(url, 0, 1)
+            return True
+    return False
