@@ -1,13 +1,15 @@
 import json
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 from typing import NamedTuple
 
 import pictures
 import pytest
-from support import SMALL, Minio, free_port
+from forked import OUTAGE_SECONDS
+from support import COMMAND, SMALL, Minio, Proxy, free_port, is_listening, started, wait_for
 
 import bovwdist
 from bovwdist.cli import main
@@ -90,6 +92,25 @@ def minio(tmp_path_factory):
     server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture(scope="session")
+def proxy(minio):
+    with Proxy(minio.port) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def behind_proxy(proxy):
+    """The flags for a cluster whose workers reach S3 through the proxy."""
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    environment = {"AWS_ENDPOINT_URL": proxy.url, "BOVWDIST_OUTAGE_SECONDS": str(OUTAGE_SECONDS)}
+    with (
+        started([*COMMAND, "scheduler", "--port", port], stderr=subprocess.DEVNULL),
+        started([*COMMAND, "worker", address, "--workers", 2], environment, stderr=subprocess.DEVNULL),
+    ):
+        wait_for(lambda: is_listening(port))
+        yield "--scheduler", address
 
 
 @pytest.fixture(scope="session")

@@ -1,11 +1,14 @@
 """Settings, processes and servers that several tests share."""
 
 import contextlib
+import http.client
+import http.server
 import os
 import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 import urllib.request
 
@@ -47,6 +50,10 @@ def assert_same_run(first, second):
     np.testing.assert_array_equal(vectors_of(first), vectors_of(second))
     assert first.summary["results"] == second.summary["results"]
     assert first.summary["retrieval"] == second.summary["retrieval"]
+
+
+def contents_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def wait_for(condition, seconds=90):
@@ -117,3 +124,59 @@ class Minio:
     def _is_ready(self):
         with contextlib.suppress(OSError):
             return urllib.request.urlopen(f"http://127.0.0.1:{self.port}/minio/health/cluster", timeout=2).status == 200
+
+
+class Proxy(http.server.ThreadingHTTPServer):
+    """Passes requests on to a loopback port, unless `refusal(method, path)` gives a status and S3's code for it."""
+
+    request_queue_size = 128
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), _Relay)
+        self.upstream, self.refusal = upstream, None
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def __exit__(self, *details):
+        self.shutdown()
+        super().__exit__(*details)
+
+    def handle_error(self, *details):
+        """Clients are killed in mid-request."""
+
+    @contextlib.contextmanager
+    def refusing(self, refusal):
+        self.refusal = refusal
+        try:
+            yield
+        finally:
+            self.refusal = None
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        rule = self.server.refusal
+        if refusal := rule and rule(self.command, self.path):
+            status, headers = refusal[0], {}
+            data = f"<Error><Code>{refusal[1]}</Code><Message>Refused.</Message></Error>".encode()
+        else:
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.upstream)) as upstream:
+                sent = {name: value for name, value in self.headers.items() if name != "Expect"}
+                upstream.request(self.command, self.path, body, sent)
+                answer = upstream.getresponse()
+                status, headers, data = answer.status, dict(answer.getheaders()), answer.read()
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(data)} | headers).items():
+            if name not in ("Transfer-Encoding", "Connection"):
+                self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else data)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
+
+    def log_message(self, *details):
+        pass

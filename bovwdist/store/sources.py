@@ -123,6 +123,8 @@ class _Lister:
     def add_source(self, root: str, entry: dict[str, Any]) -> None:
         if entry["type"] == "directory":
             found = self._walk(root)
+            if files.is_local(root) and not (files.exists(root) and files.info(root)["ino"] == entry["ino"]):
+                raise OutOfReach(f"{root} went out of reach while it was being listed")
             loose = self._images([file for file in found if not archives.is_archive(file.path)])
             packed = [file for file in found if archives.is_archive(file.path)]
             if loose and root not in self._of_archives:  # they are most often the download that the images came from
