@@ -136,3 +136,10 @@ def test_a_split_trains_every_class_and_never_parts_copies(split):
         for training, testing in partition(labels, lot, np.zeros(90), split).rounds():
             assert not set(contents[training]) & set(contents[testing])
             assert set(labels[training]) == set(labels) - {-1}
+
+
+def test_a_solver_that_runs_out_of_rounds_says_so():
+    random = np.random.default_rng(0)
+    rows, labels = random.normal(size=(300, 3)).astype(np.float32), random.integers(2, size=300)
+    outcomes = [svm.solve(rows @ rows.T, labels, 2, svm.image_costs(labels, c, False), 0) for c in (0.1, 1e6)]
+    assert [solution.converged for solution in outcomes] == [True, False]

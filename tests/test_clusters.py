@@ -16,6 +16,7 @@ from support import (
     free_port,
     is_listening,
     started,
+    tool,
     wait_for,
 )
 
@@ -127,3 +128,40 @@ def test_mistakes_in_a_cluster_file(images, tmp_path, text, message):
     (tmp_path / "cluster.toml").write_text(text)
     with pytest.raises(InputError, match=message):
         bovwdist.run(images, tmp_path / "store", cluster=tmp_path / "cluster.toml")
+
+
+def test_a_callers_cluster_is_left_as_it_was_found(images, tmp_path):
+    def state(dask_worker):
+        import os
+
+        import cv2
+        import scipy.linalg  # noqa: F401
+        from PIL import Image
+        from threadpoolctl import threadpool_info
+
+        threads = {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
+        variables = {name: value for name, value in os.environ.items() if name.endswith("_THREADS")}
+        helpers = len(psutil.Process().children())
+        return sorted(dask_worker.plugins), Image.MAX_IMAGE_PIXELS, cv2.getNumThreads(), threads, variables, helpers
+
+    def plugins(dask_scheduler):
+        return [name for name in (*dask_scheduler.plugins, *dask_scheduler.worker_plugins) if "bovwdist" in name]
+
+    address = f"tcp://127.0.0.1:{(port := free_port())}"
+    worker = [tool("dask"), "worker", address, "--no-nanny", "--nthreads", 1, "--host", "127.0.0.1", "--no-dashboard"]
+    worker += ["--dashboard-address", "127.0.0.1:0"]
+    with (
+        started([*COMMAND, "scheduler", "--port", port], **QUIET),
+        started(worker, {"OPENBLAS_NUM_THREADS": "2"}, **QUIET),
+        Client(address, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(1)
+        before = client.run(state)
+        bovwdist.run(images, tmp_path / "first", SMALL, client=client)
+        assert (client.run(state), client.run_on_scheduler(plugins)) == (before, [])
+
+        command = [*COMMAND, "run", images, "--out", tmp_path / "killed", *SMALL_FLAGS, "--scheduler", address]
+        with started(command, **QUIET):
+            wait_for(lambda: len(client.run_on_scheduler(plugins)) == 2)
+        wait_for(lambda: not client.run_on_scheduler(plugins))
+        wait_for(lambda: all(own[:-1] == before[name][:-1] for name, own in client.run(state).items()))

@@ -119,3 +119,9 @@ def test_a_decoder_that_crashes_costs_only_that_file(monkeypatch):
         with pytest.raises(UnreadableImage, match="crashes its decoder"):
             decode_isolated(encoded(PICTURE), 640, 250, 30)
     assert_close(decode_isolated(encoded(PICTURE), 640, 250, 30), PICTURE, gap=0)
+
+
+def test_pillows_own_guard_neither_refuses_a_file_nor_is_left_off(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert_close(read(encoded(PICTURE, "TIFF")), PICTURE, gap=0)
+    assert Image.MAX_IMAGE_PIXELS == 100

@@ -30,6 +30,13 @@ def test_predict_keeps_the_order_given_and_agrees_across_placements(model, image
     )
 
 
+def test_predict_gives_a_row_for_each_path_given(cli, model, images, tmp_path):
+    one, link = images / "tiles/3.png", tmp_path / "link.png"
+    link.symlink_to(one)
+    paths = [row["path"] for row in cli("predict", model.store.root, one, link, images / "tiles", one, "--json").json]
+    assert paths == list(map(str, [one, link, *(images / f"tiles/{number}.png" for number in range(12)), one]))
+
+
 @pytest.mark.parametrize("mode", ["similar", "class-colour", "blend"])
 def test_each_mode_ranks_the_query_first_and_then_its_class(cli, model, images, mode):
     hits = cli("search", model.store.root, images / "tiles/3.png", "--top", 5, "--mode", mode, "--json").json

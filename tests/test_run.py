@@ -65,6 +65,21 @@ def test_the_streaming_svm_in_parts_nears_the_gram_solvers_weights(run, images, 
     assert np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 
 
+def test_an_svm_that_stops_unconverged_says_so(run, images, tmp_path, monkeypatch):
+    for number in range(120):  # labels that nothing explains
+        save(tmp_path / f"noise/{number % 2}/{number}.png", texture("rings", number))
+    hard = {"features.kind": "dense-colour", "vocabulary.words": 1, "vocabulary.pca": 2, "svm.c": 1e7}
+    monkeypatch.setattr(streaming, "PASSES", 1)
+    for source, overrides, converges in (
+        (images, {}, True),
+        (images, {"svm.gram_limit": 0}, False),
+        *[(tmp_path / "noise", hard, False)] * 2,  # the second time, from the store
+    ):
+        summary = run(source, overrides).summary
+        assert summary["results"][0]["converged"] is converges
+        assert any("before it had converged" in note for note in summary["notes"]) is not converges
+
+
 def test_search_in_a_large_collection_is_scored_within_a_sample(run, images, monkeypatch):
     monkeypatch.setattr(retrieval, "_MOST_IMAGES", 24)
     summary = run(images).summary

@@ -1,6 +1,7 @@
 """The short vectors that search runs on, and how each mode scores a hit."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -37,9 +38,21 @@ class SearchProjection:
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         """Unit vectors, whose dot product is the similarity. `vectors` is overwritten."""
-        unit_rows(vectors)
-        vectors -= self.mean
-        return unit_rows(vectors @ self.axes.T)
+        return unit_rows(self._centred(vectors) @ self.axes.T)
+
+    def apply_repeatably(self, vectors: np.ndarray) -> np.ndarray:
+        """As `apply`, with the same bits for a row whichever others come with it.
+
+        BLAS adds in an order that depends on a row's place. In float64, that is lost in the final rounding.
+        """
+        return unit_rows((self._centred(vectors) @ self._wide_axes.T).astype(np.float32))
+
+    def _centred(self, vectors: np.ndarray) -> np.ndarray:
+        return np.subtract(unit_rows(vectors), self.mean, out=vectors)
+
+    @cached_property
+    def _wide_axes(self) -> np.ndarray:
+        return self.axes.astype(np.float64)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -81,7 +81,7 @@ def _fit(sample: Block, dimensions: int, whitening: float, seed: int) -> Result:
 
 
 def _project(block: Block, projection: Output) -> Result:
-    return Result({"vectors": load_projection(projection).apply(block.read())})
+    return Result({"vectors": load_projection(projection).apply_repeatably(block.read())})
 
 
 def _label(block: Block, classifier: Classifier) -> Result:

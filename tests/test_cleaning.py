@@ -1,0 +1,104 @@
+"""`clean` spares work that can be resumed, and drivers that may wake."""
+
+import time
+
+import pytest
+from pictures import collection, save, texture
+from support import computed
+
+from bovwdist import pipeline
+from bovwdist.store import Store, cleaning, runs
+
+
+class Stopped(Exception):
+    pass
+
+
+@pytest.fixture
+def stopped(run, monkeypatch):
+    """Runs as far as the index."""
+
+    def stop(*arguments):
+        raise Stopped
+
+    def stopped(*arguments):
+        with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
+            patch.setattr(pipeline, "build_index", stop)
+            run(*arguments)
+
+    return stopped
+
+
+def test_a_stopped_run_keeps_what_it_made_and_reused_until_it_has_been_resumed(cli, run, stopped, tmp_path, client):
+    images = collection(tmp_path / "images", 6)
+    lender = run(images)
+    stopped(images, {"svm.c": 3})  # it reuses the lender's vectors
+    run(images, {"vocabulary.words": 4}).update(client=client)
+    outcome = cli("clean", lender.store.root, "--keep", 1, "--json")
+    assert lender.run in outcome.json["runs"]
+    assert "may yet be resumed" in outcome.err
+    assert computed(run(images, {"svm.c": 3}).summary) == {}
+    cli("clean", lender.store.root, "--keep", 1)
+    assert len(lender.store.run_ids()) == 1
+
+
+def test_a_run_can_be_removed_by_name_unless_it_is_current(cli, run, stopped, images):
+    model = run(images)
+    stopped(images, {"vocabulary.words": 4})
+    abandoned = model.store.run_ids()[0]
+    assert cli("clean", model.store.root, "--run", model.run).status == 2
+    removed = cli("clean", model.store.root, "--run", abandoned, "--json").json
+    assert (removed["runs"], removed["outputs"] > 0) == ([abandoned], True)
+    assert computed(run(images).summary) == {}
+
+
+def test_a_driver_that_wakes_finds_its_work_or_does_it_again(cli, run, images, tmp_path, monkeypatch):
+    lender, store = run(images), tmp_path / "store"
+    run(images, {"vocabulary.words": 4})
+    unreceipted = save(store / f"data/encode/{'0' * 32}-{'0' * 8}/vectors/c.0.0", b"being written")
+
+    def stall(*arguments, build=pipeline.build_index):
+        index = build(*arguments)
+        if lender.run in lender.store.run_ids():
+            with monkeypatch.context() as patch:
+                patch.setattr(runs, "STALLED_AFTER_SECONDS", -1)
+                cleaning.clean(lender.store, 1, (), dry_run=False)
+            assert unreceipted.exists()
+        return index
+
+    monkeypatch.setattr(pipeline, "build_index", stall)
+    woken = run(images)  # it has reused all, and so has had no cause to record that
+    assert computed(woken.summary)["encode"]
+    assert woken.search(texture("tiles", 99))[0]["label"] == "tiles"
+    assert cli("verify", store).status == 0
+    cli("clean", store)
+    assert not unreceipted.exists()
+
+
+def test_a_stalled_run_is_kept_for_a_week_even_if_another_has_done_its_work(cli, run, images):
+    model = run(images)
+    for silence, is_kept in ((3600, True), (8 * 86_400, False)):
+        then = time.time() - silence
+        elsewhere = {"state": "running", "driver": {"host": "elsewhere", "boot": 0}, "heartbeat": then, "started": then}
+        runs.write_heartbeat(model.store, model.summary | elsewhere | {"run": (name := runs.new_run_id())})
+        cli("clean", model.store.root, "--keep", 1)
+        assert (name in model.store.run_ids()) == is_kept
+
+
+def test_a_clean_that_is_stopped_anywhere_leaves_no_damage(cli, run, images, monkeypatch):
+    run(images, {"vocabulary.words": 4})
+    model, remove = run(images), Store.remove
+    for allowed in (1, 1, 1, 2, 20, 40):
+        left = iter(range(allowed))
+
+        def remove_some(store, name, left=left):
+            if next(left, None) is None:
+                raise Stopped
+            remove(store, name)
+
+        with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
+            patch.setattr(Store, "remove", remove_some)
+            cleaning.clean(model.store, 1, (), dry_run=False)
+        assert cli("verify", model.store.root).status == 0
+    assert cli("clean", model.store.root, "--json").json["outputs"]
+    assert model.store.run_ids() == [model.run]
