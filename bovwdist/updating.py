@@ -1,7 +1,5 @@
 """An update: a new run that keeps a model, and the choices that were made with it, and takes in what has changed."""
 
-import dataclasses
-import posixpath
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,11 +9,11 @@ from bovwdist.cluster.connect import Placement
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.errors import BovwWarning, InputError
-from bovwdist.images.labels import Rule, Source, is_scheme, label_images
 from bovwdist.stages import changes, scan
 from bovwdist.stages.collection import inspect, report_images
 from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.index import build_index
+from bovwdist.stages.resurvey import resurvey
 from bovwdist.stages.saved import Catalogue, Fitted
 from bovwdist.stages.scan import Survey
 from bovwdist.stages.trials import encode_all
@@ -23,7 +21,7 @@ from bovwdist.stages.vectors import ENCODE
 from bovwdist.store import Store, current, runs
 from bovwdist.store.records import DamagedRecord
 from bovwdist.store.runs import Summary
-from bovwdist.store.sources import Listing, NoImages
+from bovwdist.store.sources import NoImages
 from bovwdist.text import counted
 
 _INHERITED = ("config", "results", "retrieval", "classes", "confusion", "nested", "convergence")
@@ -87,7 +85,8 @@ def update(
 def _attempt(
     store: Store, base: Base, request: Request, where: Placement, progress: Progress, on_result: Callable[[], object]
 ) -> None:
-    found, fitted, before = _survey(store, base, request, progress), base.fitted, base.catalogue
+    fitted, before = base.fitted, base.catalogue
+    found = _survey(store, before, request, progress)
     model_run = runs.model_run_of(base.summary)
     progress.update(command="update", model_run=model_run)
     progress.update(**{name: base.summary[name] for name in _INHERITED if name in base.summary})
@@ -123,69 +122,11 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
     return Catalogue(collection, vectors, index, None, found.sources, found.labels, found.labelling.rules)
 
 
-def _survey(store: Store, base: Base, request: Request, progress: Progress) -> Survey:
-    """What a run guessed from the folders is not guessed again: one stray file could change every label."""
-    before = base.catalogue
+def _survey(store: Store, before: Catalogue, request: Request, progress: Progress) -> Survey:
     sources = list(dict.fromkeys([*(request.sources or before.sources), *request.added]))
-    scheme, earlier = scan.read_scheme(request.labels or before.labels), _earlier_sources(before)
     try:
-        listing = scan.list_sources(sources, base.fitted.variant.limits, progress, _folders_of_archives(before))
+        return resurvey(before, sources, request.labels, progress)
     except NoImages as error:
         if request.sources or request.added:
             raise
         raise NoImages(f"{error}. {scan.if_moved(store)}") from None
-    if request.labels:
-        return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
-
-    # Format 1 does not record its rules, but the same paths lead to them again.
-    rules = before.rules or label_images(earlier, before.labels if is_scheme(before.labels) else "none").rules
-    rules = rules | _moved(rules, earlier, listing)
-    found = Survey(sources, scheme, listing, label_images(listing.sources, scheme, rules))
-    return _with_blocks_kept(found, before) if found.labels.startswith("blocks:") else found
-
-
-def _earlier_sources(before: Catalogue) -> list[Source]:
-    manifest = before.collection.manifest
-    paths = [*filter(None, manifest.paths), *manifest.others("failed")]
-    roots = dict.fromkeys(before.roots)
-    by_root: dict[str, list[str]] = {root: [] for root in roots}
-    for path in paths:
-        by_root.get(next((root for root in roots if path.startswith(f"{root}/")), ""), []).append(path)
-    return [Source(root, own) for root, own in by_root.items() if own]
-
-
-def _folders_of_archives(before: Catalogue) -> set[str]:
-    files = before.collection.manifest.files
-    members = [file.path for file in files if file.archive] if files.archives else []
-    return {root for root in before.sources if any(path.startswith(f"{root}/") for path in members)}
-
-
-def _moved(rules: dict[str, Rule], earlier: list[Source], listing: Listing) -> dict[str, Rule]:
-    """A new source takes the rule of the missing one with which it shares the most names."""
-    missing = {source.root: _names_in(source) for source in earlier if source.root not in listing.images}
-    taken = {}
-    for source in listing.sources if missing else ():
-        if source.root not in rules:
-            names, folder = _names_in(source), posixpath.basename(source.root)
-            best = max(missing, key=lambda root: (len(missing[root] & names), posixpath.basename(root) == folder))
-            if missing[best] & names and best in rules:
-                taken[source.root] = rules[best]
-    return taken
-
-
-def _names_in(source: Source) -> set[str]:
-    return {path[len(source.root) :] for path in source.paths}
-
-
-def _with_blocks_kept(found: Survey, before: Catalogue) -> Survey:
-    """Blocks are counted off, so a file more or less would shift the label of every one after it."""
-    manifest, labelling = before.collection.manifest, found.labelling
-    known = {path: manifest.label(row) or "" for row, path in enumerate(manifest.paths)}
-    paths = [file.path for file in found.listing.files]
-    if all(known.get(path, label) == label for path, label in zip(paths, labelling.labels, strict=True)):
-        return found
-    note = f"Images keep their blocks, and new ones have no label. `--labels {found.labels}` counts them off again."
-    kept = dataclasses.replace(
-        labelling, labels=[known.get(path, "") for path in paths], notes=[*labelling.notes, note]
-    )
-    return dataclasses.replace(found, labelling=kept)

@@ -1,5 +1,6 @@
 """What users stored with a release opens, whole, in every later one."""
 
+import contextlib
 import json
 import tarfile
 
@@ -16,9 +17,10 @@ from released import (
     answers_with_images,
     run_arguments,
 )
-from support import computed
+from support import computed, contents_of
 
 import bovwdist
+from bovwdist.store import FORMAT, Store, files, migration
 
 
 @pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz"))
@@ -107,3 +109,39 @@ def test_copies_that_the_release_found_are_still_known(command, home):
     assert bovwdist.load(store).known_duplicates().groups == [[0, 1]]
     command("clean", store)
     assert bovwdist.load(store).known_duplicates().groups == [[0, 1]]
+
+
+def test_commands_that_only_read_migrate_nothing(command, home):
+    store = home / "stores/updated"
+    before = contents_of(store)
+    answers_of_model(command, store, home / "queries")
+    command("plan", *run_arguments("updated", home))
+    assert contents_of(store) == before
+
+
+def test_a_migration_may_be_stopped_at_any_write(command, home, monkeypatch):
+    store, expected = Store(str(home / "stores/updated")), recorded(home, "updated")
+    arrays, write, allowed = contents_of(home / "stores/updated/data"), files.write, 0
+    while store.format() != FORMAT:
+        left = iter(range(allowed := allowed + 1))
+
+        def write_some(*arguments, left=left, **options):
+            next(left)
+            write(*arguments, **options)
+
+        with monkeypatch.context() as patch, contextlib.suppress(StopIteration):
+            patch.setattr(files, "write", write_some)
+            migration.make_writable(store)
+        answers = answers_of_model(command, store.root, home / "queries")
+        assert_holds(answers, {key: expected[key] for key in answers})
+    assert contents_of(home / "stores/updated/data") == arrays
+
+
+def test_a_damaged_result_does_not_let_the_run_before_it_answer(cli, home):
+    store, run = home / "stores/updated", recorded(home, "updated")["status"]["run"]
+    (store / f"runs/{run}/progress.json").write_bytes(b"")
+    for _ in range(2):
+        assert "the store is damaged" in cli("predict", store, home / "queries").err
+        assert cli("verify", store).status == 1
+        assert cli("clean", store, "--keep", 1, "--json").json["runs"] == []
+        migration.make_writable(Store(str(store)))

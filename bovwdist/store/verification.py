@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from os import PathLike
 
 from bovwdist.errors import UnreadableFile
@@ -135,7 +136,7 @@ class _Inspection:
                 folders.add(output.folder)
             else:
                 fault = _fault(f"{self._store.root}/{name}", _COMPUTED_AGAIN)
-                self._report(fault, lambda name=name: self._store.remove(name))  # type: ignore[misc]
+                self._report(fault, partial(self._store.remove, name))
         return folders
 
     def _check_outputs(self, with_receipt: set[str]) -> list[Output]:
@@ -170,7 +171,7 @@ class _Inspection:
                 checked |= copies
                 for url in _damaged_copies(manifest, copies):
                     fault = _fault(url, "The next run or update inflates it again.")
-                    self._report(fault, lambda url=url: DamagedCopy(url).discard(self._store))  # type: ignore[misc]
+                    self._report(fault, partial(DamagedCopy(url).discard, self._store))
 
 
 def _damage_in(output: Output) -> str | None:
