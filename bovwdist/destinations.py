@@ -43,6 +43,11 @@ class Destination:
             file.write(data)
 
 
+def identity_of(label_table: bytes) -> dict[str, int | str]:
+    """What a summary keeps of a label table, to know it again."""
+    return {"bytes": len(label_table), "id": content_id(label_table).hex()}
+
+
 def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
     """What would be lost, if anything."""
     names = {url, files.resolved(url)}
@@ -65,7 +70,7 @@ def _belongs_to_a_store(url: str) -> bool:
     root = url
     for _ in range(layout.DEEPEST):
         root = posixpath.dirname(root)
-        if layout.is_own(url[len(root) :].lstrip("/")) and files.exists(f"{root}/{layout.MARKER}"):
+        if layout.is_reserved(url[len(root) :].lstrip("/")) and files.exists(f"{root}/{layout.MARKER}"):
             return True
     return False
 
@@ -78,7 +83,7 @@ def _run_that_read(url: str, store: Store) -> str | None:
             return summary["run"]
         # Its content finds a label table that has been moved, or whose place an exported model does not know.
         table = summary.get("label_table")
-        if table and table["bytes"] == size and table["id"] == content_id(files.read(url)).hex():
+        if table and table["bytes"] == size and table == identity_of(files.read(url)):
             return summary["run"]
     return None
 

@@ -1,5 +1,6 @@
 """A run's results in files that other tools read. Each is streamed, so size is no limit."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from bovwdist.destinations import Destination
-from bovwdist.errors import InputError
+from bovwdist.destinations import Destination, identity_of
+from bovwdist.errors import BovwError, InputError
 from bovwdist.stages.neighbours import Graph
 from bovwdist.stages.saved import Catalogue, Fitted
 from bovwdist.stages.status import Status
-from bovwdist.store import Store, current, migration, runs
+from bovwdist.store import Store, current, files, migration, runs
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.runs import Summary
 from bovwdist.text import write_csv
@@ -76,6 +77,9 @@ def write_model(target: Store, fitted: Fitted, summary: Summary) -> None:
     run, fitted = summary["run"], dataclasses.replace(fitted, projection=None)
     result = runs.blank_summary(run, "finished") | {"command": "export"}
     result |= {key: value for key, value in summary.items() if key in _EXPORTED_KEYS}
+    if "label_table" not in summary and "/" in summary.get("labels", ""):  # format 1 knows only its place
+        with contextlib.suppress(BovwError, OSError):
+            result["label_table"] = identity_of(files.read(summary["labels"]))
     migration.make_writable(target)
     runs.write_heartbeat(target, result | {"state": "failed", "error": "the export was stopped; repeat it"})
     for output in fitted.outputs:

@@ -23,11 +23,11 @@ from bovwdist.stages import queries
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
 from bovwdist.stages.prediction import predict_sources
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import Location, if_moved
+from bovwdist.stages.scan import Location
 from bovwdist.stages.searching import Searcher
 from bovwdist.stages.vectors import Vectors
 from bovwdist.store import Store, current, files, layout, migration, runs
-from bovwdist.store.contents import missing_among, read_named
+from bovwdist.store.contents import read_named
 from bovwdist.store.outputs import DamagedOutput
 from bovwdist.store.runs import Summary
 from bovwdist.text import counted, examples, natural_key
@@ -151,17 +151,16 @@ class Model:
                 "duplicates", lambda e: find_duplicates(e, collection, described), Placement(**placement), progress
             )
         except OutOfReach as error:
-            raise OutOfReach(f"{error}. {if_moved(self.store)}; if some were deleted, just update it") from error
+            raise OutOfReach(
+                f"{error}. {self.catalogue.if_moved}. If some were deleted, just update the store"
+            ) from error
         paths = list(collection.manifest.paths)
         groups = [sorted(group, key=lambda row: natural_key(paths[row])) for group in groups]
         groups.sort(key=lambda group: natural_key(paths[group[0]]))
         self.store.write_record(f"runs/{self.run}/{layout.DUPLICATES}", {"groups": groups, "unread": unread})
-
-        # An answer from the store may name a copy that has since been deleted, and its last twin must not follow it.
-        gone = missing_among([collection.manifest.file(row) for group in groups for row in group])
-        if stale := sorted({*gone, *(paths[row] for row in unread)}):
-            caveat = f"This answer is out of date: it cannot read {counted(len(stale), 'image')} as the run saw them, "
-            caveat += f"{examples(stale)}. Run `bovwdist update` first. {if_moved(self.store)}."
+        if unread:
+            left_out = f"{counted(len(unread), 'image')}, {examples([paths[row] for row in unread])}"
+            caveat = f"Left out, since it cannot read them as the run saw them: {left_out}. `update` takes in changes."
             warnings.warn(caveat, BovwWarning, stacklevel=2)
         return [[paths[row] for row in group] for group in groups]
 
@@ -199,6 +198,8 @@ class Model:
         self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None
     ) -> None:
         vectors_file, table_file = (Destination.checked(own, self.store) if own else None for own in (vectors, table))
+        if vectors_file and vectors_file == table_file:
+            raise InputError(f"the vectors and the table cannot both be written to {vectors_file.url}")
         folder = export.model_folder(os.fspath(model)) if model else None
         with self._revoking_damage():
             if vectors_file:

@@ -1,15 +1,17 @@
 """A run, from a config to the stages that it needs."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bovwdist.cluster.connect import Placement
 from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
+from bovwdist.cluster.progress import Progress, Promotion
 from bovwdist.config import Config
+from bovwdist.destinations import identity_of
 from bovwdist.features import plugins
 from bovwdist.images.label_table import LabelTable
 from bovwdist.stages import changes, notes
@@ -21,7 +23,6 @@ from bovwdist.stages.scan import Location, Survey, remember, scan, survey
 from bovwdist.stages.selection import refit, select
 from bovwdist.stages.trials import Trial, prepare_trials
 from bovwdist.store import Store, current, migration
-from bovwdist.store.contents import content_id
 from bovwdist.text import counted, examples
 
 
@@ -36,8 +37,8 @@ def prepare(images: Iterable[Location], config: Config, labels: Location | None,
 def run(store: Store, found: Survey, config: Config, placement: Placement, progress: Progress) -> None:
     first = config.variants[0]
     progress.update(command="run", config={"name": config.name, "paper": first.paper, "tables": config.tables})
-    changes.require_sources_mounted(store, found)
-    with session(store, found, placement, progress, lambda: current.make_current(store, progress.run)) as engine:
+    changes.require_sources_visible(store, found)
+    with session(store, found, placement, progress, partial(current.make_current, store)) as engine:
         fitted, catalogue = engine.complete(lambda: fit_and_index(engine, found, config))
         fitted.write(store, progress.run)
         catalogue.write(store, progress.run)
@@ -98,13 +99,13 @@ def _feasible(engine: Engine, trials: Sequence[Trial], config: Config) -> list[T
 
 @contextlib.contextmanager
 def session(
-    store: Store, found: Survey, placement: Placement, progress: Progress, on_result: Callable[[], object]
+    store: Store, found: Survey, placement: Placement, progress: Progress, promote: Promotion
 ) -> Iterator[Engine]:
-    """A run from its first heartbeat to its result, after which `on_result` may make it current."""
+    """A run from its first heartbeat to its result, after which `promote` may make it current."""
     labelling = found.labelling
     progress.update(store=store.root, sources=found.sources, labels=labelling.scheme)
     if isinstance(table := found.scheme, LabelTable):
-        progress.update(label_table={"bytes": len(table.data), "id": content_id(table.data).hex()})
+        progress.update(label_table=identity_of(table.data))
     classes = counted(len(set(labelling.labels) - {""}), "class", "classes")
     for text in (f"Labels: {labelling.scheme} ({classes}).", *labelling.notes):
         progress.note(text)
@@ -113,5 +114,5 @@ def session(
     migration.make_writable(store)
     engine = Engine(store, placement, progress)
     # The driver's few sums must not depend on its number of cores either.
-    with threadpool_limits(1), progress.published(store, engine.look_at_workers, on_result), engine:
+    with threadpool_limits(1), progress.published(store, engine.look_at_workers, promote), engine:
         yield engine

@@ -3,12 +3,13 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from bovwdist import pipeline
 from bovwdist.cluster.connect import Placement
 from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
-from bovwdist.errors import BovwWarning, InputError
+from bovwdist.cluster.progress import Progress, Promotion
+from bovwdist.errors import BovwWarning, InputError, OutOfReach
 from bovwdist.stages import changes, scan
 from bovwdist.stages.collection import inspect, report_images
 from bovwdist.stages.descriptors import Describers
@@ -54,49 +55,46 @@ def update(
     progress: Progress,
 ) -> None:
     """Build on the run `chosen`, or on a later update of its model. Only a named run takes another model's place."""
-
-    def attempt(summary: Summary, on_result: Callable[[], object]) -> None:
-        _attempt(store, load(summary), request, where, progress, on_result)
-
-    def succeeds(summary: Summary, predecessor: str | None) -> bool:
-        outcomes = []
-        attempt(summary, lambda: outcomes.append(current.succeed(store, predecessor, progress.run)))
-        return outcomes[0]
-
+    attempt = partial(_attempt, store, request, where, progress)
     if is_named:
-        try:
-            answering = current.current_run(store)
-        except DamagedRecord:  # naming a run is the way to mend that
-            return attempt(chosen, lambda: current.make_current(store, progress.run))
-        if succeeds(chosen, answering):
-            return
-    elif runs.model_run_of(latest := current.answering(store, None)) == runs.model_run_of(chosen):
-        while not succeeds(latest, latest["run"]):  # another run has finished first, and must not be undone
+        progress.update(named_run=chosen["run"])
+        became_current = attempt(load(chosen), _replacing_whichever_is_current(store))
+    elif runs.model_run_of(latest := current.answering(store, None)) != runs.model_run_of(chosen):
+        became_current = attempt(load(chosen), lambda run: False)
+    else:
+        while not (became_current := attempt(load(latest), partial(current.succeed, store, latest["run"]))):
             latest = current.answering(store, None)
             progress.start_over()
             progress.note(f"Run {latest['run']} finished while this update was working, so it was built on that one.")
-        return
-    else:
-        attempt(chosen, lambda: None)
-    caveat = f"The update {progress.run} has not become current, since run {current.current_run(store)} is more recent."
-    warnings.warn(f"{caveat} Update the store again to build on that one.", BovwWarning, stacklevel=3)
+    if not became_current:
+        caveat = f"The update {progress.run} has not become current, since run {current.current_run(store)} is newer."
+        warnings.warn(f"{caveat} Update the store again to build on that one.", BovwWarning, stacklevel=3)
+
+
+def _replacing_whichever_is_current(store: Store) -> Promotion:
+    try:
+        return partial(current.succeed, store, current.current_run(store))
+    except DamagedRecord:  # naming a run is the way to mend that
+        return partial(current.make_current, store)
 
 
 def _attempt(
-    store: Store, base: Base, request: Request, where: Placement, progress: Progress, on_result: Callable[[], object]
-) -> None:
+    store: Store, request: Request, where: Placement, progress: Progress, base: Base, promote: Promotion
+) -> bool:
+    """Whether the new run has become current."""
     fitted, before = base.fitted, base.catalogue
-    found = _survey(store, before, request, progress)
+    found = _survey(before, request, progress)
     model_run = runs.model_run_of(base.summary)
     progress.update(command="update", model_run=model_run)
     progress.update(**{name: base.summary[name] for name in _INHERITED if name in base.summary})
     if base.summary["results"]:
         progress.note(f"The scores are those of run {model_run}, which fitted the model. An update is not scored.")
-    with pipeline.session(store, found, where, progress, on_result) as engine:
+    with pipeline.session(store, found, where, progress, promote) as engine:
         engine.inherit([*fitted.outputs, before.collection.manifest.output, *filter(None, [before.index.quantizer])])
         catalogue = engine.complete(lambda: _take_in(engine, found, fitted, before, request.force))
         fitted.write(store, progress.run)
         catalogue.write(store, progress.run)
+    return progress.is_promoted
 
 
 def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, force: bool) -> Catalogue:
@@ -105,7 +103,7 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
     manifest = scan.scan(engine, found, variant.limits, earlier)
     changed = changes.between(earlier, manifest)
     if not force:
-        changes.require_deliberate(changed, manifest, found)
+        changes.require_deliberate(changed, manifest, found, before.sources)
     scan.remember(engine.store, manifest)
 
     collection = inspect(engine, manifest, variant.limits)
@@ -122,11 +120,11 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
     return Catalogue(collection, vectors, index, None, found.sources, found.labels, found.labelling.rules)
 
 
-def _survey(store: Store, before: Catalogue, request: Request, progress: Progress) -> Survey:
+def _survey(before: Catalogue, request: Request, progress: Progress) -> Survey:
     sources = list(dict.fromkeys([*(request.sources or before.sources), *request.added]))
     try:
         return resurvey(before, sources, request.labels, progress)
     except NoImages as error:
         if request.sources or request.added:
             raise
-        raise NoImages(f"{error}. {scan.if_moved(store)}") from None
+        raise OutOfReach(f"{error}. {before.if_moved}") from None

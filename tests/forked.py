@@ -28,7 +28,8 @@ class Command:
         self.process.join()
         self.status, self.output = self.process.exitcode, Path(self._log.name).read_text()
         self._log.close()
-        assert "Traceback" not in self.output, self
+        # A signal may catch Dask with an object half made, whose finaliser then complains.
+        assert self.output.count("Traceback") == self.output.count("Exception ignored in"), self
         return self
 
     def __repr__(self):

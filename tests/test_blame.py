@@ -22,7 +22,7 @@ import psutil
 import pytest
 from forked import Command
 from gcsfs.retry import validate_response
-from pictures import collection, encoded, save, scene
+from pictures import collection, encoded, save, scene, texture
 from PIL import Image
 from s3fs.errors import translate_boto_error
 from support import SMALL_FLAGS, free_port, wait_for
@@ -251,6 +251,15 @@ def test_a_folder_that_goes_away_during_a_run_stops_it(run, tmp_path, after_insp
     after_inspection(lambda: (images / "tiles").rename(tmp_path / "away"))
     with pytest.raises(OutOfReach, match="tiles"):
         run(images)
+
+
+def test_a_bad_sector_costs_only_its_file_until_it_is_mended(run, tmp_path):
+    images = collection(tmp_path / "images", 3)
+    (bad := images / "rings/bad.png").symlink_to("/proc/self/mem")  # reading its start gives EIO
+    assert run(images).summary["failures"][0]["reason"] == "cannot read: input/output error"
+    bad.unlink()
+    save(bad, texture("rings", 50))
+    assert run(images).summary["images"] == {"ok": 10, "no_features": 0, "failed": 0, "ignored": 0}
 
 
 def test_files_deleted_during_a_run_cost_only_themselves_and_no_accuracy(run, tmp_path, after_inspection):

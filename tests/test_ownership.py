@@ -76,7 +76,7 @@ def project(tmp_path_factory, client):
             "images/rings/0.png",
             "images/rings/no suffix",
         ),
-        *("store/bovwdist.json", "link.html", "store/current/0000000009.json", "model/bovwdist.json"),
+        *("store/bovwdist.json", "store/archives", "link.html", "store/current/0000000009.json", "model/bovwdist.json"),
     ],
 )
 def test_no_output_option_replaces_an_input_or_a_file_of_a_store(cli, project, target):
@@ -133,8 +133,9 @@ def test_the_demo_leaves_a_folder_of_other_pictures_alone(cli, tmp_path):
     assert contents_of(tmp_path) == {query: b"mine"}
 
 
-def test_a_strangers_file_is_not_taken_for_a_marker(cli, images, tmp_path):
-    marker = save(tmp_path / "bovwdist.json", json.dumps({"my": "settings"}).encode())
+@pytest.mark.parametrize("name", ["bovwdist.json", "manifest.json"])
+def test_a_strangers_file_is_not_taken_for_a_stores(cli, images, tmp_path, name):
+    marker = save(tmp_path / name, json.dumps({"my": "settings"}).encode())
     assert [cli(*command).status for command in (["run", images, "--out", tmp_path], ["verify", tmp_path])] == [2, 2]
     assert list(contents_of(tmp_path)) == [marker]
 

@@ -133,7 +133,7 @@ class World:
             self.exported_c = self.finished_runs[run]
         else:
             assert "has no run" in command.output or (self.may_be_damaged and "damaged" in command.output), command
-        slip = self.draw.choice([*self.answers.labels, f"{self.store}/{layout.MARKER}"])
+        slip = self.draw.choice([*self.labels_in(self.answers.sources), f"{self.store}/{layout.MARKER}"])
         assert self.start("export", self.store, "--table", slip).wait().status == 2
         self.check(self.answers)
 

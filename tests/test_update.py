@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 from fastapi.testclient import TestClient
@@ -25,7 +26,7 @@ def page_of(model, address):
 
 def unmount(folder):
     folder.rename(folder.parents[1] / "away")
-    folder.mkdir()
+    (folder / "lost+found").mkdir(parents=True)
 
 
 @pytest.mark.parametrize("place", ["disks/nas", "images/tiles", "images/linked"])
@@ -56,7 +57,23 @@ def test_what_has_become_unreadable_stops_it(run, tmp_path, place):
     assert (done.returncode, f"{images / place}: cannot read: permission denied" in done.stderr) == (1, True), (
         done.stderr
     )
+    if place == "tiles":
+        again = subprocess.run([*plainly, *COMMAND, "run", images, "--out", model.store.root], capture_output=True)
+        assert (again.returncode, b"had 4 images that it now cannot see" in again.stderr) == (1, True)
     assert bovwdist.load(model.store.root).run == model.run
+
+
+def test_a_source_that_has_moved_is_guarded_too(run, cli, tmp_path, on_cluster):
+    store = run(collection(tmp_path / "images", 4)).store.root
+    unmount((tmp_path / "images").rename(tmp_path / "moved") / "tiles")
+    assert "remove 4 images that it cannot see" in cli("update", store, tmp_path / "moved", *on_cluster).err
+
+
+def test_a_tar_that_is_cut_short_is_no_removal(run, cli, images, tmp_path):
+    store = run(path := shutil.make_archive(tmp_path / "packed", "tar", images)).store.root
+    with tarfile.open(path) as archive:
+        os.truncate(path, archive.getmembers()[30].offset + 100)
+    assert "cannot read the archive" in cli("update", store).err
 
 
 def test_removing_most_images_needs_force_and_add_keeps_the_sources(run, cli, tmp_path, on_cluster):
@@ -159,7 +176,7 @@ def test_images_out_of_reach_are_named_with_the_way_to_find_them(scenes, cli, tm
     advice = f"bovwdist update {store} NEW_PLACE"
     for command, status in (
         (["duplicates", store, *on_cluster], 1),
-        (["update", store], 2),
+        (["update", store], 1),
         (["search", store, query, "--verify"], 0),
         (["search", store, query, "--html", tmp_path / "hits.html"], 0),
         (["report", store, "--html", tmp_path / "report.html"], 0),
@@ -176,9 +193,13 @@ def test_images_out_of_reach_are_named_with_the_way_to_find_them(scenes, cli, tm
 
 
 @pytest.mark.parametrize("was_known", [False, True])
-def test_duplicates_says_when_a_file_has_gone_since_the_run(scenes, tmp_path, client, was_known):
+@pytest.mark.parametrize("event", [os.remove, lambda path: save(path, scene(99))], ids=["gone", "replaced"])
+def test_duplicates_names_no_file_that_has_changed_since_the_run(scenes, tmp_path, client, was_known, event):
+    shutil.copy(tmp_path / "images/3.png", tmp_path / "images/twin.png")
+    model = scenes.update(client=client)
     if was_known:
-        scenes.duplicates(client=client)
-    (tmp_path / "images/copy.jpg").unlink()
-    with pytest.warns(BovwWarning, match=r"cannot read 1 image .*copy\.jpg"):
-        scenes.duplicates(client=client)
+        assert len(model.duplicates(client=client)) == 2
+    for name in ("copy.jpg", "twin.png"):
+        event(tmp_path / "images" / name)
+    with pytest.warns(BovwWarning, match=r"cannot read them .* 2 images"):
+        assert model.duplicates(client=client) == []

@@ -177,8 +177,9 @@ def export(
     if not (vectors or table or model or pairs):
         raise InputError("say what to export: --vectors, --table, --model or --pairs")
     loaded = load(store, run)
-    if pairs:
-        Destination.checked(pairs, loaded.store)  # before anything else is written
+    named = [Destination.checked(file, loaded.store) for file in (vectors, table, pairs) if file]
+    if len(set(named)) < len(named):
+        raise InputError("each export needs a file of its own")
     loaded.export(vectors, table, model)
     if pairs:
         with terminal.watched() as progress:

@@ -15,6 +15,7 @@ from bovwdist.store.outputs import Output
 from bovwdist.store.runs import Summary
 from bovwdist.version import __version__
 
+Promotion = Callable[[str], bool]  # tries to make a finished run the current one
 _TIMELINE_TASKS = 400  # the newest only, so the file stays small
 
 
@@ -29,6 +30,7 @@ class Progress:
             self._stages: dict[str, dict[str, Any]] = {}
             self._active: dict[str, float] = {}
             self._timeline: deque[dict[str, Any]] = deque(maxlen=_TIMELINE_TASKS)
+            self.is_promoted = False
             self._fields = runs.blank_summary(runs.new_run_id(), "running")
             self._fields |= {"version": __version__, "driver": runs.driver_identity()}
 
@@ -101,10 +103,8 @@ class Progress:
         }
 
     @contextlib.contextmanager
-    def published(
-        self, store: Store, before_beat: Callable[[], object], on_result: Callable[[], object]
-    ) -> Iterator[None]:
-        """Keep the heartbeat going. If the work ends well, record its result, and then call `on_result`."""
+    def published(self, store: Store, before_beat: Callable[[], object], promote: Promotion) -> Iterator[None]:
+        """Keep the heartbeat going. If the work ends well, record its result, and then `promote` the run."""
         stop = threading.Event()
 
         def write() -> None:
@@ -124,7 +124,7 @@ class Progress:
             yield
             result = self.snapshot() | {"state": "finished"}
             runs.write_result(store, result)
-            on_result()
+            self.is_promoted = promote(self.run)
         except BaseException as error:
             interrupted = isinstance(error, KeyboardInterrupt | SystemExit)
             self.update(

@@ -2,14 +2,17 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 
 from bovwdist.errors import InputError, OutOfReach
 from bovwdist.stages.scan import Survey
 from bovwdist.store import Store, runs
 from bovwdist.store.manifest import Manifest
+from bovwdist.store.sources import upwards
 from bovwdist.text import counted
+
+_UNMOUNTED = "it holds no images, as if a disk were not mounted there"
 
 
 @dataclass(frozen=True)
@@ -42,11 +45,14 @@ def _contents_by_path(manifest: Manifest) -> dict[str, bytes]:
     return {path: manifest.ids[row].tobytes() for row, path in enumerate(manifest.paths) if path}
 
 
-def require_deliberate(changes: Changes, after: Manifest, found: Survey) -> None:
+def require_deliberate(changes: Changes, after: Manifest, found: Survey, earlier_sources: Sequence[str]) -> None:
     """An image counts as removed only if the place where it was can be seen."""
-    empty = [*found.listing.empty_folders, *found.empty_sources]
-    obstacles = dict.fromkeys(empty, "it holds no images, as if a disk were not mounted there") | after.others("failed")
-    hidden = Counter(filter(None, (_obstacle_to(path, obstacles) for path in changes.removed)))
+    barren = found.listing.barren_folders() if changes.removed else ()
+    obstacles = dict.fromkeys(barren, _UNMOUNTED) | after.others("failed")
+    moves = [
+        (old, new) for old in {*earlier_sources} - {*found.sources} for new in {*found.sources} - {*earlier_sources}
+    ]
+    hidden = Counter(filter(None, (_obstacle_to(_places_of(path, moves), obstacles) for path in changes.removed)))
     if hidden:
         [(place, _)] = hidden.most_common(1)
         raise OutOfReach(
@@ -61,22 +67,24 @@ def require_deliberate(changes: Changes, after: Manifest, found: Survey) -> None
         )
 
 
-def _obstacle_to(path: str, obstacles: Mapping[str, str]) -> str | None:
-    """The file itself or a folder above it."""
-    while path not in obstacles:
-        if path == (parent := posixpath.dirname(path)):
-            return None
-        path = parent
-    return path
+def _places_of(path: str, moves: Sequence[tuple[str, str]]) -> list[str]:
+    """Where an image was, and where it would be if its source has moved."""
+    return [path, *(new + path.removeprefix(old) for old, new in moves if path.startswith(f"{old}/"))]
 
 
-def require_sources_mounted(store: Store, found: Survey) -> None:
-    """A run is not to replace a model by one that has lost a whole source."""
-    if found.empty_sources and (head := runs.newest_manifest(store)) and head.is_intact():
-        paths = Manifest(head).paths
-        for source in found.empty_sources:
-            if count := sum(path.startswith(f"{source}/") for path in paths):
+def _obstacle_to(places: Iterable[str], obstacles: Container[str]) -> str | None:
+    """The nearest path at or above one of these places that is an obstacle."""
+    return next((path for place in places for path in upwards(place) if path in obstacles), None)
+
+
+def require_sources_visible(store: Store, found: Survey) -> None:
+    """A run is not to replace a model by one that lacks a source, or a folder, which only cannot be seen just now."""
+    obstacles = dict.fromkeys(found.empty_sources, _UNMOUNTED) | found.listing.failed
+    if obstacles and (head := runs.newest_manifest(store)) and head.is_intact():
+        hidden = Counter(_obstacle_to([posixpath.dirname(path)], obstacles) for path in Manifest(head).paths if path)
+        for place, count in hidden.most_common():
+            if place:
                 raise OutOfReach(
-                    f"{source} had {counted(count, 'image')} and now shows none, as if a disk were not mounted there. "
-                    "Mend that, or leave it out of the command"
+                    f"the store had {counted(count, 'image')} that it now cannot see. {place}: {obstacles[place]}. "
+                    "Mend that, or take it out of the sources"
                 )

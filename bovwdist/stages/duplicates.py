@@ -20,6 +20,7 @@ from bovwdist.stages.index import fit_projection, project
 from bovwdist.stages.neighbours import GraphRequest, Measure, build_graphs, read_graph
 from bovwdist.stages.trials import prepare_trials
 from bovwdist.stages.vectors import Vectors
+from bovwdist.store.contents import is_unchanged, read_all
 from bovwdist.store.outputs import Output, Result
 
 CONFIRM = Stage("confirm", 1, "pairs")
@@ -39,7 +40,7 @@ _SIGNATURES: list[dict[str, Any]] = [
 
 class Duplicates(NamedTuple):
     groups: list[list[int]]  # of rows
-    unread: list[int]  # rows whose files have changed or gone since the run, and so could not be compared
+    unread: list[int]  # rows whose files have changed or gone since the run, and which are left out
 
 
 def find_duplicates(engine: Engine, collection: Collection, described: np.ndarray) -> Duplicates:
@@ -53,8 +54,17 @@ def find_duplicates(engine: Engine, collection: Collection, described: np.ndarra
     _, groups = connected_components(coo_array((np.ones(ends.shape[1]), ends), (len(manifest),) * 2), directed=False)
     shared = np.flatnonzero(np.bincount(groups)[groups] > 1)
     shared = shared[np.argsort(groups[shared], kind="stable")]
+    # People delete files on this answer, so it names only those that are still what was compared.
+    stale = _changed_since(collection, shared)
+    shared = shared[~np.isin(shared, stale)]
     parts = np.split(shared, np.flatnonzero(np.diff(groups[shared])) + 1)
-    return Duplicates([part.tolist() for part in parts if len(part)], unread)
+    return Duplicates([part.tolist() for part in parts if len(part) > 1], sorted({*unread, *stale}))
+
+
+def _changed_since(collection: Collection, rows: np.ndarray) -> list[int]:
+    manifest = collection.manifest
+    contents = read_all([manifest.file(row) for row in rows], collection.limits)
+    return [row for row, data in zip(rows.tolist(), contents, strict=True) if not is_unchanged(data, manifest.ids[row])]
 
 
 def _confirmed(engine: Engine, collection: Collection, rows: np.ndarray) -> tuple[list[np.ndarray], list[int]]:

@@ -12,12 +12,11 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.images.decode import decode
 from bovwdist.settings import Features
 from bovwdist.store.archives import not_as_listed
-from bovwdist.store.contents import Forbidden, content_id, read_all
+from bovwdist.store.contents import CHANGED, Withheld, is_unchanged, read_all
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
 Item = TypeVar("Item")
-_CHANGED = "the file has changed since it was listed"
 _BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
 
 
@@ -60,16 +59,16 @@ class ShardReader:
         wanted = {position: file for position, file in enumerate(self.shard.files) if self.shard.wanted[position]}
         for position, data in zip(wanted, read_all(list(wanted.values()), self.shard.limits), strict=True):
             file = wanted[position]
-            if isinstance(data, Forbidden):  # it was read when it was listed, so it is our rights that have changed
+            if isinstance(data, Withheld):  # it could be read when it was listed, so it is the world that has changed
                 raise OutOfReach(f"{file.path}: {data}")
             if isinstance(data, UnreadableFile):
                 self.fail(position, data)
-            elif content_id(data) == self.shard.ids[position].tobytes():
+            elif is_unchanged(data, self.shard.ids[position]):
                 yield position, data
             elif file.archive:
-                raise not_as_listed(file.archive, _CHANGED)
+                raise not_as_listed(file.archive, CHANGED)
             else:
-                self.fail(position, UnreadableFile(_CHANGED))
+                self.fail(position, UnreadableFile(CHANGED))
 
     def fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:
         """Bytes that do not decode are settled for good. A later run tries any other file again."""

@@ -52,8 +52,8 @@ def _moved(rules: dict[str, Rule], earlier: list[Source], listing: Listing) -> d
     """A new source takes the rule of the missing one with which it shares the most names."""
     missing = {source.root: _names_in(source) for source in earlier if source.root not in listing.images}
     taken = {}
-    for source in listing.sources if missing else ():
-        if source.root not in rules:
+    for source in listing.sources:
+        if missing and source.root not in rules:
             names, folder = _names_in(source), posixpath.basename(source.root)
             best = max(missing, key=lambda root: (len(missing[root] & names), posixpath.basename(root) == folder))
             if missing[best] & names and best in rules:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import posixpath
+import shlex
 from dataclasses import dataclass
 
 from bovwdist.images.labels import Rule
@@ -16,6 +17,7 @@ from bovwdist.store import Store
 from bovwdist.store.layout import CATALOGUE, MODEL
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output
+from bovwdist.text import examples
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ class Catalogue:
     sources: list[str]
     labels: str  # as asked for: a scheme, or the location of a table
     rules: dict[str, Rule]  # how each source's paths became labels; format 1 does not say
+
+    @property
+    def if_moved(self) -> str:
+        """Advice for when the images are out of reach."""
+        command = f"bovwdist update {shlex.quote(self.collection.manifest.output.root)} NEW_PLACE"
+        others = f"...`, with the present place of every source ({examples(self.sources)})"
+        return f"If the images have moved, say where to: `{command}{others if len(self.sources) > 1 else '`'}"
 
     @property
     def roots(self) -> list[str]:

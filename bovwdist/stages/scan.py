@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import shlex
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -73,10 +72,6 @@ def read_scheme(text: str) -> str | LabelTable:
         return text
     with faults.as_mistake(f"--labels takes folder, prefix, blocks:N, none or a CSV file, and {text} is none of these"):
         return LabelTable(files.absolute(text), files.read(files.absolute(text)))
-
-
-def if_moved(store: Store) -> str:
-    return f"If the images have moved, say where to: `bovwdist update {shlex.quote(store.root)} NEW_PLACE`"
 
 
 def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:

@@ -20,10 +20,9 @@ from bovwdist.stages.collection import PREVIEW_SIDE
 from bovwdist.stages.index import Index, load_projection
 from bovwdist.stages.queries import Content, pixels_of, vector_of
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import if_moved
 from bovwdist.stages.vectors import Vectors, colours_of
-from bovwdist.store import Store, faults, files
-from bovwdist.store.contents import content_id, read_file
+from bovwdist.store import faults, files
+from bovwdist.store.contents import CHANGED, is_unchanged, read_file
 from bovwdist.store.manifest import Manifest
 from bovwdist.text import counted
 
@@ -137,28 +136,28 @@ class Searcher:
         return colours
 
     def pictures(self, rows: Iterable[int]) -> Pictures:
-        contents, problems = {}, []
-        is_reachable = True
+        rows, originals, problems = list(rows), {}, []
         for row in rows:
             try:
                 with faults.impatiently():
-                    contents[row] = self._original(row) if is_reachable else b""
+                    originals[row] = self._original(row)
+            except UnreadableFile as error:
+                problems.append(f"{self._manifest.paths[row]}: {error}")
             except BovwError as error:
-                is_file = isinstance(error, UnreadableFile)
-                problems.append(f"{self._manifest.paths[row]}: {error}" if is_file else str(error))
-                contents[row] = b""
-                is_reachable = is_file or files.is_local(self._manifest.paths[row])  # a server is not asked again
-        missing = [row for row, data in contents.items() if not data]
-        contents |= {row: self._catalogue.collection.thumbnail(row) for row in missing}
-        if not missing:
+                problems.append(str(error))
+                if not files.is_local(self._manifest.paths[row]):
+                    break  # each further request would only wait as long
+        contents = {row: originals.get(row) or self._catalogue.collection.thumbnail(row) for row in rows}
+        if not problems:
             return Pictures(contents, None)
-        caveat = f"Thumbnails stand in for {counted(len(missing), 'image')} out of reach, and match less well: "
-        return Pictures(contents, f"{caveat}{problems[0]}. {if_moved(Store(self._manifest.output.root))}.")
+        missing = counted(len(contents) - len(originals), "image")
+        caveat = f"Thumbnails stand in for {missing} out of reach, and match less well: {problems[0]}."
+        return Pictures(contents, f"{caveat} {self._catalogue.if_moved}.")
 
     def _original(self, row: int) -> bytes:
         data = read_file(self._manifest.file(row), self._fitted.variant.limits)
-        if content_id(data) != self._manifest.ids[row].tobytes():
-            raise UnreadableFile("the file has changed since it was listed")
+        if not is_unchanged(data, self._manifest.ids[row]):
+            raise UnreadableFile(CHANGED)
         return data
 
     def matched_points(self, content: Content, pictures: Iterable[bytes]) -> list[np.ndarray]:

@@ -37,7 +37,7 @@ class Store:
             with faults.as_mistake(f"cannot use {store.root} as a store"):
                 names = [name for name in files.names_in(store.root) if name not in _CLUTTER]
             # Another run may be making the store at this very moment.
-            if any(not (name.startswith(".") or layout.is_own(name)) for name in names) and not store._is_marked():
+            if any(not name.startswith((".", MARKER)) for name in names) and not store._is_marked():
                 raise InputError(f"{store.root} holds other files; a store needs a new or empty folder of its own")
         return store
 

@@ -10,7 +10,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Self
 
 from bovwdist.errors import Damage, InputError, OutOfReach, UnreadableFile
 from bovwdist.store import Store, faults, files, layout
@@ -87,8 +87,19 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
     return info.filename.encode("cp437").decode(errors="surrogateescape") if from_unix_unmarked else info.filename
 
 
+class _StrictHeader(tarfile.TarInfo):
+    """tarfile takes a header that is cut short or damaged for the end of the archive."""
+
+    @classmethod
+    def fromtarfile(cls, archive: tarfile.TarFile) -> Self:
+        try:
+            return super().fromtarfile(archive)
+        except (tarfile.TruncatedHeaderError, tarfile.InvalidHeaderError) as error:  # type: ignore[attr-defined]
+            raise tarfile.ReadError(str(error)) from None
+
+
 def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
-    with tarfile.open(fileobj=stream, mode="r:") as archive:
+    with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictHeader) as archive:
         for info in archive:
             if info.isreg():
                 yield Member(info.name, info.size, info.offset_data)

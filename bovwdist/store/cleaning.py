@@ -46,7 +46,7 @@ def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool)
     dropped = {summary["run"] for summary in summaries} - {summary["run"] for summary in kept}
     unwanted = _survey(store, kept, dropped)
     run_files, data_files = (_own_files(store, folders) for folders in (unwanted.runs, unwanted.data))
-    loose_files = _own_files(store, [*unwanted.receipts, *unwanted.archives])
+    loose_files = _own_files(store, [*unwanted.receipts, *filter(layout.is_own, unwanted.archives)])
 
     if not dry_run and (run_files or loose_files or data_files):
         migration.make_writable(store)
@@ -54,12 +54,12 @@ def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool)
             raise InputError("another run has become current meanwhile; clean the store again")
         for folder in run_files:
             _remove_run(store, posixpath.basename(folder))
-        for names in loose_files.values():
-            _remove(store, names)
+        for name in loose_files:
+            store.remove(name)
         still_unwanted = set(_survey(store, _idle_summaries(store), set()).data)
         data_files = {folder: names for folder, names in data_files.items() if folder in still_unwanted}
-        for names in data_files.values():
-            _remove(store, names)
+        for folder, names in data_files.items():
+            _remove_folder(store, folder, names)
 
     size = sum(sum(sizes.values()) for group in (run_files, loose_files, data_files) for sizes in group.values())
     spared = [summary for summary in kept if summary["state"] != "finished"]
@@ -103,8 +103,8 @@ def _is_spared(unfinished: Summary, finished: Sequence[Summary]) -> bool:
     """Its work is kept for as long as the same command would resume it. `finished` starts with the current run."""
     if unfinished["state"] == "damaged" or _may_be_working(unfinished):
         return True
-    is_update = unfinished["command"] == "update"
-    if is_update and finished and runs.model_run_of(unfinished) != runs.model_run_of(finished[0]):
+    follows_current = unfinished["command"] == "update" and "named_run" not in unfinished
+    if follows_current and finished and runs.model_run_of(unfinished) != runs.model_run_of(finished[0]):
         return False  # the same command would now encode for another model
     later = [summary for summary in finished if _end_of(summary) >= unfinished["started"]]
     return _request_of(unfinished) not in map(_request_of, later)
@@ -119,31 +119,37 @@ def _survey(store: Store, kept: Sequence[Summary], dropped: Collection[str]) -> 
     kept_ids = {summary["run"] for summary in kept}
     named = [output for summary in kept for output in _named_outputs(store, summary)]
     named += filter(None, [runs.newest_manifest(store)])
+    receipts = dict(store.all_receipts())
+    unfinished = [summary for summary in kept if summary["state"] != "finished"]
+
     used = {output.folder for output in named} | {folder for run in kept_ids for folder in _uses(store, run)}
-    # Receipts of format 1 do not say which run they were made for.
-    since = min((summary["started"] for summary in kept if summary["state"] != "finished"), default=float("inf"))
+    used |= {output.folder for output in receipts.values() if output and _was_made_for(output, kept_ids, unfinished)}
+    data = [folder for folder in _attempt_folders(store) if folder not in used]
+    archives = _unused_archives(store, named, may_be_resumed=bool(unfinished))
+    if any(map(_may_be_working, unfinished)):  # it may be writing what no receipt names yet
+        with_receipt = {output.folder for output in receipts.values() if output}
+        data, archives = [folder for folder in data if folder in with_receipt], []
 
-    receipts, with_receipt = [], set()
-    for name, output in store.all_receipts():
-        if output:
-            with_receipt.add(output.folder)
-            is_kept = output.cost["run"] in kept_ids if "run" in output.cost else output.cost.get("started", 0) >= since
-            if is_kept:
-                used.add(output.folder)
-        if not output or output.folder not in used:
-            receipts.append(name)
+    others = [run for run in store.run_ids() if run not in kept_ids]
+    return _Unwanted(
+        runs=[f"runs/{run}" for run in others if run in dropped or _is_leftover(store, run)],
+        receipts=[name for name, output in receipts.items() if not output or output.folder not in used],
+        archives=archives,
+        data=data,
+    )
 
-    folders = [
-        f"data/{stage}/{name}"
-        for stage in store.names_in("data", layout.STAGE)
-        for name in store.names_in(f"data/{stage}", f"{layout.KEY}-{layout.ATTEMPT}")
-    ]
-    # Its last tasks may have written their arrays and not yet their receipts.
-    is_stalled = any(map(_may_be_working, kept))
-    data = [folder for folder in folders if folder not in used and not (is_stalled and folder not in with_receipt)]
-    archives = [] if is_stalled else _unused_archives(store, named, since)
-    leftovers = [run for run in store.run_ids() if run in dropped or (run not in kept_ids and _is_leftover(store, run))]
-    return _Unwanted([f"runs/{run}" for run in leftovers], receipts, archives, data)
+
+def _was_made_for(output: Output, kept: Collection[str], unfinished: Iterable[Summary]) -> bool:
+    if "run" in output.cost:
+        return output.cost["run"] in kept
+    # A receipt of format 1 does not name its run.
+    return any(output.cost.get("started", 0) >= summary["started"] for summary in unfinished)
+
+
+def _attempt_folders(store: Store) -> Iterator[str]:
+    for stage in store.names_in("data", layout.STAGE):
+        names = store.names_in(f"data/{stage}", f"{layout.KEY}-{layout.ATTEMPT}")
+        yield from (f"data/{stage}/{name}" for name in names)
 
 
 def _named_outputs(store: Store, summary: Summary) -> Iterator[Output]:
@@ -159,9 +165,9 @@ def _uses(store: Store, run: str) -> Iterator[str]:
             yield from store.read_record(name)["folders"]
 
 
-def _unused_archives(store: Store, named: Iterable[Output], unfinished_since: float) -> list[str]:
+def _unused_archives(store: Store, named: Iterable[Output], may_be_resumed: bool) -> list[str]:
     copies = [f"{layout.INFLATED}/{name}" for name in store.names_in(layout.INFLATED, ".*")]
-    if unfinished_since < float("inf"):  # a run inflates its archives before it has a manifest that names them
+    if may_be_resumed:  # a run inflates its archives before it has a manifest that names them
         return [name for name in copies if name.endswith(".part")]
     try:
         used = {name for output in named if output.stage == "manifest" for name in Texts(output.read("archives"))}
@@ -191,14 +197,12 @@ def _remove_run(store: Store, run: str) -> None:
     """Its heartbeat says so first and goes last, so that a run which is half removed does not look damaged."""
     runs.write_heartbeat(store, runs.blank_summary(run, runs.REMOVED))
     [names] = _own_files(store, [f"runs/{run}"]).values()
-    _remove(store, sorted(names, key=lambda name: name.endswith(f"/{layout.HEARTBEAT}")))
+    _remove_folder(store, f"runs/{run}", sorted(names, key=lambda name: name.endswith(f"/{layout.HEARTBEAT}")))
 
 
-def _remove(store: Store, names: Collection[str]) -> None:
+def _remove_folder(store: Store, folder: str, names: Collection[str]) -> None:
+    """The folder itself stays if someone else has files in it."""
     for name in names:
         store.remove(name)
-    # Folders of stages stay, since another command may be about to write there.
-    folders = {name.rsplit("/", up)[0] for name in names for up in (1, 2)}
-    for folder in sorted(folders, reverse=True):
-        if folder.count("/") >= (1 if folder.startswith("runs/") else 2):
-            files.remove_if_empty(f"{store.root}/{folder}")
+    for emptied in (*{posixpath.dirname(name) for name in names} - {folder}, folder):
+        files.remove_if_empty(f"{store.root}/{emptied}")

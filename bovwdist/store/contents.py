@@ -5,13 +5,16 @@ for a great many bad files, and a run would finish without them.
 """
 
 import contextlib
+import errno
 import hashlib
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import compress, islice
+from itertools import islice
 
-from bovwdist.errors import BovwError, InputError, OutOfReach, UnreadableFile
+import numpy as np
+
+from bovwdist.errors import InputError, OutOfReach, StorageError, UnreadableFile
 from bovwdist.images.decode import image_suffixes
 from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
@@ -20,14 +23,19 @@ from bovwdist.store.columns import File
 ID_BYTES = 16
 _READ_AHEAD, _READ_AHEAD_BYTES = 16, 16 << 20
 _WITNESSES = 8
+CHANGED = "the file has changed since it was listed"
 
 
-class Forbidden(UnreadableFile):
-    """By its own permissions."""
+class Withheld(UnreadableFile):
+    """It is there, but its permissions or a bad sector keep it from being read."""
 
 
 def content_id(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:ID_BYTES]
+
+
+def is_unchanged(data: bytes | UnreadableFile, listed_id: np.ndarray) -> bool:
+    return isinstance(data, bytes) and content_id(data) == listed_id.tobytes()
 
 
 def reason_for(error: OSError) -> str:
@@ -71,28 +79,24 @@ def read_file(file: File, limits: Limits, others: Sequence[File] = ()) -> bytes:
     if file.archive:
         return archives.read_member(file)
     try:
-        return files.read(file.path)
+        return _read_plain(file.path)
     except OSError as error:
         if not _storage_works(file.path, isinstance(error, PermissionError), others):
             raise OutOfReach(f"cannot read {file.path}, nor what lay beside it ({faults.describe(error)})") from error
     try:
-        return files.read(file.path)  # the storage may have come back just before it was asked
+        return _read_plain(file.path)  # the storage may have come back just before it was asked
     except OSError as error:
-        raise (Forbidden if isinstance(error, PermissionError) else UnreadableFile)(reason_for(error)) from error
+        raise (UnreadableFile if isinstance(error, FileNotFoundError) else Withheld)(reason_for(error)) from error
 
 
-def missing_among(listed: Sequence[File]) -> list[str]:
-    """The paths of those that are no longer there, or cannot be reached."""
-
-    def is_there(url: str) -> bool:
-        with contextlib.suppress(BovwError, OSError), faults.impatiently():
-            return files.exists(url)
-        return False
-
-    urls = list({file.archive or file.path for file in listed})
-    with ThreadPoolExecutor(_READ_AHEAD) as pool:
-        present = set(compress(urls, pool.map(is_there, urls)))
-    return [file.path for file in listed if (file.archive or file.path) not in present]
+def _read_plain(url: str, end: int | None = None) -> bytes:
+    """Raises `OSError` for all that may be one file's fault, which on a disk includes an I/O error."""
+    try:
+        return files.read(url) if end is None else files.read(url, 0, end)
+    except StorageError as error:
+        if files.is_local(url) and isinstance(cause := error.__cause__, OSError) and cause.errno == errno.EIO:
+            raise cause from None
+        raise
 
 
 def _too_large(size: int | None, limits: Limits) -> str | None:
@@ -119,6 +123,6 @@ def _storage_works(url: str, was_denied: bool, others: Sequence[File]) -> bool:
 def _any_readable(urls: Iterable[str]) -> bool:
     for url in islice(urls, _WITNESSES):
         with contextlib.suppress(OSError):
-            files.read(url, 0, 1)
+            _read_plain(url, end=1)
             return True
     return False

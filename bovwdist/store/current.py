@@ -4,9 +4,11 @@ A run takes its turn by creating the next number. Only one writer can create a f
 the run which it built on is still the one that it replaces. No lock is held, so none is left by a driver that dies.
 """
 
+from typing import Literal
+
 from bovwdist.errors import InputError
-from bovwdist.store import Store, files, format1, runs
-from bovwdist.store.layout import CURRENT, RESULT, TURN
+from bovwdist.store import Store, format1, runs
+from bovwdist.store.layout import CURRENT, TURN
 from bovwdist.store.records import DamagedRecord
 from bovwdist.store.runs import Summary
 
@@ -40,9 +42,8 @@ def of_interest(store: Store, run: str | None) -> Summary:
     """What `status` shows: the named run; or the last to start, unless it has finished and another is current."""
     if run is not None:
         return _undamaged(runs.named_summary(store, run))
-    if (newest := next(runs.summaries(store), None)) is None:
-        raise InputError(f"{store.root} has no run yet")
-    return answering(store, None) if newest["state"] == "finished" else _undamaged(newest)
+    newest = next(runs.summaries(store), None)
+    return _undamaged(newest) if newest and newest["state"] != "finished" else answering(store, None)
 
 
 def _undamaged(summary: Summary) -> Summary:
@@ -51,10 +52,11 @@ def _undamaged(summary: Summary) -> Summary:
     return summary
 
 
-def make_current(store: Store, run: str) -> None:
+def make_current(store: Store, run: str) -> Literal[True]:
     """Whichever run is current now, and even if the record of that is damaged."""
     while not _take_turn(store, max(_turns(store), default=0) + 1, run):
         pass
+    return True
 
 
 def succeed(store: Store, predecessor: str | None, run: str) -> bool:
@@ -83,20 +85,16 @@ def _read(store: Store) -> tuple[int, str | None]:
             raise _damage(store, _name(turns[-1])) from None
     if store.format() == 1:
         return 0, format1.current_run(store.root)
-    if _with_results(store):
+    if runs.with_results(store):
         if _turns(store):  # the first has been taken just now
             return _read(store)
         raise _damage(store, CURRENT)
     return 0, None
 
 
-def _with_results(store: Store) -> list[str]:
-    return [run for run in store.run_ids() if files.exists(f"{store.root}/runs/{run}/{RESULT}")]
-
-
 def _damage(store: Store, name: str) -> DamagedRecord:
     remedy = "it says which run is current. Repeat the run, or choose one with `bovwdist update STORE --run ID`"
-    return DamagedRecord(f"{store.root}/{name}", f"{remedy}; the newest are {', '.join(_with_results(store)[:3])}")
+    return DamagedRecord(f"{store.root}/{name}", f"{remedy}; the newest are {', '.join(runs.with_results(store)[:3])}")
 
 
 def _take_turn(store: Store, turn: int, run: str) -> bool:

@@ -39,6 +39,11 @@ def is_own(name: str) -> bool:
     return _OWN_FILE_OR_DRAFT.fullmatch(name) is not None
 
 
+def is_reserved(name: str) -> bool:
+    """A file of this name would stand in the way of one of the store's own."""
+    return is_own(name) or re.fullmatch(rf"{CURRENT}|{INFLATED}|runs|(data|receipts)(/{STAGE})?", name) is not None
+
+
 def is_inflated(url: str) -> bool:
     return re.search(rf"(^|/){_INFLATED_TAR}$", url) is not None
 

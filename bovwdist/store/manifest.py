@@ -232,7 +232,9 @@ def _fill_vacancies(slots: np.ndarray, ids: np.ndarray, slot_ids: np.ndarray) ->
     vacant = defaultdict(list)
     for slot in np.flatnonzero(is_vacant)[::-1]:
         vacant[slot_ids[slot].tobytes()].append(slot)
-    for row in np.flatnonzero(slots < 0) if vacant else ():
+    if not vacant:
+        return
+    for row in np.flatnonzero(slots < 0):
         if free := vacant.get(ids[row].tobytes()):
             slots[row] = free.pop()
 

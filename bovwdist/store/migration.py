@@ -10,6 +10,7 @@ from bovwdist.store import FORMAT, Store, current, faults, format1, layout, runs
 from bovwdist.store.records import DamagedRecord
 
 _DECODING_STAGES = ("inspect", "extract", "sample", "encode")
+_DOUBTFUL_REASONS = ("damaged image", "decoding took", "the file crashes")  # as format 1 words them
 
 
 def make_writable(store: Store) -> None:
@@ -46,7 +47,5 @@ def _forget_verdicts(store: Store) -> None:
     """Format 1 also blames a file for a pause or a lack of memory, so such files are looked at again."""
     for stage in _DECODING_STAGES:
         for output in store.receipts(stage, sorted(store.receipt_keys(stage))).values():
-            if any(
-                reason.startswith(("damaged", "decoding", "the file crashes")) for _, reason in output.info["failed"]
-            ):
+            if any(reason.startswith(_DOUBTFUL_REASONS) for _, reason in output.info["failed"]):
                 store.revoke(output)

@@ -58,6 +58,10 @@ def read_result(store: Store, run: str) -> Summary:
     return store.require_record(f"runs/{run}/{RESULT}")
 
 
+def with_results(store: Store) -> list[str]:
+    return [run for run in store.run_ids() if files.exists(f"{store.root}/runs/{run}/{RESULT}")]
+
+
 def summaries(store: Store) -> Iterator[Summary]:
     """The last to start comes first, and each is read only when it is asked for."""
     return filter(None, (read_summary(store, run) for run in store.run_ids()))
@@ -80,7 +84,8 @@ def read_summary(store: Store, run: str) -> Summary | None:
     except DamagedRecord as error:
         damage = error
     except FileNotFoundError:
-        if heartbeat["state"] == "finished" if heartbeat else files.exists(f"{store.root}/runs/{run}/{MODEL}"):
+        had_result = heartbeat["state"] == "finished" if heartbeat else files.exists(f"{store.root}/runs/{run}/{MODEL}")
+        if had_result:
             damage = damage or DamagedRecord(f"{store.root}/runs/{run}/{RESULT}")
     if damage:
         return (heartbeat or blank_summary(run, "")) | {"state": "damaged", "error": str(damage), "damaged": damage.url}

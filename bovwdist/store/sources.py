@@ -4,7 +4,7 @@ import io
 import mimetypes
 import os
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -36,15 +36,29 @@ class Listing:
     images: dict[str, list[File]] = field(default_factory=dict)  # by source
     ignored: dict[str, str] = field(default_factory=dict)  # path to reason
     failed: dict[str, str] = field(default_factory=dict)
-    empty_folders: list[str] = field(default_factory=list)  # as a mount point is while nothing is mounted
+    folders: list[str] = field(default_factory=list)
 
     @property
     def files(self) -> list[File]:
         return [file for found in self.images.values() for file in found]
 
+    def barren_folders(self) -> set[str]:
+        """Those with no image anywhere below them, as a mount point is while nothing is mounted."""
+        barren = set(self.folders)
+        for folder in {posixpath.dirname(file.path) for file in self.files}:
+            barren.difference_update(upwards(folder))
+        return barren
+
     @property
     def sources(self) -> list[Source]:
         return [Source(root, [file.path for file in found]) for root, found in self.images.items() if found]
+
+
+def upwards(path: str) -> Iterator[str]:
+    """The path itself, and each folder above it."""
+    while path:
+        yield path
+        path = path.rpartition("/")[0]
 
 
 def list_images(
@@ -182,8 +196,7 @@ class _Lister:
             return {}
         # Object stores list the marker of a folder inside that folder.
         named = {posixpath.basename(e["name"].rstrip("/")): e for e in entries if e["name"].rstrip("/") != path}
-        if all(map(_is_hidden, named)):
-            self.listing.empty_folders.append(url)
+        self.listing.folders.append(url)
         return {} if MARKER in named else named
 
     def _list_again(self, folder: str, root: str) -> dict[str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from os import PathLike
 from bovwdist.errors import UnreadableFile
 from bovwdist.store import FORMAT, Store, archives, current, files, layout, records, runs
 from bovwdist.store.archives import DamagedCopy
-from bovwdist.store.contents import content_id
+from bovwdist.store.contents import is_unchanged
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import DamagedOutput, Output
 from bovwdist.store.records import DamagedRecord, Record
@@ -32,7 +32,8 @@ def verify(location: str | PathLike[str]) -> Findings:
         store = Store.open(location)
     except DamagedRecord as damage:
         store = Store(files.absolute(location))
-        store.mark(FORMAT if store.names_in(layout.CURRENT, layout.TURN) else 1)
+        is_migrated = store.names_in(layout.CURRENT, layout.TURN) or runs.with_results(store)
+        store.mark(FORMAT if is_migrated else 1)
         findings.damaged.append(_fault(damage.url, _MENDED))
     _Inspection(store, findings).run()
     return findings
@@ -188,7 +189,7 @@ def _damaged_copies(manifest: Manifest, copies: set[str]) -> set[str]:
     for file, content in zip(manifest.files, manifest.ids, strict=True):
         if file.archive in copies and file.archive not in damaged:
             try:
-                is_intact = content_id(archives.read_member(file)) == content.tobytes()
+                is_intact = is_unchanged(archives.read_member(file), content)
             except (DamagedCopy, UnreadableFile):
                 is_intact = False
             if not is_intact:
