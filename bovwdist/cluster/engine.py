@@ -148,7 +148,7 @@ class Engine(contextlib.ExitStack):
         return self._known.keys() - {key for stage in stages for key in self.store.receipt_keys(stage)}
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
-        keys = [task.keys(stage) for task in tasks]
+        keys = self._keys(stage, tasks)
         for job, future in [self._started.pop(own[0]) for own in keys if own[0] in self._started]:
             self._accept(stage, job, self.results([future])[0])
         stored = self.store.receipts(stage.name, list({key for own in keys for key in own if key not in self._known}))
@@ -167,6 +167,17 @@ class Engine(contextlib.ExitStack):
         if jobs and self._has_unrecorded_reuse:  # a receipt names the run that made it, but not those that reuse it
             self._record_use()
         return keys, jobs
+
+    def _keys(self, stage: Stage, tasks: Sequence[Task]) -> list[list[str]]:
+        """An update keeps what an earlier release computed, so that an upgrade does not make it encode everything."""
+        keys = [task.keys(stage) for task in tasks]
+        if self._inherited and stage.kept_by_update:
+            present = self.store.receipt_keys(stage.name)
+            for version in stage.kept_by_update:
+                for index, task in enumerate(tasks):
+                    if not present.issuperset(keys[index]) and present.issuperset(earlier := task.keys(stage, version)):
+                        keys[index] = earlier
+        return keys
 
     def _accept(self, stage: Stage, job: Job, outputs: Sequence[Output]) -> None:
         self._known |= {output.key: output for output in outputs}

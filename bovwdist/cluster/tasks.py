@@ -27,6 +27,7 @@ class Stage:
     name: str
     version: int  # raise it whenever the same inputs would give another output
     unit: str = "tasks"
+    kept_by_update: tuple[int, ...] = ()  # earlier versions, whose outputs belong with the models of their time
 
 
 class Task:
@@ -51,8 +52,8 @@ class Task:
     def is_served_by(self, output: Output) -> bool:
         return self._wanted is None or not self._wanted[list(output.gaps)].any()
 
-    def keys(self, stage: Stage) -> list[str]:
-        shared = fingerprint([stage.name, stage.version, self.function.__name__, self.arguments])
+    def keys(self, stage: Stage, version: int | None = None) -> list[str]:
+        shared = fingerprint([stage.name, version or stage.version, self.function.__name__, self.arguments])
         return [shared] if self.parts is None else [fingerprint([shared, part]) for part in self.parts]
 
 

@@ -103,6 +103,11 @@ def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.T for many long rows. Passing one array twice halves the work."""
     if "avx2" not in simd.CPU_FEATURES or min(len(a), len(b)) < BLOCK:  # where integers would not pay
         return a @ b.T
+    return integer_products(a, b)
+
+
+def integer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """a @ b.T. Unlike BLAS, it gives a pair of rows the same bits whichever others come with them."""
     out = aligned(len(a), whole_lanes(len(b)))
     out.fill(0)
     for start in range(0, a.shape[1], _SLAB):

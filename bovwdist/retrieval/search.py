@@ -1,11 +1,11 @@
 """The short vectors that search runs on, and how each mode scores a hit."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from bovwdist.kernels import unit_rows
+from bovwdist.kernels.product import integer_products
 
 _SPARE_AXES = 32
 _POWER_ROUNDS = 2
@@ -41,18 +41,11 @@ class SearchProjection:
         return unit_rows(self._centred(vectors) @ self.axes.T)
 
     def apply_repeatably(self, vectors: np.ndarray) -> np.ndarray:
-        """As `apply`, with the same bits for a row whichever others come with it.
-
-        BLAS adds in an order that depends on a row's place. In float64, that is lost in the final rounding.
-        """
-        return unit_rows((self._centred(vectors) @ self._wide_axes.T).astype(np.float32))
+        """As `apply`, and faster for many rows. A row's bits do not depend on the shard that it comes in."""
+        return unit_rows(integer_products(self._centred(vectors), self.axes))
 
     def _centred(self, vectors: np.ndarray) -> np.ndarray:
         return np.subtract(unit_rows(vectors), self.mean, out=vectors)
-
-    @cached_property
-    def _wide_axes(self) -> np.ndarray:
-        return self.axes.astype(np.float64)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ from bovwdist.stages.status import PerShard
 from bovwdist.stages.vectors import Block, Encoded, Vectors
 from bovwdist.store.outputs import Output, Result
 
-PROJECTION, INDEX = Stage("projection", 1), Stage("index", 1, "images")
+PROJECTION, INDEX = Stage("projection", 1), Stage("index", 2, "images", kept_by_update=(1,))
 COMPRESS, LABEL = Stage("compress", 1, "images"), Stage("label", 1, "images")
 _SAMPLE_BYTES = 512 << 20
 _SAMPLE_PER_DIMENSION = 10
