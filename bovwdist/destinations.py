@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import IO
 
 from bovwdist.errors import InputError
+from bovwdist.images.tiff import is_raw_name
 from bovwdist.store import Store, archives, faults, files, layout, runs
 from bovwdist.store.contents import content_id
 from bovwdist.store.sources import has_image_header, is_image_by_name
@@ -63,7 +64,11 @@ def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
     if any(archives.is_archive(name) or name.endswith(".toml") for name in names):
         return "an archive or a config"
     verdicts = [is_image_by_name(name) for name in names]
-    return "an image" if any(verdicts) or (None in verdicts and has_image_header(url)) else None
+    return (
+        "an image"
+        if any(verdicts) or any(map(is_raw_name, names)) or (None in verdicts and has_image_header(url))
+        else None
+    )
 
 
 def _belongs_to_a_store(url: str) -> bool:

@@ -14,7 +14,7 @@ from bovwdist.encoding import Encoder
 from bovwdist.errors import InputError, TooFewDescriptors
 from bovwdist.features import describe
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.images.decode import from_array
+from bovwdist.images.decode import from_memory
 from bovwdist.settings import Encoding, Features, Vocabulary, first_problem
 from bovwdist.vocabulary import BLOCK_ROWS, refine, sample_rows, start_mixture, sum_blocks
 from bovwdist.vocabulary.gmm import Mixture
@@ -40,9 +40,9 @@ class _Extractor(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: Iterable[np.ndarray]) -> list[np.ndarray]:
-        """From 8-bit images, grey or RGB, to one (n, 128) float32 array each."""
+        """From PIL images or 8-bit arrays, grey or RGB, to one (n, 128) float32 array each."""
         features = _checked(Features, kind=self._kind, **self.get_params())
-        return [describe(from_array(image), features).rows for image in X]
+        return [describe(from_memory(image), features).rows for image in X]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -27,6 +27,7 @@ _EXPORTED_KEYS = {
     "label_table",
     "images",
     "model_run",
+    "nested",
     "results",
     "retrieval",
     "classes",

@@ -1,6 +1,7 @@
 """The Python interface: `run`, `load`, and the fitted model that labels and searches."""
 
 import contextlib
+import io
 import os
 import warnings
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -22,8 +23,9 @@ from bovwdist.retrieval.metrics import require_metric
 from bovwdist.stages import queries
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
 from bovwdist.stages.prediction import predict_sources
+from bovwdist.stages.queries import Content
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import Location
+from bovwdist.stages.scan import LabelRequest, Location
 from bovwdist.stages.searching import Searcher
 from bovwdist.stages.vectors import Vectors
 from bovwdist.store import Store, current, files, layout, migration, runs
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
     from bovwdist.stages.duplicates import Duplicates
 
 Value = TypeVar("Value")
-Image = Location | bytes | np.ndarray
+Image = Location | Content
 _MOST_NEIGHBOURS = 1000
 
 
@@ -46,6 +48,8 @@ def run(
     config: ConfigSource = None,
     *,
     labels: Location | None = None,
+    label_column: str | None = None,
+    path_column: str | None = None,
     overrides: Iterable[str] | Mapping[str, Any] = (),
     progress: Progress | None = None,
     **placement: Any,
@@ -53,7 +57,7 @@ def run(
     """Train, evaluate and index. `placement` is one of `workers`, `scheduler`, `cluster` and `client`."""
     where, settings, progress = Placement(**placement), load_config(config, overrides), progress or Progress()
     store = Store.at(out)
-    found = pipeline.prepare(_locations(images), settings, labels, progress)
+    found = pipeline.prepare(_locations(images), settings, LabelRequest.of(labels, path_column, label_column), progress)
     pipeline.run(store, found, settings, where, progress)
     named = {channel.features.kind for variant in settings.variants for channel in variant.channels.values()}
     return Model(store, runs.read_result(store, progress.run), named)
@@ -66,7 +70,25 @@ def load(store: Location, run: str | None = None, *, plugins: Collection[str] = 
 
 
 def _locations(given: Location | Iterable[Location]) -> list[str]:
-    return [files.absolute(own) for own in ([given] if isinstance(given, str | os.PathLike) else given)]
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Content | io.IOBase)
+    locations: list[Any] = list(given) if is_many else [given]  # type: ignore[arg-type]
+    for location in locations:
+        if not isinstance(location, str | os.PathLike):
+            raise InputError(f"images to index are given by their paths, and not as {type(location).__name__}")
+    return list(map(files.absolute, locations))
+
+
+def _each_image(given: Any) -> list[Any]:
+    is_stack = isinstance(given, np.ndarray) and (given.ndim == 4 or given.dtype.kind in "OU")
+    is_many = isinstance(given, Iterable) and not isinstance(given, str | Content | io.IOBase | Mapping)
+    return [_checked(image) for image in (given if is_stack or is_many else [given])]
+
+
+def _checked(image: Any) -> Any:
+    if not isinstance(image, str | os.PathLike | Content):
+        kinds = "a path, a file's bytes, a NumPy array or a PIL image"
+        raise InputError(f"an image must be {kinds}, not {type(image).__name__}")
+    return image
 
 
 class Model:
@@ -95,17 +117,16 @@ class Model:
     def predict(
         self, images: Image | Iterable[Image], *, progress: Progress | None = None, **placement: Any
     ) -> list[dict[str, Any]]:
-        """A row for each image in the given files, folders and archives; or for each array or file's bytes."""
+        """A row for each image in these files, folders and archives; or for each array, PIL image or bytes."""
         fitted, where = self._trusted(), Placement(**placement)
         if fitted.classifier is None:
             raise InputError(f"run {self.run} has no classifier, since it had fewer than two classes; search works")
-        is_one = isinstance(images, str | os.PathLike | bytes) or (isinstance(images, np.ndarray) and images.ndim < 4)
-        given: list[Any] = [images] if is_one else list(images)  # type: ignore[arg-type]
+        given = _each_image(images)
         with self._revoking_damage():
-            if all(isinstance(image, bytes | np.ndarray) for image in given):
+            if all(isinstance(image, Content) for image in given):
                 return queries.predict_contents(given, fitted)
-            if any(isinstance(image, bytes | np.ndarray) for image in given):
-                raise InputError("give predict either paths, or arrays and bytes, not a mix")
+            if any(isinstance(image, Content) for image in given):
+                raise InputError("give predict either paths, or images in memory, not a mix")
             return predict_sources(Engine(self.store, where, progress or Progress()), _locations(given), fitted)
 
     def search(
@@ -116,13 +137,13 @@ class Model:
             try:
                 return self.searcher.search(self.content_of(image), top, mode, verify)
             except UnreadableImage as error:
-                name = "the query" if isinstance(image, bytes | np.ndarray) else os.fspath(image)
+                name = "the query" if isinstance(image, Content) else os.fspath(image)
                 raise UnreadableImage(f"{name}: {error}") from None
 
-    def content_of(self, image: Image) -> queries.Content:
-        if isinstance(image, bytes | np.ndarray):
+    def content_of(self, image: Image) -> Content:
+        if isinstance(image, Content):
             return image
-        return read_named(files.absolute(image), self.fitted.variant.limits)
+        return read_named(files.absolute(_checked(image)), self.fitted.variant.limits)
 
     def neighbors(
         self,
@@ -180,12 +201,15 @@ class Model:
         *,
         add: Location | Iterable[Location] = (),
         labels: Location | None = None,
+        label_column: str | None = None,
+        path_column: str | None = None,
         force: bool = False,
         progress: Progress | None = None,
         **placement: Any,
     ) -> "Model":
         """Take in added, changed, renamed and removed images, as a new run with the same model."""
-        request = updating.Request(_locations(images), _locations(add), os.fspath(labels) if labels else None, force)
+        labelling = LabelRequest.of(labels, path_column, label_column)
+        request = updating.Request(_locations(images), _locations(add), labelling, force)
         store, progress = self.store, progress or Progress()
         updating.update(store, self.summary, self._is_named, self._base, request, Placement(**placement), progress)
         return Model(store, runs.read_result(store, progress.run), self._plugins)

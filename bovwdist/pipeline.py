@@ -19,14 +19,14 @@ from bovwdist.stages.collection import inspect, report_images
 from bovwdist.stages.index import build_index, fit_projection, project
 from bovwdist.stages.retrieval import score_retrieval
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import Location, Survey, remember, scan, survey
+from bovwdist.stages.scan import LabelRequest, Location, Survey, remember, scan, survey
 from bovwdist.stages.selection import refit, select
 from bovwdist.stages.trials import Trial, prepare_trials
 from bovwdist.store import Store, current, migration
 from bovwdist.text import counted, examples
 
 
-def prepare(images: Iterable[Location], config: Config, labels: Location | None, progress: Progress) -> Survey:
+def prepare(images: Iterable[Location], config: Config, labels: LabelRequest, progress: Progress) -> Survey:
     """Raise every mistake that can be found before work starts."""
     for channel in (channel for variant in config.variants for channel in variant.channels.values()):
         if plugins.is_plugin(channel.features):
@@ -55,7 +55,8 @@ def fit_and_index(engine: Engine, found: Survey, config: Config) -> tuple[Fitted
     saved = feasible[0]
     report_images(engine, saved.data.vectors.statuses)
     if trials := [trial for trial in feasible if _can_train(trial)]:
-        for text in (*notes.on_labels(collection), *sorted(notes.on_split(collection, trials))):
+        engine.progress.update(copies=notes.copies_in(collection, saved.data.originals))
+        for text in (*notes.on_labels(collection, saved.data.originals), *sorted(notes.on_split(collection, trials))):
             note(text)
         if (saved := select(engine, config, trials)).data is not feasible[0].data:
             report_images(engine, saved.data.vectors.statuses)
@@ -74,7 +75,7 @@ def fit_and_index(engine: Engine, found: Survey, config: Config) -> tuple[Fitted
     index = build_index(engine, vectors, projection, classifier, variant.search, variant.seed)
     fitted = Fitted(variant, saved.data.vocabularies, classifier, projection)
     rules = found.labelling.rules
-    return fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.labels, rules)
+    return fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.request, rules)
 
 
 def _class_count(labels: np.ndarray) -> int:
@@ -107,7 +108,7 @@ def session(
     if isinstance(table := found.scheme, LabelTable):
         progress.update(label_table=identity_of(table.data))
     classes = counted(len(set(labelling.labels) - {""}), "class", "classes")
-    for text in (f"Labels: {labelling.scheme} ({classes}).", *labelling.notes):
+    for text in (f"Labels: {labelling.scheme} ({classes}).", *labelling.notes, *found.listing.notes):
         progress.note(text)
     if empty := found.empty_sources:
         progress.note(f"No images were found in {examples(empty)}.")

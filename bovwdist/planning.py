@@ -37,7 +37,7 @@ _SAMPLE_IMAGES = 12
 _WORKER_BYTES, _PREVIEW_BYTES = 400e6, 4500
 # The steps of an estimate, and the stages that each covers.
 _STEPS = {
-    "read": ("inflate", "scan", "manifest", "inspect"),
+    "read": ("inflate", "scan", "manifest", "inspect", "copies"),
     "vocabulary": ("extract", "sample", "vocabulary"),
     "encode": ("encode",),
     "classify": ("gram", "tune", "svm", "stream", "assess", "neighbors", "merge", "vote", "reference"),

@@ -5,12 +5,14 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
 _FORMULA_START = re.compile(r"'*\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))  # spaces of no width
 _DIGITS = re.compile(r"([0-9]+)")
 
 
@@ -27,6 +29,11 @@ def encodable(text: str) -> str:
 def printable(text: str) -> str:
     """With control characters spelled out, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], encodable(text))
+
+
+def plain_label(text: str) -> str:
+    """One spelling for labels that look alike: macOS writes an accent as two characters, and spaces come in kinds."""
+    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -16,7 +16,7 @@ from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.index import build_index
 from bovwdist.stages.resurvey import resurvey
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import Survey
+from bovwdist.stages.scan import LabelRequest, Survey
 from bovwdist.stages.trials import encode_all
 from bovwdist.stages.vectors import ENCODE
 from bovwdist.store import Store, current, runs
@@ -32,7 +32,7 @@ _INHERITED = ("config", "results", "retrieval", "classes", "confusion", "nested"
 class Request:
     sources: list[str]  # in the place of the present ones
     added: list[str]  # beside them
-    labels: str | None
+    labels: LabelRequest
     force: bool
 
 
@@ -83,7 +83,7 @@ def _attempt(
 ) -> bool:
     """Whether the new run has become current."""
     fitted, before = base.fitted, base.catalogue
-    found = _survey(before, request, progress)
+    found = _survey(base, request, progress)
     model_run = runs.model_run_of(base.summary)
     progress.update(command="update", model_run=model_run)
     progress.update(**{name: base.summary[name] for name in _INHERITED if name in base.summary})
@@ -117,13 +117,14 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
     engine.progress.update(changes=changed.counts() | {"extracted": engine.progress.computed(ENCODE)})
     if fitted.classifier and (unknown := set(manifest.classes) - set(fitted.classifier.classes)):
         engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")
-    return Catalogue(collection, vectors, index, None, found.sources, found.labels, found.labelling.rules)
+    return Catalogue(collection, vectors, index, None, found.sources, found.request, found.labelling.rules)
 
 
-def _survey(before: Catalogue, request: Request, progress: Progress) -> Survey:
+def _survey(base: Base, request: Request, progress: Progress) -> Survey:
+    before = base.catalogue
     sources = list(dict.fromkeys([*(request.sources or before.sources), *request.added]))
     try:
-        return resurvey(before, sources, request.labels, progress)
+        return resurvey(before, base.summary["labels"], sources, request.labels, progress)
     except NoImages as error:
         if request.sources or request.added:
             raise

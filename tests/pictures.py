@@ -1,10 +1,11 @@
 """Images that tests make for themselves."""
 
 import io
+import struct
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 
 CLASSES = ("rings", "stripes", "tiles")
 
@@ -35,6 +36,14 @@ def encoded(image, format="PNG", **options):
     buffer = io.BytesIO()
     (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(buffer, format, **options)
     return buffer.getvalue()
+
+
+def tiff(values, photometric):
+    """Of any bands and sample type, which Pillow cannot write."""
+    (height, width, bands), tags = values.shape, TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (8 * values.itemsize,) * bands, 259: 1, 262: photometric, 273: 0})
+    tags.update({277: bands, 278: height, 279: values.nbytes, 339: (3 if values.dtype.kind == "f" else 1,) * bands})
+    return b"II*\0" + struct.pack("<I", 8) + tags.tobytes(8) + values.tobytes()
 
 
 def save(path, content):

@@ -82,7 +82,7 @@ def test_votes_equal_a_plain_count(highest_wins):
 
 def test_nested_scores_equal_removing_each_image():
     rows, labels = blobs(40, 3, 5)
-    found = voting.scores_without_each(nearest_neighbors(rows, 4)[1], labels, np.ones(40), True)
+    found = voting.scores_without_each(nearest_neighbors(rows, 4)[1], labels, np.arange(40), np.ones(40), True)
     for image in range(40):
         rest = np.delete(labels, image)
         voters = rest[nearest_neighbors(np.delete(rows, image, axis=0), 3)[1]].astype(np.int32)

@@ -5,8 +5,8 @@ import cv2
 import numpy as np
 import psutil
 import pytest
-from pictures import encoded, scene
-from PIL import Image, ImageOps
+from pictures import encoded, scene, tiff
+from PIL import Image, ImageCms, ImageOps
 
 from bovwdist.errors import UnreadableImage
 from bovwdist.images import isolated
@@ -125,3 +125,70 @@ def test_pillows_own_guard_neither_refuses_a_file_nor_is_left_off(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     assert_close(read(encoded(PICTURE, "TIFF")), PICTURE, gap=0)
     assert Image.MAX_IMAGE_PIXELS == 100
+
+
+FULL = cv2.normalize(GRAY, None, 0, 255, cv2.NORM_MINMAX)
+
+
+def with_marks(values, where, mark):
+    values = values.copy()
+    values[where] = mark
+    return values
+
+
+@pytest.mark.parametrize(
+    "deep",
+    [
+        *(with_marks(FULL.astype(np.uint16) * 16, np.s_[5, 5:9], hot) for hot in (4096, 9000, 65535)),
+        with_marks(FULL.astype(np.uint16) * 16, np.s_[:1], 65535),
+        FULL.astype(np.uint16) * 4 + 30_000,
+        with_marks(FULL.astype(np.uint16) + 7000, np.s_[:1], 0),
+        *(with_marks(FULL / np.float32(255), np.s_[:1], mark) for mark in (-9999, np.nan, np.inf, -3.4e38)),
+        with_marks(FULL / np.float32(255), np.s_[5, 5], 1000),
+        FULL / np.float32(1e5),
+        FULL / 255,
+    ],
+    ids=range(13),
+)
+def test_extreme_pixels_and_narrow_bands_give_the_8_bit_picture(deep):
+    assert_close(read(cv2.imencode(".tiff", deep)[1].tobytes())[6:], FULL[6:], gap=4)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tiff"])
+def test_a_hot_pixel_in_a_colour_file(suffix):
+    deep = with_marks(PICTURE[..., ::-1].astype(np.uint16) * 16, np.s_[5, 5], 65535)
+    assert_close(read(cv2.imencode(suffix, deep)[1].tobytes()), PICTURE)
+
+
+@pytest.mark.parametrize("inks", [[255], [0, 255]], ids=["white", "both"])
+def test_a_light_drawing_gets_a_ground_that_shows_it(inks):
+    drawn = GRAY > 128
+    ink = np.resize(np.array(inks, np.uint8), GRAY.shape)
+    flat = read(encoded(np.dstack([ink] * 3 + [drawn.astype(np.uint8) * 255])))[..., 0].astype(int)
+    [ground] = np.unique(flat[~drawn])
+    assert np.abs(flat[drawn] - ground).min() > 100
+
+
+def swapped_primaries():
+    """sRGB with its red and blue exchanged, which is as far from sRGB as a real profile needs to be."""
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return profile.replace(b"rXYZ", b"tXYZ", 1).replace(b"bXYZ", b"rXYZ", 1).replace(b"tXYZ", b"bXYZ", 1)
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
+def test_a_colour_profile_gives_the_srgb_export(format):
+    assert_close(read(encoded(PICTURE[..., ::-1].copy(), format, icc_profile=swapped_primaries())), PICTURE, gap=8)
+    plain = read(encoded(PICTURE, format))
+    for profile in (ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"broken"):
+        assert_close(read(encoded(PICTURE, format, icc_profile=profile)), plain, gap=0)
+
+
+def test_a_float_rgb_tiff_is_read_and_one_of_many_bands_is_named():
+    assert_close(read(tiff(PICTURE / np.float32(255), photometric=2)), PICTURE)
+    with pytest.raises(UnreadableImage, match="13 bands of 16-bit unsigned integers"):
+        read(tiff(np.dstack([GRAY] * 13).astype(np.uint16), photometric=1))
+
+
+def test_a_raw_file_is_not_taken_for_its_thumbnail():
+    with pytest.raises(UnreadableImage, match="camera RAW"):
+        read(encoded(PICTURE, "TIFF", tiffinfo={50706: b"\1\4\0\0"}))

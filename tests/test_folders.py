@@ -1,8 +1,10 @@
 """Whole runs on folders as people keep them."""
 
 import csv
+import io
 import os
 import shutil
+import tarfile
 import zipfile
 
 import numpy as np
@@ -11,7 +13,9 @@ from pictures import CLASSES, collection, encoded, save, scene, texture
 from support import SMALL_FLAGS, computed, vectors_of
 
 from bovwdist import InputError
+from bovwdist.cluster.progress import Progress
 from bovwdist.settings import Limits
+from bovwdist.stages.scan import LabelRequest, survey
 from bovwdist.store.sources import list_images
 
 ODD_NAMES = [
@@ -153,3 +157,54 @@ def test_a_file_past_a_limit_is_taken_in_once_the_limit_is_raised(run, tmp_path)
         [failure] = run(tmp_path / "images", {limit: 0.1}).summary["failures"]
         assert limit in failure["reason"]
     assert run(tmp_path / "images").summary["images"]["ok"] == 10
+
+
+def listed(*sources):
+    return survey(sources, LabelRequest(), Limits(), Progress())
+
+
+def test_recycle_bins_and_raw_files_are_ignored_by_name(tmp_path):
+    images = collection(tmp_path / "images", 2)
+    bins = ["#recycle", "$RECYCLE.BIN/S-1-5", "RECYCLER", "@Recycle", ".Trash-1000", "rings/@eaDir", "@__thumb"]
+    clutter = [save(images / folder / "0.png", texture("rings", 9)) for folder in bins]
+    raws = [
+        save(images / f"rings/0.{suffix}", encoded(texture("rings", 0), "TIFF")) for suffix in ("NEF", "dng", "CR3")
+    ]
+    save(images / "recycled/0.png", texture("tiles", 9))
+    found = listed(images)
+    assert sorted(found.listing.ignored) == sorted(map(str, clutter + raws))
+    assert all("camera RAW" in found.listing.ignored[str(path)] for path in raws)
+    assert set(found.labelling.labels) == set(listed(*images.glob("[!.]*")).labelling.labels) == {*CLASSES, "recycled"}
+
+
+@pytest.mark.parametrize("has_labels", [True, False])
+@pytest.mark.parametrize("suffix", ["tar", "tar.gz"])
+def test_a_webdataset_is_labelled_by_its_members_and_never_by_its_tars(tmp_path, has_labels, suffix):
+    for shard in range(2):
+        with tarfile.open(tmp_path / f"shard-00{shard}.{suffix}", "w" if suffix == "tar" else "w:gz") as archive:
+            for number in range(3):
+                sample = {"png": encoded(texture(CLASSES[number], shard)), "cls": f"{number}\n".encode()}
+                for kind, data in list(sample.items())[: 1 + has_labels]:
+                    (info := tarfile.TarInfo(f"{shard}{number}.{kind}")).size = len(data)
+                    archive.addfile(info, io.BytesIO(data))
+    for sources in ([tmp_path], sorted(tmp_path.iterdir())):
+        assert listed(*sources).labelling.labels == (["0", "1", "2"] * 2 if has_labels else [""] * 6)
+
+
+def test_a_zip_whose_names_have_an_unknown_encoding_gets_a_note(run, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
+        archive.writestr("é/0.png", encoded(scene(0)))
+        archive.writestr("XX/1.png", encoded(scene(1)))
+    assert listed(path).listing.notes == []
+    path.write_bytes(path.read_bytes().replace(b"XX/", "狗/".encode("gbk")))
+    assert any("how its names are encoded" in note for note in run(path).summary["notes"])
+
+
+@pytest.mark.parametrize("preset", ["photos", "objects", "fisher-2017"])
+def test_a_panorama_has_features(run, tmp_path, preset):
+    strips = [np.hstack([scene(10 * seed + part, (400, 90)) for part in range(10)]) for seed in range(3)]
+    paths = [save(tmp_path / f"images/{seed}.png", strip) for seed, strip in enumerate(strips)]
+    model = run(tmp_path / "images", {"vocabulary.words": 4}, preset)
+    assert model.summary["images"]["ok"] == 3
+    assert not any(output.info["empty"] for channel in model.catalogue.vectors.channels for output in channel.values())
+    assert [model.search(strip)[0]["path"] for strip in strips] == list(map(str, paths))

@@ -3,7 +3,6 @@ import random
 import pytest
 
 from bovwdist import InputError
-from bovwdist.images.label_table import LabelTable
 from bovwdist.images.labels import Source, label_images
 
 NAMES = ["cat", "café", "靴", "007", "NA", "[2024] trip", "a#1?", "=1+1", "<b>x", "two words", "v1.2", "None"]
@@ -55,61 +54,72 @@ def test_two_possible_levels_get_a_question():
     assert label(paths, "folder:2").labels == ["cat", "dog"] * 2
 
 
-FILES = ["a/1.jpg", "a/é 2.jpg", "b/1.jpg", "b/3.jpg"]
-CLEAN = "path,label\na/1.jpg,007\na/é 2.jpg,NA\nb/1.jpg,None\nb/3.jpg,7\n"
-
-
-def from_table(content):
-    return label(FILES, LabelTable("/labels.csv", content if isinstance(content, bytes) else content.encode()))
+def sources(**folders):
+    return [Source(f"/{root}", [f"/{root}/{name}" for name in names]) for root, names in folders.items()]
 
 
 @pytest.mark.parametrize(
-    "text",
+    "form",
     [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        "sep=;\n" + CLEAN.replace(",", ";"),
-        CLEAN.replace("path,label", "File Name,CLASS"),
-        CLEAN.replace(",", " ,  "),
-        CLEAN.replace("\n", ",,\n,,,\n\n"),
-        CLEAN.replace("/", "\\"),
-        CLEAN.replace("a/", "C:\\photos\\a\\").replace("b/", "C:\\photos\\b\\"),
-        CLEAN.replace("é", "e\u0301"),
-        CLEAN.partition("\n")[2],
-        "".join('"' + '","'.join(reversed(line.split(","))) + '"\n' for line in CLEAN.splitlines()),
+        "2024051{a}_0900{b}7.jpg",
+        "10{a}_004{b}.JPG",
+        "171533{a}_{b}.jpg",
+        "{a}{b}_1.jpg",
+        "2024-05-1{a}/{b}.jpg",
+        "DCIM/10{a}CANON/{b}.jpg",
     ],
 )
-def test_a_table_as_people_save_it(text):
-    assert from_table(text).labels == ["007", "NA", "None", "7"]
+def test_what_a_camera_names_is_no_class_unless_the_user_says_so(form):
+    paths = [form.format(a=a, b=b) for a in range(3) for b in range(4)]
+    found, scheme = label(paths), "folder" if "/" in form else "prefix"
+    assert (found.scheme, any(found.labels)) == ("none", False)
+    assert f"--labels {scheme}" in found.notes[0]
+    assert all(label(paths, scheme).labels)
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (CLEAN.encode("cp1252"), "not UTF-8"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN + "a/1.jpg,other\n", "'other' here and '007' on line 2"),
-        ("path,label\n1.jpg,x\n", "could be"),
-        (CLEAN.replace("NA", "red, dark"), "3 values under 2 columns"),
-        (CLEAN.replace("NA", '"NA'), "quote"),
-        ("path,label\nelse.jpg,x\n", "no row"),
-        ("path,label,label\na/1.jpg,x,y\n", "just one"),
-        ("", "header"),
-        ("path,split\na/1.jpg,train\n", "header"),
-        ("path,label\na/1.jpg,\n", "label column .* is empty"),
-        (CLEAN.replace("NA", "NA\0"), "NUL"),
-    ],
-)
-def test_a_table_that_could_be_misread_is_refused(content, cause):
-    with pytest.raises(InputError, match=cause):
-        from_table(content)
+def test_a_name_without_its_trailing_number():
+    names = {
+        "english_setter_12": "english_setter",
+        "cat.1": "cat",
+        "Bengal-7": "Bengal",
+        "pug (2)": "pug",
+        "b52_3": "b52",
+        "dog9": "dog",
+        "41": "",
+    }
+    assert label([f"{name}.jpg" for name in names], "name").labels == list(names.values())
 
 
-def test_leftovers_are_counted_and_shown():
-    unmatched, unlisted = from_table(CLEAN.replace("b/3.jpg", "gone.jpg")).notes
-    assert "1 row" in unmatched
-    assert "gone.jpg" in unmatched
-    assert "/data/b/3.jpg" in unlisted
+@pytest.mark.parametrize("dummy", ["unknown", "images", "test/all"])
+def test_a_test_side_of_one_unknown_folder_is_unlabelled_and_validation_is_scored(dummy):
+    paths = [f"{side}/{name}/1.jpg" for side in ("train", "val") for name in ("cat", "dog")] + [f"test/{dummy}/1.jpg"]
+    found = label(paths)
+    assert found.labels == ["cat", "dog", "cat", "dog", ""]
+    assert found.sides[:4] == ["train", "train", "test", "test"]
+
+
+def test_sides_that_share_no_class_get_a_question():
+    paths = ["train/cat/1.jpg", "train/dog/1.jpg", "test/cats/1.jpg", "test/dogs/1.jpg"]
+    with pytest.raises(InputError, match="no class of the test side"):
+        label(paths)
+    assert "count as errors: cats, dogs" in label(paths, "folder").notes[-1]
+
+
+def test_class_folders_given_as_sources():
+    loose = ["a.jpg", "b.jpg", "old/c.jpg"]
+    assert label_images(sources(cats=loose, dogs=loose), "auto").labels == ["cats"] * 3 + ["dogs"] * 3
+    numbered = ["0_1.jpg", "0_2.jpg", "1_1.jpg", "1_2.jpg"]
+    assert label_images(sources(corel=numbered, ghim=numbered), "auto").labels[::2] == [
+        "corel/0",
+        "corel/1",
+        "ghim/0",
+        "ghim/1",
+    ]
+    for names in (("train", "test"), ("part1.zip", "part2.zip"), ("a-000.tar", "b-001.tar"), ("2023", "2024")):
+        assert not any(label_images(sources(**dict.fromkeys(names, loose[:2])), "auto").labels), names
+
+
+def test_labels_that_look_alike():
+    found = label(["tabby cat/1.jpg", "tabby\xa0cat/1.jpg", "tabby\u202f cat\u200b/1.jpg", "Dog/1.jpg", "dog/1.jpg"])
+    assert found.labels == ["tabby cat"] * 3 + ["Dog", "dog"]
+    assert "'Dog' and 'dog'" in found.notes[0]

@@ -1,5 +1,6 @@
 import csv
 import importlib
+import io
 import shutil
 import sys
 
@@ -7,6 +8,7 @@ import cv2
 import numpy as np
 import pytest
 from pictures import CLASSES, collection, encoded, save, scene, texture
+from PIL import Image
 from support import SMALL, computed, vectors_of
 
 import bovwdist
@@ -28,6 +30,29 @@ def test_predict_keeps_the_order_given_and_agrees_across_placements(model, image
     assert [row["score"] for row in model.predict(paths, client=client)] == pytest.approx(
         [row["score"] for row in rows], abs=1e-4
     )
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L", "P", "RGBA", "I;16"])
+def test_a_pil_image_is_treated_as_its_file(model, mode):
+    image = Image.fromarray(texture("tiles", 99)).convert("L" if mode == "I;16" else mode).convert(mode)
+    image.getexif()[0x0112] = 6
+    data = encoded(image, exif=image.getexif())
+    opened = Image.open(io.BytesIO(data))
+    assert model.predict(opened) == model.predict([opened]) == model.predict(data)
+    assert model.search(opened) == model.search(data)
+    assert bovwdist.DenseSIFT().transform([opened])[0].shape[1] == 128
+
+
+@pytest.mark.parametrize("given", [None, 7, [7], {"path": "a.jpg"}, io.BytesIO(b"bytes"), [[1, 2], [3, 4]]])
+def test_any_other_type_is_an_input_error(model, tmp_path, given):
+    for ask in (
+        model.predict,
+        model.search,
+        lambda own: bovwdist.run(own, tmp_path),
+        lambda own: bovwdist.SIFT().transform([own]),
+    ):
+        with pytest.raises(InputError):
+            ask(given)
 
 
 def test_predict_gives_a_row_for_each_path_given(cli, model, images, tmp_path):

@@ -2,11 +2,14 @@
 
 from bovwdist.cluster.progress import Progress
 from bovwdist.settings import Limits
-from bovwdist.stages.scan import survey
+from bovwdist.stages.scan import LabelRequest, survey
 
 
 def test_corel_and_ghim_have_120_classes(data):
-    assert len(set(survey([data / "corel10k", data / "ghim200"], None, Limits(), Progress()).labelling.labels)) == 120
+    assert (
+        len(set(survey([data / "corel10k", data / "ghim200"], LabelRequest(), Limits(), Progress()).labelling.labels))
+        == 120
+    )
 
 
 def test_every_format_is_read(run, data):

@@ -29,6 +29,8 @@ def submit(
     config: o.ConfigOption = None,
     settings: o.Settings = None,
     labels: o.Labels = None,
+    label_column: o.LabelColumn = None,
+    path_column: o.PathColumn = None,
     nodes: Annotated[int, Option(min=1)] = 1,
     cpus: Annotated[int, Option(min=1, help="For each node; each is a worker.")] = 8,
     memory: Annotated[
@@ -48,7 +50,7 @@ def submit(
     from bovwdist.cli.terminal import say, tell
     from bovwdist.cluster import submission
     from bovwdist.config import load_config, presets
-    from bovwdist.images.labels import is_scheme
+    from bovwdist.images.schemes import is_scheme
     from bovwdist.store import files
 
     def located(location: str) -> str:
@@ -62,6 +64,8 @@ def submit(
     arguments = [*map(located, images), "--out", located(out)]
     arguments += ["--config", config if config in presets() else located(config)] if config else []
     arguments += ["--labels", labels if is_scheme(labels) else located(labels)] if labels else []
+    arguments += [f"--label-column={label_column}"] if label_column else []
+    arguments += [f"--path-column={path_column}"] if path_column else []
     arguments += [part for setting in settings or () for part in ("--set", setting)]
     load_config(config, settings or ())
     job = submission.Submission(

@@ -19,8 +19,10 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting. A list is a sweep. Repeatable.")
 ]
 Labels = Annotated[
-    str | None, Option(metavar="SCHEME|FILE", help="folder, prefix, blocks:N, none, or a CSV of path and label.")
+    str | None, Option(metavar="SCHEME|FILE", help="folder, prefix, name, blocks:N, cls, none, or a table of labels.")
 ]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The label table's column of labels.")]
+PathColumn = Annotated[str | None, Option(metavar="NAME", help="The label table's column of paths or ids.")]
 Workers = Annotated[int | None, Option(metavar="N", help="Start N workers here. By default, one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running Dask scheduler.")]
 Cluster = Annotated[str | None, Option(metavar="FILE", help="Start the Slurm or Kubernetes cluster of a TOML file.")]

@@ -3,7 +3,7 @@
 import contextlib
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -49,6 +49,8 @@ def run(
     config: o.ConfigOption = None,
     settings: o.Settings = None,
     labels: o.Labels = None,
+    label_column: o.LabelColumn = None,
+    path_column: o.PathColumn = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     cluster: o.Cluster = None,
@@ -61,9 +63,10 @@ def run(
         from bovwdist import model
         from bovwdist.cli import summary, terminal
 
-        where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+        where: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+        labelling: dict[str, Any] = {"labels": labels, "label_column": label_column, "path_column": path_column}
         with terminal.watched() as progress:
-            fitted = model.run(images, out, config, labels=labels, overrides=settings or (), progress=progress, **where)
+            fitted = model.run(images, out, config, overrides=settings or (), progress=progress, **labelling, **where)
     summary.print_summary(fitted.summary, as_json)
 
 
@@ -74,6 +77,8 @@ def plan(
     config: o.ConfigOption = None,
     settings: o.Settings = None,
     labels: o.Labels = None,
+    label_column: o.LabelColumn = None,
+    path_column: o.PathColumn = None,
     workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Estimate for N workers.")] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -83,11 +88,13 @@ def plan(
     from bovwdist.cluster.progress import Progress
     from bovwdist.config import load_config
     from bovwdist.report import tables
+    from bovwdist.stages.scan import LabelRequest
     from bovwdist.store import Store
     from bovwdist.text import counted
 
     chosen, store = load_config(config, settings or ()), Store.at(out)
-    result = planning.plan(store, pipeline.prepare(images, chosen, labels, Progress()), chosen, workers)
+    found = pipeline.prepare(images, chosen, LabelRequest.of(labels, path_column, label_column), Progress())
+    result = planning.plan(store, found, chosen, workers)
     if as_json:
         return terminal.print_json(result)
     counts = counted(result["images"], "image"), counted(result["classes"], "class", "classes")
@@ -125,6 +132,8 @@ def update(
         bool, typer.Option("--force", help="Remove images even if they are most, or their folder cannot be seen.")
     ] = False,
     labels: o.Labels = None,
+    label_column: o.LabelColumn = None,
+    path_column: o.PathColumn = None,
     run: o.Run = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -137,7 +146,8 @@ def update(
     from bovwdist.model import load
 
     model = load(store, run, plugins=plugins or ())
-    where = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+    where: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+    labelling: dict[str, Any] = {"labels": labels, "label_column": label_column, "path_column": path_column}
     with terminal.watched() as progress:
-        updated = model.update(images or (), add=add or (), labels=labels, force=force, progress=progress, **where)
+        updated = model.update(images or (), add=add or (), force=force, progress=progress, **labelling, **where)
     summary.print_summary(updated.summary, as_json)

@@ -2,8 +2,9 @@
 
 from bovwdist.cli.terminal import print_json, print_table, say, tell
 from bovwdist.report import papers, tables
+from bovwdist.report.headline import headline, headline_json
 from bovwdist.store.runs import Summary
-from bovwdist.text import duration
+from bovwdist.text import duration, percent
 
 _MOST_ROWS = 20
 _LIVE_ONLY = ("timeline", "driver")
@@ -13,7 +14,10 @@ def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_st
     if as_json:
         for note in summary["notes"]:
             tell(note)
-        print_json({name: value for name, value in summary.items() if name not in _LIVE_ONLY})
+        print_json(
+            {name: value for name, value in summary.items() if name not in _LIVE_ONLY}
+            | {"headline": headline_json(summary)}
+        )
         return
     say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
     if summary.get("current_run") not in (None, summary["run"]):
@@ -38,3 +42,6 @@ def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_st
         for table in (tables.results(summary, _MOST_ROWS), *published, tables.retrieval(summary)):
             if table.rows:
                 print_table(table)
+        if score := headline(summary):
+            say()
+            say(f"Accuracy: {percent(score.accuracy)} ({score.detail})")

@@ -23,6 +23,7 @@ from bovwdist.dashboard.reader import Missing, Reader
 from bovwdist.errors import BovwError, Damage, InputError
 from bovwdist.report import pages
 from bovwdist.report.figures import figures
+from bovwdist.report.headline import headline_json, saved_row
 from bovwdist.store import Store, current
 
 UPLOAD_BYTES = 50_000_000
@@ -106,7 +107,8 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
         brief = ("run", "state", "started", "seconds", "images", "error", "model_run")
         answering = current.known_current_run(reader.store)
         rows = [
-            {key: s.get(key) for key in brief} | {"saved": pages.saved_row(s), "current": s["run"] == answering}
+            {key: s.get(key) for key in brief}
+            | {"saved": saved_row(s), "headline": headline_json(s), "current": s["run"] == answering}
             for s in reader.summaries()
         ]
         return _json(rows)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from bovwdist.report.pages import saved_row
+from bovwdist.report.headline import headline
 from bovwdist.store.runs import Summary
 
 _STATES = ("running", "stalled", "failed", "damaged", "finished")
@@ -17,7 +17,8 @@ _HELP = {
     "stage_tasks": "Tasks computed and reused",
     "worker_memory_bytes": "Resident memory of a worker",
     "worker_restarts": "Times that a worker was replaced",
-    "accuracy": "Held-out accuracy of the saved variant; for an update, as the run that fitted it scored",
+    "accuracy": "The headline accuracy; for an update, that of the run that fitted its model",
+    "accuracy_info": "Whether the accuracy is averaged per class or per image, and how a sweep was decided",
 }
 
 
@@ -48,5 +49,6 @@ def _samples(summary: Summary) -> Iterator[tuple[str, dict[str, str], float]]:
     for worker in summary.get("workers", []):
         yield "worker_memory_bytes", {"worker": worker["name"]}, worker["memory"]
         yield "worker_restarts", {"worker": worker["name"]}, worker["restarts"]
-    if (accuracy := saved_row(summary).get("accuracy")) is not None:
-        yield "accuracy", {}, accuracy
+    if score := headline(summary):
+        yield "accuracy", {}, score.accuracy
+        yield "accuracy_info", {"average": score.average, "selection": score.selection}, 1

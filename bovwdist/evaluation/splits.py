@@ -15,7 +15,9 @@ class Partition:
     folds: np.ndarray  # per row, the fold in which it is tested, or NEVER
     trainable: np.ndarray  # mask of the rows that train every fold but their own
     halved_classes: tuple[int, ...] = ()  # too small for train_per_class or test_per_class
-    copies_across: tuple[int, ...] = ()  # rows given as test images whose content is also trained on
+    copies_across: tuple[
+        int, ...
+    ] = ()  # rows given as test images whose picture is also trained on, which take no part
 
     @property
     def tested(self) -> np.ndarray:
@@ -71,7 +73,10 @@ def stratified_sample(labels: np.ndarray, lot: np.ndarray, most: int) -> np.ndar
 
 
 def partition(labels: np.ndarray, lot: np.ndarray, sides: np.ndarray, split: Split) -> Partition:
-    """`labels` is -1 for rows that take no part; `sides` is 1 and 2 where the images came with a split."""
+    """`labels` is -1 for rows that take no part; `sides` is 1 and 2 where the images came with a split.
+
+    Copies share a lot, and so are never on two sides.
+    """
     rows = np.flatnonzero(labels >= 0)
     folds, trainable = np.full(len(labels), NEVER, np.int32), labels >= 0
     if split.kind != "holdout":
@@ -81,7 +86,7 @@ def partition(labels: np.ndarray, lot: np.ndarray, sides: np.ndarray, split: Spl
     if (sides[rows] == 2).any():
         copies = (sides[rows] == 2) & np.isin(lot[rows], lot[rows[sides[rows] == 1]])
         folds[rows[(sides[rows] == 2) & ~copies]] = 0
-        return Partition(folds, trainable & (folds == NEVER), copies_across=tuple(rows[copies].tolist()))
+        return Partition(folds, trainable & (sides != 2), copies_across=tuple(rows[copies].tolist()))
 
     _, first, inverse = np.unique(lot[rows], return_index=True, return_inverse=True)
     ranks, sizes = ranks_in_class(labels[rows[first]], lot[rows[first]])

@@ -8,6 +8,7 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.grid import DenseDescriptors
 from bovwdist.features.resizing import resized
 from bovwdist.settings import Features
+from bovwdist.sizes import long_side_for
 
 Described = Descriptors | DenseDescriptors
 SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
@@ -82,7 +83,9 @@ def _is_blank(image: np.ndarray) -> bool:
 
 def at_working_size(image: np.ndarray, features: Features) -> np.ndarray:
     """Enlarging past twice the size would only add work."""
-    return resized(image, min(features.side, 2 * max(image.shape[:2]))) if features.side else image
+    if not features.side:
+        return image
+    return resized(image, min(long_side_for(image.shape[:2], features.side), 2 * max(image.shape[:2])))
 
 
 def to_gray(image: np.ndarray) -> np.ndarray:

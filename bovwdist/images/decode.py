@@ -4,6 +4,7 @@ import io
 import math
 import mmap
 import re
+import sys
 import threading
 import warnings
 from functools import cache
@@ -12,15 +13,18 @@ from typing import IO
 import cv2
 import numpy as np
 import pillow_heif
-from PIL import ExifTags, Image, ImageCms, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
-from bovwdist.errors import BovwError, OutOfMemory, UnreadableImage
+from bovwdist.errors import BovwError, InputError, OutOfMemory, UnreadableImage
+from bovwdist.images import tiff
+from bovwdist.images.appearance import flattened, in_srgb
+from bovwdist.images.depth import eight_bits, usual_range
+from bovwdist.sizes import long_side_for
 
 pillow_heif.register_heif_opener(thumbnails=False)
 
 # Raster formats only: Pillow hands some others, such as EPS, to outside programs.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF", "JPEG2000", "ICO", "QOI", "PCX", "TGA")
-_SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 # EXIF's orientation tag, in either byte order, followed by anything but the value 1.
 _MAY_TURN = re.compile(rb"\x01\x12(?!\0\x03\0\0\0\x01\0\x01)|\x12\x01(?!\x03\0\x01\0\0\0\x01\0)")
@@ -57,7 +61,7 @@ def is_image(file: IO[bytes]) -> bool:
 
 
 def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
-    """(height, width, 3), no longer than `max_side`. Of several frames, the first."""
+    """(height, width, 3), no longer than `max_side` unless it is a panorama. Of several frames, the first."""
     if not data:
         raise UnreadableImage("empty file")
     with warnings.catch_warnings(action="ignore"):
@@ -78,9 +82,16 @@ def _blaming(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     """Decode, and tell a bad file from a lack of memory."""
     pixels = _UNKNOWN_PIXELS
     try:
-        image = _open(io.BytesIO(data))
-        if (pixels := image.width * image.height) > max_megapixels * 1e6:
-            raise UnreadableImage(f"more than {max_megapixels:g} megapixels (limits.megapixels)")
+        if tags := tiff.tags_of(data):
+            tiff.refuse_raw(tags, data)
+            _require_within(pixels := tiff.pixel_count(tags), max_megapixels)
+        try:
+            image = _open(io.BytesIO(data))
+        except UnidentifiedImageError:
+            if not tags:
+                raise
+            image = tiff.decode_unusual(tags, data)
+        _require_within(pixels := image.width * image.height, max_megapixels)
         return _decode(image, data, max_side)
     except (UnreadableImage, Image.DecompressionBombError):
         raise
@@ -93,6 +104,11 @@ def _blaming(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
             raise lack_of_memory() from None
         reason = str(error).split(" (")[0].strip() or type(error).__name__
         raise UnreadableImage(f"damaged image: {reason}") from error
+
+
+def _require_within(pixels: int, max_megapixels: float) -> None:
+    if pixels > max_megapixels * 1e6:
+        raise UnreadableImage(f"more than {max_megapixels:g} megapixels (limits.megapixels)")
 
 
 def has_memory_for(pixels: int = _UNKNOWN_PIXELS) -> bool:
@@ -117,7 +133,7 @@ def _open(file: IO[bytes]) -> Image.Image:
 
 def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
     stored_size = image.size
-    shrink = min(1, max_side / max(stored_size))
+    shrink = min(1, long_side_for(stored_size, max_side) / max(stored_size))
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
     deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
@@ -129,9 +145,7 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
     elif image.mode in _DEEP_MODES:
         image = _deep_gray(image)
     if image.has_transparency_data:
-        opaque = image.convert("RGBA")
-        image = Image.new("RGB", image.size, "white")
-        image.paste(opaque, mask=opaque)
+        image = flattened(image)
     elif image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
     if shrink < 1:
@@ -140,9 +154,7 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
-    if image.mode == "CMYK" and profile:
-        image = _through_profile(image, profile)
-    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
+    return np.asarray(in_srgb(image, profile))
 
 
 def _has_16_bits(image: Image.Image) -> bool:
@@ -162,47 +174,22 @@ def _orientation(image: Image.Image) -> int:
         return 1
 
 
-def _through_profile(image: Image.Image, profile: bytes) -> Image.Image:
-    """Inks mean little without the profile of the press that they were mixed for."""
-    try:
-        return (
-            ImageCms.profileToProfile(image, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB")
-            or image
-        )
-    except ImageCms.PyCMSError:
-        return image
-
-
 def _deep_gray(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    gray = _eight_bits(values)
+    gray = eight_bits(values)
     if "transparency" in image.info:
         gray[values == image.info["transparency"]] = 255
     return Image.fromarray(gray)
 
 
 def _deep_colour(data: bytes, high_bytes: Image.Image) -> Image.Image:
-    if any(high > 63 for _, high in high_bytes.getextrema()[:3]):  # type: ignore[misc]
+    low, high = usual_range(np.asarray(high_bytes)[..., :3])
+    if high - low > 63:
         return high_bytes  # all 16 bits are in use, so the high byte is the picture
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.ndim != 3 or values.shape[1::-1] != high_bytes.size:
         return high_bytes
-    image = Image.fromarray(_eight_bits(values[..., 2::-1]))
-    if values.shape[2] == 4:
-        image.putalpha(Image.fromarray(_eight_bits(values[..., 3])))
-    return image
-
-
-def _eight_bits(values: np.ndarray) -> np.ndarray:
-    """Cameras save 10, 12 or 14 bits in 16-bit files, so white is the least such depth that holds every value."""
-    if values.dtype.kind == "f":
-        values = np.nan_to_num(values, posinf=0, neginf=0)
-    low, high = min(float(values.min()), 0), float(values.max())
-    whites = [1] * (values.dtype.kind == "f") + [2**depth - 1 for depth in _SENSOR_DEPTHS]
-    white = next((white for white in whites if high - low <= white), high - low)
-    flat = values.reshape(len(values), -1)
-    flat = flat.astype(np.uint16 if flat.dtype.itemsize == 2 and low == 0 else np.float32, copy=False)
-    return cv2.convertScaleAbs(flat, alpha=255 / white, beta=-low * 255 / white).reshape(values.shape)
+    return tiff.from_opencv(values)
 
 
 def jpeg_bytes(rgb: np.ndarray, quality: int = 75) -> bytes:
@@ -214,9 +201,18 @@ def from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(thumbnail.tobytes()), formats=["JPEG"]))
 
 
-def from_array(array: np.ndarray) -> np.ndarray:
-    """Check pixels that a caller holds in memory."""
-    array = np.asarray(array)
+def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
+    """Check pixels that a caller holds. A PIL image is treated as its file would be, and reduced to `max_side`."""
+    if isinstance(image, Image.Image):
+        if not (image.width and image.height):
+            raise UnreadableImage("an image with no pixels")
+        try:
+            return _decode(image.copy(), b"", min(max_side, max(image.size)))
+        except (OSError, ValueError) as error:  # its file is cut short, or has been closed
+            raise UnreadableImage(f"damaged image: {error}") from error
+    if not hasattr(image, "__array__"):
+        raise InputError(f"an image must be a NumPy array or a PIL image, not {type(image).__name__}")
+    array = np.asarray(image)
     if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] == (3,)):
         found = f"{array.dtype} of shape {array.shape}"
         raise UnreadableImage(f"an image must be uint8 of shape (height, width) or (height, width, 3), not {found}")

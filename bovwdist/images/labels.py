@@ -1,9 +1,8 @@
 """From paths to labels, and to a side of the split where the folders give one."""
 
 import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import PurePosixPath
@@ -11,19 +10,20 @@ from types import MappingProxyType
 from typing import Any
 
 from bovwdist.errors import InputError
-from bovwdist.images import layout
+from bovwdist.images import layout, schemes
 from bovwdist.images.label_table import LabelTable, match_table
 from bovwdist.images.layout import TEST, TRAIN, VALIDATION, Folders, Layout, Place
-from bovwdist.text import counted, examples, natural_key
+from bovwdist.images.schemes import Images
+from bovwdist.text import counted, examples, natural_key, plain_label
 
-_SCHEME = re.compile(r"auto|none|prefix|folder(:[1-9][0-9]?)?|blocks:[1-9][0-9]{0,8}")
-_NUMBERED = re.compile(r"[0-9]+_[0-9]+")
+_ARCHIVE_SUFFIX = re.compile(r"\.(zip|tar|tgz|tar\.\w+)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Source:
     root: str
     paths: Sequence[str]  # each starts with root and a slash
+    stated: Mapping[str, str] = field(default_factory=dict)  # by path, the label in an image's `.cls` member
 
 
 @dataclass(frozen=True)
@@ -51,10 +51,6 @@ class Labelling:
     rules: dict[str, Rule] = field(default_factory=dict)  # by source
 
 
-def is_scheme(text: str) -> bool:
-    return _SCHEME.fullmatch(text) is not None
-
-
 def label_images(
     sources: Sequence[Source], scheme: str | LabelTable, kept: Mapping[str, Rule] = MappingProxyType({})
 ) -> Labelling:
@@ -67,16 +63,20 @@ def label_images(
         labels, listed_sides, notes = match_table(scheme, paths, [source.root for source in sources])
         result = Labelling(scheme.location, labels, listed_sides if any(listed_sides) else sides, notes, rules)
     else:
-        rules, labels = _by_scheme(sources, scheme, rules, places, kept)
+        collections = _collections(sources, rules, places)
+        rules, notes = _with_schemes(collections, scheme, rules, kept)
+        rules, labels = _labelled(sources, collections, rules, kept)
         used = " and ".join(dict.fromkeys(rule.scheme for rule in rules.values()))
-        result = Labelling(used, labels, sides, rules=rules)
+        result = Labelling(used, labels, sides, notes, rules)
         if scheme not in ("auto", "none") and not any(labels):
             raise InputError(f"--labels {scheme} gives no image a label; the first is {paths[0]}")
         if any(labels) and (missing := [path for path, label in zip(paths, labels, strict=True) if not label]):
             result.notes.append(f"No label for {counted(len(missing), 'image')}: {examples(missing)}.")
-    # macOS spells accents as two characters, and other systems as one.
-    result.labels = [unicodedata.normalize("NFC", label) for label in result.labels]
+    result.labels = list(map(cache(plain_label), result.labels))
     _settle_sides(result)
+    result.notes += _on_case(result.labels)
+    if not kept:
+        result.notes += _on_unseen_classes(result, is_guess=scheme == "auto")
     return result
 
 
@@ -85,7 +85,7 @@ def _arrangements(sources: Sequence[Source], kept: Mapping[str, Rule]) -> dict[s
     roots = [source.root for source in sources]
     names = dict(zip(roots, _distinct_names(roots), strict=True))
     new = [source for source in sources if source.root not in kept]
-    sides = {source.root: layout.side_named(PurePosixPath(source.root).name.split(".")[0]) for source in new}
+    sides = {source.root: _side_of_source(PurePosixPath(source.root).name) for source in new}
     if layout.is_split(list(sides.values())) and all(sides.values()):
         shared = Layout.of([folders for source in new for folders in _folders(source, sides[source.root])])
         found = {root: Rule(names[new[0].root], side, shared) for root, side in sides.items()}
@@ -94,10 +94,16 @@ def _arrangements(sources: Sequence[Source], kept: Mapping[str, Rule]) -> dict[s
     return {root: kept.get(root) or found[root] for root in roots}
 
 
+def _side_of_source(name: str) -> str:
+    [plain] = layout.without_shards([name]) or [""]
+    return layout.side_named(plain.split(".")[0])
+
+
 def _folders(source: Source, side: str) -> list[Folders]:
     """For each image, those between it and its collection."""
     above = (side,) if side else ()
-    parted = cache(lambda parent: (*above, *parent.split("/")[:-1]))  # so that a folder's files share one tuple
+    # A folder's files share one tuple.
+    parted = cache(lambda parent: (*above, *layout.without_shards(parent.split("/")[:-1])))
     return [parted(path[len(source.root) + 1 : path.rfind("/") + 1]) for path in source.paths]
 
 
@@ -105,86 +111,92 @@ def _places(source: Source, rule: Rule) -> list[Place]:
     return list(map(cache(rule.layout.place), _folders(source, rule.side)))
 
 
-def _by_scheme(
-    sources: Sequence[Source],
-    scheme: str,
-    rules: Mapping[str, Rule],
-    places: Mapping[str, list[Place]],
-    kept: Mapping[str, Rule],
-) -> tuple[dict[str, Rule], list[str]]:
-    """The completed rules, and every image's label."""
-    collections = defaultdict(list)
+def _collections(
+    sources: Sequence[Source], rules: Mapping[str, Rule], places: Mapping[str, list[Place]]
+) -> dict[tuple[str, ...], Images]:
+    """By the roots of their sources."""
+    members = defaultdict(list)
     for source in sources:
         rule = rules[source.root]
-        collections[rule.collection, bool(rule.side) or source.root].append(source)
-    rules, labels, numbers = dict(rules), {}, Counter[str]()
-    for (name, _), members in collections.items():
-        own_paths = [path for source in members for path in source.paths]
-        own_places = [place for source in members for place in places[source.root]]
-        if members[0].root not in kept:
-            earlier = {rule.scheme for rule in kept.values()}
-            chosen = _choose(name, own_paths, own_places, earlier) if scheme == "auto" else scheme
-            is_class = chosen in ("folder", "folder:1") and not any(map(any, own_places))
-            rules |= {source.root: replace(rules[source.root], scheme=chosen, is_class=is_class) for source in members}
-        found = _apply(rules[members[0].root], own_paths, own_places)
-        numbers.update(label for label in set(found) if label.isdecimal())
-        for source in members:
-            labels[source.root], found = found[: len(source.paths)], found[len(source.paths) :]
+        members[rule.collection if rule.side else source.root].append(source)
+    collections = {}
+    for group in members.values():
+        has_stated = any(source.stated for source in group)
+        collections[tuple(source.root for source in group)] = Images(
+            rules[group[0].root].collection,
+            [path for source in group for path in source.paths],
+            [place for source in group for place in places[source.root]],
+            [source.stated.get(path, "") for source in group for path in source.paths] if has_stated else [],
+        )
+    return collections
 
-    # Class 3 of one collection is not class 3 of another, while a shared word is the same class.
+
+def _with_schemes(
+    collections: Mapping[tuple[str, ...], Images], asked: str, rules: Mapping[str, Rule], kept: Mapping[str, Rule]
+) -> tuple[dict[str, Rule], list[str]]:
+    """The rules with each new collection's scheme, and notes on the guesses that were not made."""
+    new = {roots: images for roots, images in collections.items() if roots[0] not in kept}
+    if asked != "auto":
+        chosen = dict.fromkeys(new, schemes.Guess(asked))
+        are_classes = {roots for roots, images in new.items() if not any(map(any, images.places))}
+        are_classes = are_classes if asked in ("folder", "folder:1") else set()
+    elif _are_class_folders(collections, kept):
+        chosen, are_classes = dict.fromkeys(new, schemes.Guess("folder")), set(new)
+    else:
+        earlier, are_classes = {rule.scheme for rule in kept.values()}, set()
+        chosen = {
+            roots: schemes.guess_among(own, earlier) if kept else schemes.guess(own) for roots, own in new.items()
+        }
+    completed = dict(rules)
+    for roots, guess in chosen.items():
+        completed |= {root: replace(rules[root], scheme=guess.scheme, is_class=roots in are_classes) for root in roots}
+    return completed, [guess.note for guess in chosen.values() if guess.note]
+
+
+def _are_class_folders(collections: Mapping[tuple[str, ...], Images], kept: Mapping[str, Rule]) -> bool:
+    """Whether the sources are what `photos/*` gives: several, each with its images loose in it."""
+    if len(collections) < 2 or not all(rule.is_class for rule in kept.values()):
+        return False
+    names = [PurePosixPath(roots[0]).name for roots in collections]
+    if layout.without_shards(names) != tuple(names) or all(map(schemes.is_dated, names)):
+        return False
+    if all(map(_ARCHIVE_SUFFIX.search, names)) and len({re.sub(r"[0-9]", "", name) for name in names}) == 1:
+        return False  # numbered parts of one download
+    are_numbered = all(schemes.is_numbered(path) for images in collections.values() for path in images.paths)
+    has_own_classes = are_numbered and any(len(set(schemes.apply("prefix", own))) > 1 for own in collections.values())
+    return not has_own_classes and all(images.is_flat and not images.stated for images in collections.values())
+
+
+def _labelled(
+    sources: Sequence[Source],
+    collections: Mapping[tuple[str, ...], Images],
+    rules: dict[str, Rule],
+    kept: Mapping[str, Rule],
+) -> tuple[dict[str, Rule], list[str]]:
+    """Class 3 of one collection is not class 3 of another, while a shared word is the same class."""
+    by_path: dict[str, str] = {}
+    numbers = Counter[str]()
+    for roots, images in collections.items():
+        rule = rules[roots[0]]
+        labels = [rule.collection] * len(images.paths) if rule.is_class else schemes.apply(rule.scheme, images)
+        by_path |= zip(images.paths, labels, strict=True)
+        if rule.scheme != "cls":  # the tars of a WebDataset share their numbers
+            numbers.update(label for label in set(labels) if label.isdecimal())
     if any(count > 1 for count in numbers.values()):
-        rules |= {root: replace(rule, qualifies_numbers=True) for root, rule in rules.items() if root not in kept}
+        rules = {root: kept.get(root) or replace(rule, qualifies_numbers=True) for root, rule in rules.items()}
     return rules, [
-        f"{rule.collection}/{label}" if rule.qualifies_numbers and label in numbers else label
-        for root, rule in rules.items()
-        for label in labels[root]
+        f"{rule.collection}/{label}" if rule.qualifies_numbers and label.isdecimal() else label
+        for source, rule in zip(sources, rules.values(), strict=True)
+        for label in map(by_path.__getitem__, source.paths)
     ]
 
 
 def _distinct_names(roots: Sequence[str]) -> list[str]:
-    parts = [re.sub(r"\.(zip|tar|tgz|tar\.\w+)$", "", root, flags=re.IGNORECASE).split("/") for root in roots]
+    parts = [_ARCHIVE_SUFFIX.sub("", root).split("/") for root in roots]
     for depth in range(1, max(map(len, parts)) + 1):
         if len(set(names := ["/".join(own[-depth:]) for own in parts])) == len(names):
             return names
     return list(roots)
-
-
-def _stem(path: str) -> str:
-    name = path.rpartition("/")[2]
-    return name.rpartition(".")[0] or name
-
-
-def _choose(name: str, paths: Sequence[str], places: Sequence[Place], earlier: Collection[str]) -> str:
-    """A source that joins others takes one of their `earlier` schemes, or none."""
-    classes = {place.folders[0] for place in places if place.folders}
-    numbered = (_NUMBERED.fullmatch(_stem(path)) for path in paths)
-    if "prefix" in earlier and any(numbered):
-        return "prefix"
-    if earlier and "folder" not in earlier:
-        return "none"
-    if not earlier and len(classes) < 2 and all(numbered):
-        return "prefix"
-    if repeated := layout.repeated_subfolders(places):
-        raise InputError(
-            f"which folders of {name} are the classes? Give --labels folder for "
-            f"{examples(sorted(classes, key=natural_key))}, or --labels folder:2 for {examples(repeated)}"
-        )
-    return "folder" if classes else "none"
-
-
-def _apply(rule: Rule, paths: Sequence[str], places: Sequence[Place]) -> list[str]:
-    kind, _, number = rule.scheme.partition(":")
-    if rule.is_class:
-        return [rule.collection] * len(paths)
-    if kind == "folder":
-        level = int(number or 1)
-        return [folders[level - 1] if len(folders) >= level else "" for _, folders in places]
-    if kind == "prefix":
-        return [stem.partition("_")[0] if "_" in stem else "" for stem in map(_stem, paths)]
-    if kind == "blocks":
-        rank = {path: index for index, path in enumerate(sorted(paths, key=natural_key))}
-        return [str(rank[path] // int(number)) for path in paths]
-    return [""] * len(paths)
 
 
 def _settle_sides(result: Labelling) -> None:
@@ -197,3 +209,25 @@ def _settle_sides(result: Labelling) -> None:
     result.sides = [TEST if side == held_out else TRAIN for side in result.sides]
     joins = f"; {VALIDATION} joins the training images" if {TEST, VALIDATION} <= labelled else ""
     result.notes.append(f"The images come with their own split, which is used: {held_out} is held out{joins}.")
+
+
+def _on_case(labels: Sequence[str]) -> Iterator[str]:
+    spellings = defaultdict(list)
+    for label in sorted(set(labels)):
+        spellings[label.casefold()].append(label)
+    if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
+        yield f"Labels that differ only in case are separate classes: {examples(alike)}."
+
+
+def _on_unseen_classes(result: Labelling, is_guess: bool) -> Iterator[str]:
+    """A class that is tested and never trained on can only count as errors."""
+    pairs = set(zip(result.sides, result.labels, strict=True)) if any(result.sides) else set()
+    trained, tested = ({label for own, label in pairs if own == side and label} for side in (TRAIN, TEST))
+    if unseen := sorted(tested - trained, key=natural_key):
+        if is_guess and not tested & trained:
+            raise InputError(
+                f"no class of the test side ({examples(unseen)}) is one of the training side "
+                f"({examples(sorted(trained, key=natural_key))}). Rename them, leave that side out, "
+                f"or give --labels {result.scheme.partition(' ')[0]} to take them as they are"
+            )
+        yield f"The training side lacks these classes of the test side, which count as errors: {examples(unseen)}."

@@ -11,6 +11,10 @@ _SIDE_WORDS = {
     VALIDATION: "val|valid|validation",
     TEST: "test|testing",
 }
+_SHARD = re.compile(
+    r"((?P<name>.*?)[-_.]|shard|part|data|(?P<side>train|val|test))?[0-9]+(-of-[0-9]+)?\.(tar|tgz|tar\.\w+)",
+    re.IGNORECASE,
+)
 Folders = tuple[str, ...]
 
 
@@ -32,6 +36,7 @@ class Layout:
     wrappers: Folders = ()
     split_level: int | None = None  # 0 for train/CLASS, and 1 for CLASS/train
     wrappers_in_side: dict[str, Folders] = field(default_factory=dict)  # by the side's folder
+    unlabelled: tuple[str, ...] = ()  # sides whose only folder is no training class, as in test/unknown
 
     @classmethod
     def of(cls, files: Sequence[Folders]) -> "Layout":
@@ -43,39 +48,59 @@ class Layout:
         sides = {top: side_named(top) for top in tops}
         # A class may be called "train", so the name alone does not make a split.
         if is_split(list(sides.values())) and (all(sides.values()) or any(sides[top] == TRAIN for top in nested)):
-            return cls(wrappers, 0, _wrappers_in_sides([_inside(folders, wrappers) for folders in files], sides))
+            return cls._with_sides(wrappers, [_inside(folders, wrappers) for folders in files], sides)
         seconds = [side_named(second) for second in {folders[1] for folders in distinct if len(folders) > 1}]
         return cls(wrappers, 1 if is_split(seconds) and all(seconds) and nested == tops else None)
 
     @classmethod
+    def _with_sides(cls, wrappers: Folders, files: Sequence[Folders], sides: dict[str, str]) -> "Layout":
+        """A side's only folder is no wrapper if it is a class of the training side."""
+        in_sides: dict[str, Folders] = {}
+        classes: set[str] = set()
+        unlabelled = []
+        for top in sorted(filter(sides.get, sides), key=lambda name: (sides[name] != TRAIN, name)):
+            members = [folders[1:] for folders in files if folders[:1] == (top,)]
+            in_sides[top] = (
+                () if any(folders[0] in classes for folders in members if folders) else _wrappers_of(members)
+            )
+            found = {name for folders in set(members) for name in _inside(folders, in_sides[top])[:1]}
+            if sides[top] == TRAIN:
+                classes |= found
+            elif len(found) == 1 and classes and not found & classes:
+                unlabelled.append(top)
+        return cls(wrappers, 0, in_sides, tuple(unlabelled))
+
+    @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
         in_sides = {side: tuple(wrappers) for side, wrappers in saved["wrappers_in_side"].items()}
-        return cls(tuple(saved["wrappers"]), saved["split_level"], in_sides)
+        return cls(tuple(saved["wrappers"]), saved["split_level"], in_sides, tuple(saved["unlabelled"]))
 
     def place(self, folders: Folders) -> Place:
         folders = _inside(folders, self.wrappers)
         if self.split_level == 0:
             if not folders or not (side := side_named(folders[0])):
                 return Place("", ())
+            if folders[0] in self.unlabelled:
+                return Place(side, ())
             return Place(side, _inside(folders[1:], self.wrappers_in_side.get(folders[0], ())))
         if self.split_level == 1 and len(folders) > 1:
             return Place(side_named(folders[1]), (folders[0], *folders[2:]))
         return Place("", folders)
 
 
+def without_shards(folders: Sequence[str]) -> Folders:
+    """The name of a WebDataset's tar is no class, though it may tell the side: train-0003.tar."""
+    kept: list[str] = []
+    for folder in folders:
+        if shard := _SHARD.fullmatch(folder):
+            kept += filter(None, [side_named(shard["name"] or shard["side"] or "")])
+        else:
+            kept.append(folder)
+    return tuple(kept)
+
+
 def is_split(sides: Sequence[str]) -> bool:
     return TRAIN in sides and (TEST in sides or VALIDATION in sides)
-
-
-def _wrappers_in_sides(files: Sequence[Folders], sides: dict[str, str]) -> dict[str, Folders]:
-    """A side's only folder is no wrapper if it is a class of the training side."""
-    wrappers: dict[str, Folders] = {}
-    classes: set[str] = set()
-    for top in sorted(filter(sides.get, sides), key=lambda name: (sides[name] != TRAIN, name)):
-        members = [folders[1:] for folders in files if folders[:1] == (top,)]
-        wrappers[top] = () if any(folders[0] in classes for folders in members if folders) else _wrappers_of(members)
-        classes |= {name for folders in set(members) for name in _inside(folders, wrappers[top])[:1]}
-    return wrappers
 
 
 def _wrappers_of(files: Sequence[Folders]) -> Folders:

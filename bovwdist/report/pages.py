@@ -17,6 +17,7 @@ from bovwdist.errors import InputError
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.model import Image, Model
 from bovwdist.report import figures, papers, tables
+from bovwdist.report.headline import headline
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
 from bovwdist.stages.queries import Content, pixels_of
 from bovwdist.stages.searching import Pictures
@@ -39,7 +40,7 @@ def templates(*packages: str) -> jinja2.Environment:
     environment.filters |= {name: getattr(text, name) for name in ("percent", "duration", "byte_size", "counted")}
     environment.filters |= {"number": "{:,}".format, "data_url": data_url, "csv": _csv, "basename": os.path.basename}
     environment.filters["moment"] = lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
-    environment.globals |= {"tables": tables, "papers": papers, "saved_row": saved_row}
+    environment.globals |= {"tables": tables, "papers": papers, "headline": headline}
     return environment
 
 
@@ -50,10 +51,6 @@ def data_url(data: bytes, kind: str = "image/jpeg") -> Markup:
 def _csv(table: tables.Table) -> Markup:
     text.write_csv(buffer := io.BytesIO(), table.header, table.rows)
     return data_url(buffer.getvalue(), "text/csv")
-
-
-def saved_row(summary: Summary) -> dict[str, Any]:
-    return next((row for row in summary["results"] if row["saved"]), {})
 
 
 def all_tables(summary: Summary) -> list[tables.Table]:
@@ -93,7 +90,7 @@ def _sample_searches(model: Model) -> tuple[list[dict[str, Any]], str | None]:
 
 def hits_page(model: Model, image: Image, hits: Sequence[dict[str, Any]], mode: str | None = None) -> bytes:
     content = model.content_of(image)
-    name = "the query" if isinstance(image, bytes | np.ndarray) else os.fspath(image)
+    name = "the query" if isinstance(image, Content) else os.fspath(image)
     values = {"query": picture(model, content), "name": name, "mode": mode or model.searcher.modes[0], "hits": hits}
     originals = model.searcher.pictures(hit["row"] for hit in hits[:_MATCHED_HITS])
     originals.warn()

@@ -1,8 +1,10 @@
 """The two papers' tables, with their published figures beside a run's own."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from bovwdist.report.headline import meaning_of_accuracy
 from bovwdist.report.tables import Row, Table, of_records
 from bovwdist.store.runs import Summary
 from bovwdist.text import percent
@@ -65,7 +67,12 @@ def scored(summary: Summary, classifier: str) -> list[Row]:
 def tables(summary: Summary) -> list[Table]:
     makers = {"fisher-2017": _tables_2017, "knn-2012": _tables_2012}
     paper = paper_of(summary)
-    return [table for table in makers[paper](summary) if table.rows] if paper in makers else []
+    found = [table for table in makers[paper](summary) if table.rows] if paper in makers else []
+    meaning = f"This run's accuracy is {meaning_of_accuracy(summary)}."
+    return [
+        replace(table, note=f"{table.note} {meaning}".strip()) if "accuracy" in table.title else table
+        for table in found
+    ]
 
 
 def _ours(summary: Summary) -> str:

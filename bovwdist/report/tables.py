@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from bovwdist.report.headline import average_of, meaning_of_accuracy
 from bovwdist.store.runs import Summary
 from bovwdist.text import byte_size, duration, percent
 
@@ -13,6 +14,7 @@ _IN_OWN_COLUMNS = (
     "encoding.kind",
     "vocabulary.words",
     "classifier",
+    "accuracy",
     "svm.kernel",
     "knn.metric",
     "knn.normalize",
@@ -55,16 +57,17 @@ def of_records(title: str, records: Sequence[Row], note: str = "", **formats: Ca
 
 
 def results(summary: Summary, most: int | None = None) -> Table:
-    rows, notes = summary["results"], []
+    rows, notes = summary["results"], [f"Accuracy is {meaning_of_accuracy(summary)}."]
     if most and len(rows) > most:
         notes.append(f"The best {most} of {len(rows):,} variants; the report has all.")
         rows = sorted(rows, key=lambda row: (not row["saved"], -(row["accuracy"] or 0)))[:most]
     if any("map" in row for row in rows):
         notes.append("Class mAP is how well each class's score ranks the test images; it is not a search score.")
     if nested := summary.get("nested"):
-        notes.append(f"With each image's variant chosen without that image, accuracy is {percent(nested['accuracy'])}.")
+        notes.append(f"With each image's variant chosen without that image, it is {percent(nested['accuracy'])}.")
     shares = dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent)
-    records = [{**_result(row, len(summary["results"]) > 1), **_origin(summary)} for row in rows]
+    is_sweep = len(summary["results"]) > 1
+    records = [{**_result(row, is_sweep, average_of(summary, row)), **_origin(summary)} for row in rows]
     return of_records("Results", records, " ".join(notes), **shares)
 
 
@@ -73,7 +76,7 @@ def _origin(summary: Summary) -> Row:
     return {"scores of run": summary.get("model_run")}
 
 
-def _result(row: Row, is_sweep: bool) -> Row:
+def _result(row: Row, is_sweep: bool, average: str) -> Row:
     single = "channels" not in row
     record = {"channels": None if single else " + ".join(row["channels"]), "encoding": row["encoding"]}
     record["words"] = row["words"] if single else None
@@ -81,7 +84,12 @@ def _result(row: Row, is_sweep: bool) -> Row:
     record |= {key: row.get(key) for key in ("classifier", "kernel", "metric", "normalize", "k")}
     record |= {key: value for key, value in row["settings"].items() if not single or key not in _IN_OWN_COLUMNS}
     interval = "interval" in row and " to ".join(map(percent, row["interval"]))
-    record |= {"accuracy": row["accuracy"], "95% interval": interval or None, "deviation": row.get("deviation")}
+    record |= {
+        "accuracy": row["accuracy"],
+        "average": average,
+        "95% interval": interval or None,
+        "deviation": row.get("deviation"),
+    }
     record |= {"class mAP": row.get("map"), "validation": row.get("validation")}
     return record | {"saved": "saved" if is_sweep and row["saved"] else None}
 

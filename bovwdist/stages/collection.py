@@ -1,4 +1,4 @@
-"""The first look at every image: does it decode, what are its colours, and a thumbnail."""
+"""The first look at every image: does it decode, what are its colours, a thumbnail, and its signature."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from bovwdist.features.colour import PAPER_BINS, paper_histogram
 from bovwdist.features.resizing import resized
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.images.isolated import Answer, decode_all_isolated
+from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.settings import Limits
 from bovwdist.stages.reading import ShardReader, batches
 from bovwdist.stages.status import PerShard, Statuses, by_reason, require_most_readable
@@ -19,7 +20,7 @@ from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Result
 
-INSPECT = Stage("inspect", 2, "images")
+INSPECT = Stage("inspect", 3, "images", kept_by_update=(2,))
 PREVIEW_SIDE = 256  # colour histograms are taken at this size
 THUMBNAIL_SIDE = 128
 _IGNORED_PATHS_PER_REASON = 20
@@ -82,12 +83,14 @@ def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator
 def _inspect(shard: Shard, limits: Limits) -> Result:
     reader = ShardReader(shard)
     colours, thumbnails = np.zeros((len(shard.ids), PAPER_BINS), np.float32), [np.zeros(0, np.uint8)] * len(shard.ids)
+    signatures = np.zeros((len(shard.ids), SIGNATURE_WIDTH), np.float32)
     for position, image in _previews(reader.contents(), limits):
         if isinstance(image, Exception):
             reader.fail(position, image)
             continue
         colours[position] = paper_histogram(image)
         small = resized(image, THUMBNAIL_SIDE) if max(image.shape) > THUMBNAIL_SIDE else image
+        signatures[position] = signature(small)
         thumbnails[position] = np.frombuffer(jpeg_bytes(small), np.uint8)
     packed, offsets = pack_ragged(thumbnails)
-    return reader.result({"colours": colours, "thumbnails": packed, "offsets": offsets})
+    return reader.result({"colours": colours, "signatures": signatures, "thumbnails": packed, "offsets": offsets})

@@ -14,7 +14,7 @@ from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import SHARD_IMAGES, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-EXTRACT = Stage("extract", 3, "images")
+EXTRACT = Stage("extract", 4, "images", kept_by_update=(3,))
 _DENSE_PIECE_IMAGES = 16  # a whole shard of dense descriptors would take gigabytes
 
 

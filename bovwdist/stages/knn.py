@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.evaluation import scores as measure
 from bovwdist.stages.assess import ASSESS, assessment_task, scored
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs, read_graph
-from bovwdist.stages.trials import Representation, Trial
+from bovwdist.stages.trials import FoldScores, Representation, Trial
 from bovwdist.store.outputs import Output, Result
 
-VOTE = Stage("vote", 1)
+VOTE = Stage("vote", 2)
+_SPARE_NEIGHBOURS = 8
 
 
 def measure_of(trial: Trial) -> Measure:
@@ -39,11 +41,16 @@ class Votes:
             validating = np.flatnonzero(data.partition.trainable & (kind == "holdout"))
             rows = (_tested(data), validating)
             graph = self._graphs[data][how]
-            tasks.append(Task(_poll, graph, data.labels, *rows, ks, highest_wins, per_class, kind == "leave-one-out"))
+            nesting = {"leave-one-out": (data.originals, None), "k-fold": (None, data.partition.folds)}
+            tasks.append(Task(_poll, graph, data.labels, *rows, ks, highest_wins, per_class, *nesting.get(kind, ())))
         self._polls = engine.run(VOTE, tasks)
         for own, output in zip(polls.values(), self._polls, strict=True):
             for trial in own:
                 trial.scores = dict(output.info["scores"][str(trial.variant.knn.k)])
+                if "by_fold" in output.info:
+                    column = list(output.info["scores"]).index(str(trial.variant.knn.k))
+                    validation = {fold: scores[column] for fold, scores in output.info["by_fold"]}
+                    trial.by_fold = FoldScores(validation, partial(_predictions_in, output, column))
 
     def assess(self, trial: Trial, class_count: int) -> None:
         """The details, which only the saved variant needs."""
@@ -61,6 +68,10 @@ class Votes:
         return self._engine.run(VOTE, [Task(_nested, polls, truth, trial.per_class)])[0].info
 
 
+def _predictions_in(poll: Output, column: int) -> np.ndarray:
+    return poll.read("predicted")[:, column]
+
+
 def _highest_wins(trial: Trial) -> bool:
     return trial.variant.knn.ties == "highest-class"
 
@@ -70,10 +81,11 @@ def _tested(data: Representation) -> np.ndarray:
 
 
 def _request(data: Representation, trials: Sequence[Trial]) -> GraphRequest:
-    """In a holdout, training images find one another, though not their own copies: that is the validation."""
+    """No image finds its own copy. In a holdout, training images find one another: that is the validation."""
     kind = data.variant.split.kind
-    groups = {"holdout": data.vectors.manifest.twins, "k-fold": data.partition.folds}.get(kind)
-    k = max(trial.variant.knn.k for trial in trials) + (kind == "leave-one-out")
+    groups = data.partition.folds if kind == "k-fold" else data.originals
+    k = max(trial.variant.knn.k for trial in trials)
+    k += {"leave-one-out": 1, "k-fold": k + _SPARE_NEIGHBOURS}.get(kind, 0)  # nested selection sets some aside
     measures = sorted(set(map(measure_of, trials)))
     return GraphRequest(data.vectors, np.flatnonzero(data.usable), measures, k, groups, data.partition.trainable)
 
@@ -89,6 +101,12 @@ def _labels_of(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return np.where(neighbours >= 0, labels[neighbours], -1).astype(np.int32)
 
 
+def _outside(neighbours: np.ndarray, excluded: np.ndarray) -> np.ndarray:
+    """Each list without the rows of this mask, filled up with -1."""
+    kept = np.where((neighbours >= 0) & ~excluded[neighbours], neighbours, -1)
+    return np.take_along_axis(kept, np.argsort(kept < 0, axis=1, kind="stable"), axis=1)
+
+
 def _poll(
     graph: Graph,
     labels: np.ndarray,
@@ -97,8 +115,10 @@ def _poll(
     ks: list[int],
     highest_wins: bool,
     per_class: bool,
-    nested: bool,
+    originals: np.ndarray | None = None,
+    folds: np.ndarray | None = None,
 ) -> Result:
+    """With `originals` or with `folds`, also what nested selection needs under leave-one-out or under k-fold."""
     neighbours, columns = _neighbour_rows(graph, len(labels)), np.array(ks) - 1
     predicted = voting.predictions(_labels_of(neighbours, labels), highest_wins)[:, columns]
     scores, arrays = {}, {}
@@ -106,10 +126,17 @@ def _poll(
         scores[k] = measure.accuracy_row(labels[tested], own[tested], per_class) if len(tested) else {}
         if len(validating):
             scores[k]["validation"] = measure.accuracy(labels[validating], own[validating], per_class)
-    if nested:
+    if folds is not None:
+        by_fold = []
+        for fold in np.unique(folds[tested]).tolist():
+            inner = tested[folds[tested] != fold]
+            votes = voting.predictions(_labels_of(_outside(neighbours[inner], folds == fold), labels), highest_wins)
+            by_fold.append((fold, [measure.accuracy(labels[inner], votes[:, column], per_class) for column in columns]))
+        return Result({"predicted": predicted[tested]}, {"scores": scores, "by_fold": by_fold})
+    if originals is not None:
         credit = np.zeros(len(labels))
         credit[tested] = measure.credit(labels[tested], per_class)
-        without = voting.scores_without_each(neighbours, labels, credit, highest_wins)
+        without = voting.scores_without_each(neighbours, labels, originals, credit, highest_wins)
         arrays = {"without": without[np.ix_(tested, columns)].round(10), "predicted": predicted[tested]}
     return Result(arrays, {"scores": scores})
 

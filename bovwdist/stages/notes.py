@@ -1,5 +1,6 @@
 """What a run tells its user about their labels and their split."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,21 +9,36 @@ from bovwdist.stages.collection import Collection
 from bovwdist.stages.trials import Trial
 from bovwdist.text import counted, examples
 
+_LISTED_COPIES = 1000
 _SVM_LOO = ("svm", "leave-one-out")
 
 
-def on_labels(collection: Collection) -> Iterator[str]:
+def on_labels(collection: Collection, originals: np.ndarray) -> Iterator[str]:
     manifest, rows = collection.manifest, np.flatnonzero(collection.labels >= 0)
-    contents = manifest.twins[rows]
-    distinct = np.unique(contents * (len(manifest.classes) + 1) + manifest.labels[rows]) // (len(manifest.classes) + 1)
+    pictures, class_count = originals[rows], len(manifest.classes)
+    distinct = np.unique(pictures * class_count + manifest.labels[rows]) // class_count
     if len(conflicts := np.unique(distinct[1:][np.diff(distinct) == 0])):
         shown = [
-            " = ".join(f"{manifest.paths[row]} ({manifest.label(row)})" for row in rows[contents == content][:4])
-            for content in conflicts[:3]
+            " = ".join(f"{manifest.paths[row]} ({manifest.label(row)})" for row in rows[pictures == picture][:4])
+            for picture in conflicts[:3]
         ]
-        yield f"Label conflicts, where the same file has several labels: {len(conflicts):,}. {'; '.join(shown)}."
-    if copies := len(rows) - len(np.unique(contents)):
-        yield f"Exact copies of other images: {copies:,}. A split keeps each on the side of its original."
+        yield f"Label conflicts, where the same picture has several labels: {len(conflicts):,}. {'; '.join(shown)}."
+    if len(copies := rows[pictures != rows]):
+        exact = np.count_nonzero(manifest.twins[copies] != copies)
+        shown = [f"{manifest.paths[row]} = {manifest.paths[originals[row]]}" for row in copies[:3]]
+        yield (
+            f"Copies of other images: {exact:,} exact, and {len(copies) - exact:,} resized or saved again, such as "
+            f"{'; '.join(shown)}. No image is tested against its own copy."
+        )
+
+
+def copies_in(collection: Collection, originals: np.ndarray) -> list[list[str]]:
+    """Groups of paths that show one picture."""
+    rows = np.flatnonzero(collection.readable & (np.bincount(originals)[originals] > 1))
+    groups = defaultdict(list)
+    for row in rows[np.argsort(originals[rows], kind="stable")][:_LISTED_COPIES].tolist():
+        groups[originals[row]].append(collection.manifest.paths[row])
+    return list(groups.values())
 
 
 def on_split(collection: Collection, trials: Sequence[Trial]) -> Iterator[str]:

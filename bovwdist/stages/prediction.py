@@ -33,8 +33,10 @@ def predict_sources(engine: Engine, sources: Sequence[str], fitted: Fitted) -> l
 
     by_path = {row["path"]: row for part in parts for row in part}
     rows = []
-    for listing in map(listings.__getitem__, sources):
+    for source in sources:
+        listing = listings[source]
         own = [dict(by_path[file.path]) for file in listing.files]
         own += [prediction(path, Status.FAILED, reason) for path, reason in listing.failed.items()]
+        own += [prediction(source, Status.FAILED, listing.ignored[source])] if source in listing.ignored else []
         rows += sorted(own, key=lambda row: natural_key(row["path"]))
     return rows

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from bovwdist.errors import OutOfMemory, UnreadableFile, UnreadableImage
 from bovwdist.features import describe
 from bovwdist.features.resizing import resized
-from bovwdist.images.decode import from_array
+from bovwdist.images.decode import from_memory
 from bovwdist.images.isolated import decode_isolated
 from bovwdist.settings import Limits
+from bovwdist.sizes import long_side_for
 from bovwdist.stages.saved import Fitted
 from bovwdist.stages.status import Status
 from bovwdist.stages.trials import scales_of
@@ -18,14 +20,16 @@ from bovwdist.stages.vocabulary import load_encoder
 from bovwdist.store.columns import File
 from bovwdist.store.contents import read_all
 
-Content = bytes | np.ndarray  # an image file's bytes, or pixels
+Content = bytes | np.ndarray | Image  # an image file's bytes, or pixels
 
 
 def pixels_of(content: Content, max_side: int, limits: Limits) -> np.ndarray:
     if isinstance(content, bytes):
         return decode_isolated(content, max_side, limits.megapixels, limits.decode_seconds)
-    image = from_array(content)
-    image = resized(image, max_side) if max(image.shape[:2]) > max_side else image
+    image = from_memory(content, max_side)
+    long_side = long_side_for(image.shape[:2], max_side)
+    if isinstance(content, np.ndarray) and max(image.shape[:2]) > long_side:
+        image = resized(image, long_side)
     return image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2)
 
 

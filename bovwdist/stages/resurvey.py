@@ -7,28 +7,41 @@ import dataclasses
 import posixpath
 
 from bovwdist.cluster.progress import Progress
-from bovwdist.images.labels import Rule, Source, is_scheme, label_images
+from bovwdist.images.labels import Rule, Source, label_images
+from bovwdist.images.schemes import is_scheme
+from bovwdist.images.table_columns import ColumnNames
 from bovwdist.stages.saved import Catalogue
-from bovwdist.stages.scan import Survey, list_sources, read_scheme
+from bovwdist.stages.scan import LabelRequest, Survey, list_sources
 from bovwdist.store.sources import Listing
 
 
-def resurvey(before: Catalogue, sources: list[str], labels: str | None, progress: Progress) -> Survey:
-    """With `labels`, the user asks for the labels to be decided anew."""
-    scheme = read_scheme(labels or before.labels)
+def resurvey(before: Catalogue, used: str, sources: list[str], asked: LabelRequest, progress: Progress) -> Survey:
+    """`used` is the scheme that the run settled on. If another is `asked` for, the labels are decided anew."""
+    scheme = _with_earlier_columns(asked, before.labels).read()
     listing = list_sources(sources, before.collection.limits, progress, _folders_of_archives(before))
-    if labels:
+    if asked.where:
         return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
-    found = Survey(sources, scheme, listing, label_images(listing.sources, scheme, _rules(before, listing)))
-    return _with_blocks_kept(found, before) if found.labels.startswith("blocks:") else found
+    found = Survey(sources, scheme, listing, label_images(listing.sources, scheme, _rules(before, used, listing)))
+    return _with_blocks_kept(found, before) if used.startswith("blocks:") else found
 
 
-def _rules(before: Catalogue, listing: Listing) -> dict[str, Rule]:
+def _with_earlier_columns(asked: LabelRequest, earlier: LabelRequest) -> LabelRequest:
+    """A table of the same name is the same table, though it may have moved."""
+    where = asked.where or earlier.where
+    if posixpath.basename(where or "") != posixpath.basename(earlier.where or ""):
+        return asked
+    return LabelRequest(
+        where, ColumnNames(*(new or old for new, old in zip(asked.columns, earlier.columns, strict=True)))
+    )
+
+
+def _rules(before: Catalogue, used: str, listing: Listing) -> dict[str, Rule]:
     if before.rules and listing.images.keys() <= before.rules.keys():
         return before.rules
     earlier = _earlier_sources(before)
-    # Format 1 does not record its rules, but the same paths lead to them again.
-    rules = before.rules or label_images(earlier, before.labels if is_scheme(before.labels) else "none").rules
+    # Format 1 does not record its rules, but the same paths and scheme lead to them again.
+    scheme = used if is_scheme(used) else "auto" if before.labels.where == "auto" else "none"
+    rules = before.rules or label_images(earlier, scheme).rules
     return rules | _moved(rules, earlier, listing)
 
 
@@ -72,7 +85,7 @@ def _with_blocks_kept(found: Survey, before: Catalogue) -> Survey:
     paths = [file.path for file in found.listing.files]
     if all(known.get(path, label) == label for path, label in zip(paths, labelling.labels, strict=True)):
         return found
-    note = f"Images keep their blocks, and new ones have no label. `--labels {found.labels}` counts them off again."
+    note = f"Images keep their blocks, and new ones have no label. `--labels {labelling.scheme}` counts them off again."
     kept = dataclasses.replace(
         labelling, labels=[known.get(path, "") for path in paths], notes=[*labelling.notes, note]
     )

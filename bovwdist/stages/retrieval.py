@@ -1,4 +1,4 @@
-"""Scoring the search modes. The query is left out of its own hits, and the cost is linear in the collection."""
+"""Scoring the search modes, at a cost that is linear in the collection. A query and its copies are no hits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ from bovwdist.stages.trials import Trial
 from bovwdist.stages.vectors import Block, Vectors, colours_of
 from bovwdist.store.outputs import Output, Result
 
-RETRIEVAL = Stage("retrieval", 2, "queries")
+RETRIEVAL = Stage("retrieval", 3, "queries")
 CUTOFFS = (1, 3, 12)
 _MODES = get_args(SearchMode)
 _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; beyond that, a seeded sample
@@ -33,6 +33,7 @@ _GALLERY_ROWS = 65_536
 class _Gallery:
     rows: np.ndarray
     labels: np.ndarray
+    originals: np.ndarray  # equal for copies
     projected: Sequence[Block]
     colours: Sequence[Block]
 
@@ -44,9 +45,13 @@ def score_retrieval(engine: Engine, collection: Collection, trial: Trial, index:
         rows = some_rows(manifest, described & (labels >= 0), _MOST_IMAGES, trial.data.seed)
         labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)
         engine.progress.note(f"Search is scored within a sample of {len(rows):,} images.")
+    originals = trial.data.originals
     projected, colours = Vectors(manifest, [index]), colours_of(collection)
-    gallery = _Gallery(rows, labels[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours)))
-    others = np.bincount(labels[rows], minlength=len(manifest.classes))[labels] - described
+    gallery = _Gallery(
+        rows, labels[rows], originals[rows], *(own.blocks(rows, _GALLERY_ROWS) for own in (projected, colours))
+    )
+    picture_labels = np.unique(labels[rows].astype(np.int64) * len(manifest) + originals[rows]) // len(manifest)
+    others = np.bincount(picture_labels, minlength=len(manifest.classes))[labels] - described
     queries = np.flatnonzero((labels >= 0) & (others > 0))
     most = max(_FEWEST_QUERIES, _PAIRS // max(len(rows), 1))
     queries = np.sort(queries[np.argsort(trial.data.lot[queries] << np.uint64(32), kind="stable")[:most]])
@@ -79,9 +84,10 @@ def _ask(queries: np.ndarray, truth: np.ndarray, gallery: _Gallery, assessment: 
             modes["class-colour"] = np.full(len(similarity), -np.inf, np.float32)
             modes["class-colour"][members] = colour_scores(colours[place], colours[members])
             modes["blend"] = blend_scores(similarity, gallery.labels, beliefs[row], blend)
-        relevant = members_of(label)[members_of(label) != place]
+        is_copy = gallery.originals == gallery.originals[place]
+        relevant = members_of(label)[~is_copy[members_of(label)]]
         for mode, scores in modes.items():
-            scores[place] = -np.inf
+            scores[is_copy] = -np.inf
             sums[mode] += precisions(scores, relevant, CUTOFFS)
     counts = {mode: len(queries if mode == "similar" else beliefs) for mode in _MODES}
     return Result(info={mode: {"sums": sums[mode].tolist(), "queries": counts[mode]} for mode in _MODES})

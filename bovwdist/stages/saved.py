@@ -6,10 +6,12 @@ import shlex
 from dataclasses import dataclass
 
 from bovwdist.images.labels import Rule
+from bovwdist.images.table_columns import ColumnNames
 from bovwdist.settings import Knn, Variant
 from bovwdist.stages.classifier import Classifier
 from bovwdist.stages.collection import Collection
 from bovwdist.stages.index import Index
+from bovwdist.stages.scan import LabelRequest
 from bovwdist.stages.status import PerShard
 from bovwdist.stages.trials import scales_of
 from bovwdist.stages.vectors import Encoded
@@ -56,7 +58,7 @@ class Catalogue:
     index: Index
     assessment: Output | None  # the saved variant on the held-out images
     sources: list[str]
-    labels: str  # as asked for: a scheme, or the location of a table
+    labels: LabelRequest
     rules: dict[str, Rule]  # how each source's paths became labels; format 1 does not say
 
     @property
@@ -76,7 +78,7 @@ class Catalogue:
     def write(self, store: Store, run: str) -> None:
         saved = {"manifest": self.collection.manifest.output, "previews": self.collection.previews}
         saved |= {"vectors": self.vectors.channels, "index": vars(self.index), "assessment": self.assessment}
-        saved |= {"sources": self.sources, "labels": self.labels}
+        saved |= {"sources": self.sources, "labels": self.labels.where, "columns": self.labels.columns}
         saved["rules"] = [[root, dataclasses.asdict(rule)] for root, rule in self.rules.items()]
         store.write_record(f"runs/{run}/{CATALOGUE}", saved)
 
@@ -93,7 +95,7 @@ class Catalogue:
             ),
             saved["assessment"],
             saved["sources"],
-            saved["labels"],
+            LabelRequest(saved["labels"], ColumnNames(*saved.get("columns", ()))),
             {root: Rule.from_json(rule) for root, rule in saved.get("rules", ())},
         )
 

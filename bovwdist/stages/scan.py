@@ -5,15 +5,18 @@ import os
 import shutil
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Stage, Task
-from bovwdist.errors import UnreadableFile
+from bovwdist.errors import InputError, UnreadableFile
 from bovwdist.images.label_table import LabelTable
-from bovwdist.images.labels import Labelling, is_scheme, label_images
+from bovwdist.images.labels import Labelling, label_images
+from bovwdist.images.schemes import is_scheme
+from bovwdist.images.table_columns import ColumnNames
 from bovwdist.settings import Limits
 from bovwdist.store import Store, archives, faults, files, layout, runs
 from bovwdist.store.columns import File, Files
@@ -30,6 +33,26 @@ _FEWEST_TASKS = 8
 Location = str | os.PathLike[str]
 
 
+class LabelRequest(NamedTuple):
+    """Where the user says that the labels are."""
+
+    where: str | None = None  # a scheme, or the location of a table
+    columns: ColumnNames = ColumnNames()
+
+    @classmethod
+    def of(cls, labels: Location | None, path_column: str | None, label_column: str | None) -> "LabelRequest":
+        return cls(os.fspath(labels) if labels else None, ColumnNames(path_column, label_column))
+
+    def read(self) -> str | LabelTable:
+        if is_scheme(text := self.where or "auto"):
+            if any(self.columns):
+                raise InputError("--label-column and --path-column are for a table; name it with --labels FILE")
+            return text
+        mistake = f"--labels takes folder, prefix, name, blocks:N, cls, none or a table, and {text} is none of these"
+        with faults.as_mistake(mistake):
+            return LabelTable(files.absolute(text), files.read(files.absolute(text)), self.columns)
+
+
 @dataclass(frozen=True)
 class Survey:
     """What is known before any work starts."""
@@ -40,8 +63,9 @@ class Survey:
     labelling: Labelling
 
     @property
-    def labels(self) -> str:
-        return self.scheme.location if isinstance(self.scheme, LabelTable) else self.scheme
+    def request(self) -> LabelRequest:
+        scheme = self.scheme
+        return LabelRequest(scheme.location, scheme.columns) if isinstance(scheme, LabelTable) else LabelRequest(scheme)
 
     @property
     def empty_sources(self) -> list[str]:
@@ -50,8 +74,8 @@ class Survey:
         return [root for root in barren if not any(file.path.startswith(f"{root}/") for file in self.listing.files)]
 
 
-def survey(images: Iterable[Location], labels: Location | None, limits: Limits, progress: Progress) -> Survey:
-    sources, scheme = [files.absolute(location) for location in images], read_scheme(os.fspath(labels or "auto"))
+def survey(images: Iterable[Location], labels: LabelRequest, limits: Limits, progress: Progress) -> Survey:
+    sources, scheme = [files.absolute(location) for location in images], labels.read()
     listing = list_sources(sources, limits, progress)
     return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
 
@@ -65,13 +89,6 @@ def list_sources(
 
 def counter_of_files(progress: Progress) -> Callable[[int], None]:
     return lambda count: progress.count(LIST, done=count, total=count)
-
-
-def read_scheme(text: str) -> str | LabelTable:
-    if is_scheme(text):
-        return text
-    with faults.as_mistake(f"--labels takes folder, prefix, blocks:N, none or a CSV file, and {text} is none of these"):
-        return LabelTable(files.absolute(text), files.read(files.absolute(text)))
 
 
 def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:

@@ -11,6 +11,7 @@ from bovwdist.config import Config
 from bovwdist.stages import svm
 from bovwdist.stages.classifier import Classifier, save_classifier
 from bovwdist.stages.knn import Votes
+from bovwdist.stages.nesting import nested_over_folds
 from bovwdist.stages.trials import Trial
 from bovwdist.stages.vocabulary import words_used
 from bovwdist.store.manifest import Manifest
@@ -25,7 +26,8 @@ def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Trial:
     svms = [trial for trial in trials if trial.variant.classifier == "svm"]
     folds = [fit for trial in svms for fit in svm.fold_fits(trial)]
     if svms:
-        validate = is_sweep and any(trial.variant.split.kind == "holdout" for trial in svms)
+        # Under leave-one-out, an SVM beside k-NN is for comparison only.
+        validate = is_sweep and (len(svms) == len(trials) or any(t.variant.split.kind != "leave-one-out" for t in svms))
         # With nothing to choose, the refit need not wait for the scores.
         svm.train(engine, folds, validate, later=[] if is_sweep else [svm.final_fit(svms[0])])
         svm.assess_fits(engine, svms, folds, class_count)
@@ -35,13 +37,17 @@ def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Trial:
     rows = {index: _result_row(own, config.choices[index]) for index, own in repeats.items()}
     saved = repeats[max(rows, key=lambda index: _merit(repeats[index][0], rows[index]))][0]
     engine.progress.update(results=[row | {"saved": index == saved.index} for index, row in rows.items()])
-    if is_sweep and saved.variant.split.kind != "holdout":
-        engine.progress.note("The saved variant was picked on the score that is shown, which flatters it.")
 
     if votes and saved in voters:
         votes.assess(saved, class_count)
-        if is_sweep and saved.variant.split.kind == "leave-one-out":
-            engine.progress.update(nested=votes.nested_estimate(saved))
+    if is_sweep and saved.variant.split.kind != "holdout" and rows[saved.index]["accuracy"] is not None:
+        if votes and saved.variant.split.kind == "leave-one-out":
+            nested: dict[str, Any] | None = votes.nested_estimate(saved)
+        else:
+            nested = nested_over_folds(saved, [own[0] for own in repeats.values()])
+        engine.progress.update(nested=nested)
+        remedy = " The headline is a nested estimate, which does not." if nested else ""
+        engine.progress.note(f"The saved variant was picked on the score in its row, which flatters it.{remedy}")
     engine.progress.update(**_details(saved, manifest))
     return saved
 

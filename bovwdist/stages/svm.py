@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from bovwdist.settings import Svm
 from bovwdist.stages.assess import ASSESS, assessment_task, scored
 from bovwdist.stages.gram import TILE_ROWS, Gram, GramRequest, compute_grams
 from bovwdist.stages.streaming import fit_streaming
-from bovwdist.stages.trials import Trial
+from bovwdist.stages.trials import FoldScores, Trial
 from bovwdist.stages.vectors import Block
 from bovwdist.store.outputs import Output, Result
 
@@ -153,6 +153,10 @@ def assess_fits(engine: Engine, trials: Sequence[Trial], fits: Sequence[Fit], cl
     for (trial, name), output in engine.run_keyed(ASSESS, tasks).items():
         if name == "held_out":
             trial.assessment, trial.scores = output, output.info["scores"] | trial.scores
+            folds = trial.data.partition.folds
+            tested = [fit for fit in fits if fit.trial is trial and fit.testing is not None and len(fit.testing)]
+            validation = {int(folds[fit.testing].max()): fit.choice.accuracy for fit in tested}
+            trial.by_fold = FoldScores(validation, partial(output.read, "predicted"))
         else:
             trial.scores["non_exclusive"] = output.info["scores"]
 

@@ -1,9 +1,9 @@
 """From variants to trials: each with its split, its vocabularies and its vectors, sharing all that they can."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from bovwdist.errors import TooFewDescriptors
 from bovwdist.evaluation.splits import Partition, lots, partition
 from bovwdist.settings import Variant
 from bovwdist.stages.collection import Collection
+from bovwdist.stages.copies import find_copies
 from bovwdist.stages.descriptors import Describers
 from bovwdist.stages.sample import SampleRequest, draw_samples
 from bovwdist.stages.vectors import Encoded, EncodeRequest, encode
@@ -28,6 +29,7 @@ class Representation:
     variant: Variant  # the first that uses it
     seed: int
     labels: np.ndarray
+    originals: np.ndarray  # for each row, the first that shows the same picture
     lot: np.ndarray
     partition: Partition
     vocabularies: dict[str, Output] = field(default_factory=dict)
@@ -40,6 +42,11 @@ class Representation:
         return (self.labels >= 0) & self.vectors.described
 
 
+class FoldScores(NamedTuple):
+    validation: dict[int, float | None]  # by fold, the accuracy within its training images
+    predictions: Callable[[], np.ndarray]  # of the tested rows
+
+
 @dataclass(eq=False)
 class Trial:
     """One variant on one split."""
@@ -49,6 +56,7 @@ class Trial:
     data: Representation
     scores: dict[str, Any] = field(default_factory=dict)
     assessment: Output | None = None
+    by_fold: FoldScores | None = None
 
     @property
     def per_class(self) -> bool:
@@ -59,13 +67,14 @@ def prepare_trials(engine: Engine, collection: Collection, variants: Sequence[Va
     """Without `evaluate`, no image is held out."""
     manifest, shared, trials = collection.manifest, {}, []
     labels = collection.labels if evaluate else np.full(len(manifest), -1)
+    originals = find_copies(engine, collection) if evaluate else manifest.twins
     for index, variant in enumerate(variants):
         for repeat in range(variant.split.repeats if evaluate else 1):
             key = variant.model_dump_json(include={"seed", "images", "channels", "split"}), repeat
             if key not in shared:
-                lot = lots(manifest.ids, variant.seed + repeat)
+                lot = lots(manifest.ids, variant.seed + repeat)[originals]
                 split = partition(labels, lot, manifest.sides, variant.split)
-                shared[key] = Representation(variant, variant.seed + repeat, labels, lot, split)
+                shared[key] = Representation(variant, variant.seed + repeat, labels, originals, lot, split)
             trials.append(Trial(index, variant, shared[key]))
     describers = Describers(engine, collection)
     _fit(engine, collection, describers, list(shared.values()))
@@ -85,9 +94,7 @@ def _fit(engine: Engine, collection: Collection, describers: Describers, wanted:
     for data, _, channel in channels:
         allowed, seed = collection.readable, data.variant.seed
         if channel.vocabulary.fit_on == "training" and data.variant.split.kind == "holdout":
-            twins, split = collection.manifest.twins, data.partition
-            held_out = split.tested | ((data.labels >= 0) & ~split.trainable) | (collection.manifest.sides == 2)
-            allowed = allowed & (split.trainable | ~np.isin(twins, twins[held_out & (data.labels >= 0).any()]))
+            allowed = allowed & ~_held_out(data, collection.manifest.sides)
         describer = describers.get(channel.features, data.variant.images.max_side)
         sampling.append(SampleRequest(describer, channel.vocabulary, allowed, seed))
 
@@ -102,6 +109,13 @@ def _fit(engine: Engine, collection: Collection, describers: Describers, wanted:
             data.too_few = fitted if name == SINGLE_CHANNEL else _in_channel(fitted, name)
         else:
             data.vocabularies[name] = fitted
+
+
+def _held_out(data: Representation, sides: np.ndarray) -> np.ndarray:
+    """Mask of the images that a vocabulary may not learn from: those that are held out, and their copies."""
+    split, is_labelled = data.partition, data.labels >= 0
+    held_out = ((is_labelled & ~split.trainable) | (sides == 2)) & is_labelled.any()
+    return np.isin(data.originals, data.originals[held_out]) & ~split.trainable
 
 
 def _in_channel(error: TooFewDescriptors, name: str) -> TooFewDescriptors:

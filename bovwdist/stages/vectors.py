@@ -19,7 +19,7 @@ from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 from bovwdist.vocabulary.sums import Sums
 
-ENCODE = Stage("encode", 3, "images")
+ENCODE = Stage("encode", 4, "images", kept_by_update=(3,))
 BLOCK_BYTES = 256 << 20
 
 

@@ -15,6 +15,7 @@ from typing import IO, Any, NamedTuple, Self
 from bovwdist.errors import Damage, InputError, OutOfReach, UnreadableFile
 from bovwdist.store import Store, faults, files, layout
 from bovwdist.store.columns import File
+from bovwdist.text import encodable
 
 _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
     ".tar.gz": gzip.open,
@@ -25,6 +26,8 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 _ALWAYS_ALLOWED_BYTES = 100_000_000  # small archives of plain drawings expand enormously, and harmlessly
 # bzip2 and gzip raise OSError for bad data, and `files.reading` never does.
 _BROKEN = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
+_UTF8_FLAG = 0x800
+_LONGEST_LABEL_BYTES = 1000
 _lock = threading.Lock()
 
 
@@ -46,6 +49,8 @@ class Member(NamedTuple):
     name: str
     size: int
     offset: int  # of the data in a tar; the member's number in a zip
+    label: str = ""  # the text of a WebDataset's `.cls` member
+    is_name_guessed: bool = False  # a zip does not say how the name is encoded
 
 
 def is_archive(url: str) -> bool:
@@ -78,12 +83,18 @@ def members(url: str, archive_size: int, max_expansion: float) -> Iterator[Membe
 def _zip_members(stream: IO[bytes]) -> Iterator[Member]:
     for number, info in enumerate(zipfile.ZipFile(stream).infolist()):
         if not info.is_dir() and info.external_attr >> 28 != 0xA:  # not a symbolic link
-            yield Member(_zip_name(info), info.file_size, number)
+            name = _zip_name(info)
+            is_utf8 = info.flag_bits & _UTF8_FLAG or (_is_from_unix(info) and encodable(name) == name)
+            yield Member(name, info.file_size, number, is_name_guessed=not (is_utf8 or name.isascii()))
+
+
+def _is_from_unix(info: zipfile.ZipInfo) -> bool:
+    return info.create_system == 3
 
 
 def _zip_name(info: zipfile.ZipInfo) -> str:
     """Zip tools on macOS and Linux write a name's own bytes without saying so, and zipfile takes those for DOS text."""
-    from_unix_unmarked = info.create_system == 3 and not info.flag_bits & 0x800
+    from_unix_unmarked = _is_from_unix(info) and not info.flag_bits & _UTF8_FLAG
     return info.filename.encode("cp437").decode(errors="surrogateescape") if from_unix_unmarked else info.filename
 
 
@@ -102,7 +113,11 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
     with tarfile.open(fileobj=stream, mode="r:", tarinfo=_StrictHeader) as archive:
         for info in archive:
             if info.isreg():
-                yield Member(info.name, info.size, info.offset_data)
+                is_label = info.name.endswith(".cls") and info.size <= _LONGEST_LABEL_BYTES
+                label = (
+                    stream.read(info.size).decode(errors="surrogateescape") if is_label else ""
+                )  # it follows its header
+                yield Member(info.name, info.size, info.offset_data, label.strip())
 
 
 def read_member(file: File) -> bytes:

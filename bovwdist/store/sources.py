@@ -14,16 +14,34 @@ import xxhash
 from bovwdist.errors import InputError, OutOfReach, UnreadableFile
 from bovwdist.images import decode
 from bovwdist.images.labels import Source
+from bovwdist.images.tiff import is_raw_name
 from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
 from bovwdist.store.columns import File
 from bovwdist.store.contents import read_file, reason_for
 from bovwdist.store.layout import MARKER
 
-_SYSTEM_NAMES = {"thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin", "system volume information"}
+# Recycle bins, snapshots and thumbnails of Windows, macOS, Synology, QNAP and NetApp.
+_SYSTEM_NAMES = {
+    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "found.000", "_vti_cnf"),
+    *("__macosx", "network trash folder", "temporary items", "lost+found"),
+    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode", "~snapshot"),
+}
+_OLD_WINDOWS_BINS = {"RECYCLER", "RECYCLED"}  # in lower case, they may be classes
 _VERSION_FIELDS = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "LastModified", "last_modified")
-_OTHER_SUFFIXES = {*mimetypes.MimeTypes().types_map[True], ".md", ".toml", ".yaml", ".yml", ".npy", ".xmp", ".xlsx"}
+_OTHER_SUFFIXES = {
+    *mimetypes.MimeTypes().types_map[True],
+    ".md",
+    ".toml",
+    ".yaml",
+    ".yml",
+    ".npy",
+    ".xmp",
+    ".xlsx",
+    ".cls",
+}
 HIDDEN, NOT_AN_IMAGE, SEEN_ALREADY = "hidden or system file", "not an image", "a link to something already listed"
+RAW = "a camera RAW file; export it as JPEG or TIFF"
 LOOSE_ARCHIVE = "an archive beside loose images; name it as a source to read it"
 
 
@@ -37,6 +55,8 @@ class Listing:
     ignored: dict[str, str] = field(default_factory=dict)  # path to reason
     failed: dict[str, str] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)
+    stated: dict[str, dict[str, str]] = field(default_factory=dict)  # by source and path, the labels of `.cls` members
+    notes: list[str] = field(default_factory=list)
 
     @property
     def files(self) -> list[File]:
@@ -51,7 +71,11 @@ class Listing:
 
     @property
     def sources(self) -> list[Source]:
-        return [Source(root, [file.path for file in found]) for root, found in self.images.items() if found]
+        return [
+            Source(root, [file.path for file in found], self.stated.get(root, {}))
+            for root, found in self.images.items()
+            if found
+        ]
 
 
 def upwards(path: str) -> Iterator[str]:
@@ -71,7 +95,10 @@ def list_images(
     entries = _entries(locations)
     lister = _Lister(limits, on_found, of_archives)
     for root, entry in entries.items():
-        lister.add_source(root, entry)
+        if len(entries) > 1 and _is_system(posixpath.basename(root)):  # a shell's wildcard has caught it
+            lister.listing.ignored[root] = HIDDEN
+        else:
+            lister.add_source(root, entry)
     _require_images(entries, [lister.listing])
     return lister.listing
 
@@ -111,7 +138,9 @@ def _entry(url: str) -> dict[str, Any]:
 def is_image_by_name(path: str) -> bool | None:
     """A suffix that says what a file is settles it. `None` leaves it to the file's header."""
     suffix = posixpath.splitext(path)[1].lower()
-    return True if suffix in decode.image_suffixes() else False if suffix in _OTHER_SUFFIXES else None
+    return (
+        True if suffix in decode.image_suffixes() else False if suffix in _OTHER_SUFFIXES or is_raw_name(path) else None
+    )
 
 
 def has_image_header(url: str) -> bool:
@@ -125,7 +154,21 @@ def _stamp(entry: dict[str, Any], *more: Any) -> int:
 
 
 def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+    return name.startswith(".") or _is_system(name)
+
+
+def _is_within_hidden(root: str, path: str) -> bool:
+    return any(map(_is_hidden, path[len(root) + 1 :].split("/")))
+
+
+def _is_system(name: str) -> bool:
+    return name.lower() in _SYSTEM_NAMES or name in _OLD_WINDOWS_BINS
+
+
+def _sample_of(path: str) -> str:
+    """In a WebDataset, the members of one sample have the same name up to its first dot."""
+    folder, _, name = path.rpartition("/")
+    return f"{folder}/{name.partition('.')[0]}"
 
 
 class _Lister:
@@ -144,11 +187,14 @@ class _Lister:
             if loose and root not in self._of_archives:  # they are most often the download that the images came from
                 self.listing.ignored |= dict.fromkeys((file.path for file in packed), LOOSE_ARCHIVE)
                 packed = []
-            images = loose + [image for archive in packed for image in self._unpack(archive)]
+            images = loose + [image for archive in packed for image in self._unpack(root, archive)]
         else:
             file = File(root, entry["size"], _stamp(entry))
             if archives.is_archive(root):
-                images = self._unpack(file)
+                images = self._unpack(root, file)
+            elif is_raw_name(root):
+                self.listing.ignored[root] = RAW
+                return
             else:  # files named one by one, as a shell's wildcard gives them, share their folder as a source
                 root, images = posixpath.dirname(root), [file] if self._is_new(root, files.resolved(root)) else []
         self.listing.images.setdefault(root, []).extend(sorted(images))
@@ -184,6 +230,11 @@ class _Lister:
                         else:
                             self._add_file(url, f"{real}/{name}", entry, found)
                     self._on_found(len(found) - before)
+        for path in [
+            path for path in self.listing.failed if path.startswith(f"{root}/") and _is_within_hidden(root, path)
+        ]:
+            del self.listing.failed[path]  # systems keep others out of their folders
+            self.listing.ignored[path] = HIDDEN
         return self._visible(root, found)
 
     def _list(self, folder: tuple[str, str]) -> dict[str, dict[str, Any]]:
@@ -229,26 +280,36 @@ class _Lister:
     def _visible(self, root: str, found: Iterable[File]) -> list[File]:
         visible = []
         for file in found:
-            if any(map(_is_hidden, file.path[len(root) + 1 :].split("/"))):
+            if _is_within_hidden(root, file.path):
                 self.listing.ignored[file.path] = HIDDEN
             else:
                 visible.append(file)
         return visible
 
-    def _unpack(self, archive: File) -> list[File]:
-        inside = {
-            member.name: File(f"{archive.path}/{member.name}", member.size, archive.stamp, archive.path, member.offset)
-            for member in archives.members(archive.path, archive.size, self._limits.archive_expansion)
-        }
+    def _unpack(self, root: str, archive: File) -> list[File]:
+        members = archives.members(archive.path, archive.size, self._limits.archive_expansion)
+        by_path = {f"{archive.path}/{member.name}": member for member in members}
+        inside = [File(path, own.size, archive.stamp, archive.path, own.offset) for path, own in by_path.items()]
         self._on_found(len(inside))
-        return self._images(self._visible(archive.path, inside.values()))
+        images = self._images(self._visible(archive.path, inside))
+        if labels := {_sample_of(path): member.label for path, member in by_path.items() if member.label}:
+            stated = {file.path: labels.get(_sample_of(file.path), "") for file in images}
+            self.listing.stated.setdefault(root, {}).update(stated)
+        if guessed := next((member.name for member in by_path.values() if member.is_name_guessed), None):
+            self.listing.notes.append(
+                f"{archive.path} does not say how its names are encoded, so some may be garbled, such as {guessed}. "
+                "To mend them, unpack it on the system that made it."
+            )
+        return images
 
     def _images(self, found: Sequence[File]) -> list[File]:
         verdicts = {file.path: is_image_by_name(file.path) for file in found}
         unknown = [file for file in found if verdicts[file.path] is None]
         with ThreadPoolExecutor(1 if any(file.archive for file in unknown) else 16) as pool:
             verdicts |= zip((file.path for file in unknown), pool.map(self._sniff, unknown), strict=True)
-        self.listing.ignored |= {path: NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image}
+        self.listing.ignored |= {
+            path: RAW if is_raw_name(path) else NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image
+        }
         return [file for file in found if verdicts[file.path]]
 
     def _sniff(self, file: File) -> bool:

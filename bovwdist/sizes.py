@@ -1,0 +1,11 @@
+"""How large an image is when it is worked on."""
+
+from collections.abc import Sequence
+
+_WIDEST_PLAIN, _WIDEST_PANORAMA = 8, 64  # times as long as high
+
+
+def long_side_for(size: Sequence[int], side: int) -> int:
+    """`side`; but more for a panorama, so that it stays high enough to hold descriptors."""
+    aspect = min(max(size) / max(min(size), 1), _WIDEST_PANORAMA)
+    return round(side * max(1, aspect / _WIDEST_PLAIN))

@@ -1,0 +1,52 @@
+"""Finding the images that are one picture, resized or saved again, before any split can part them."""
+
+import numpy as np
+
+from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.retrieval import resaved
+from bovwdist.stages.collection import Collection
+from bovwdist.stages.reading import ShardReader
+from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.store.columns import Files
+from bovwdist.store.manifest import Shard
+from bovwdist.store.outputs import Result
+
+COPIES = Stage("copies", 1, "images")
+_PAIRS_PER_TASK = 128
+
+
+def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
+    """For each row, the first that shows the same picture: with the same bytes, or resized or saved again."""
+    manifest = collection.manifest
+    rows = np.flatnonzero(collection.readable)
+    rows = rows[manifest.twins[rows] == rows]
+    signatures = Vectors(manifest, [collection.previews], array="signatures").block(rows)
+    candidates = engine.run(COPIES, [Task(_closest, signatures, size=len(rows))])[0].read("pairs")
+
+    # Pairs that share images go to one task, which decodes each image once.
+    groups = resaved.first_of_group(candidates, len(manifest))[candidates[:, 0]]
+    ordered = candidates[np.argsort(groups, kind="stable")]
+    batches = [ordered[start : start + _PAIRS_PER_TASK] for start in range(0, len(ordered), _PAIRS_PER_TASK)]
+    outputs = engine.run(COPIES, [_comparison(collection, pairs) for pairs in batches])
+    confirmed = [pairs[output.read("is_copy")] for pairs, output in zip(batches, outputs, strict=True)]
+    return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.twins]
+
+
+def _closest(signatures: Block) -> Result:
+    return Result({"pairs": signatures.rows[resaved.closest_pairs(signatures.read())]})
+
+
+def _comparison(collection: Collection, pairs: np.ndarray) -> Task:
+    manifest = collection.manifest
+    rows, positions = np.unique(pairs, return_inverse=True)
+    files, wanted = Files.of([manifest.file(row) for row in rows]), np.ones(len(rows), bool)
+    images = Shard(manifest.ids[rows], files, wanted, collection.limits)
+    return Task(_compare, images, positions.reshape(pairs.shape), wanted=wanted)
+
+
+def _compare(images: Shard, pairs: np.ndarray) -> Result:
+    reader = ShardReader(images)
+    pixels = {position: sized[resaved.COMPARED_SIDE] for position, sized in reader.pixels([resaved.COMPARED_SIDE])}
+    is_copy = [a in pixels and b in pixels and resaved.is_resaved(pixels[a], pixels[b]) for a, b in pairs.tolist()]
+    return reader.result({"is_copy": np.array(is_copy)})
