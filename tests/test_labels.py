@@ -123,3 +123,4 @@ def test_labels_that_look_alike():
     found = label(["tabby cat/1.jpg", "tabby\xa0cat/1.jpg", "tabby\u202f cat\u200b/1.jpg", "Dog/1.jpg", "dog/1.jpg"])
     assert found.labels == ["tabby cat"] * 3 + ["Dog", "dog"]
     assert "'Dog' and 'dog'" in found.notes[0]
+    assert "'3' and '3.0'" in label(["3/1.jpg", "3.0/1.jpg"]).notes[0]

@@ -1,6 +1,7 @@
 """From paths to labels, and to a side of the split where the folders give one."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -74,7 +75,7 @@ def label_images(
             result.notes.append(f"No label for {counted(len(missing), 'image')}: {examples(missing)}.")
     result.labels = list(map(cache(plain_label), result.labels))
     _settle_sides(result)
-    result.notes += _on_case(result.labels)
+    result.notes += _on_look_alikes(result.labels)
     if not kept:
         result.notes += _on_unseen_classes(result, is_guess=scheme == "auto")
     return result
@@ -211,12 +212,12 @@ def _settle_sides(result: Labelling) -> None:
     result.notes.append(f"The images come with their own split, which is used: {held_out} is held out{joins}.")
 
 
-def _on_case(labels: Sequence[str]) -> Iterator[str]:
+def _on_look_alikes(labels: Sequence[str]) -> Iterator[str]:
     spellings = defaultdict(list)
     for label in sorted(set(labels)):
-        spellings[label.casefold()].append(label)
+        spellings[unicodedata.normalize("NFKC", label).casefold().removesuffix(".0")].append(label)
     if alike := [" and ".join(map(repr, group)) for group in spellings.values() if len(group) > 1]:
-        yield f"Labels that differ only in case are separate classes: {examples(alike)}."
+        yield f"Labels that differ only in case or form are separate classes: {examples(alike)}."
 
 
 def _on_unseen_classes(result: Labelling, is_guess: bool) -> Iterator[str]:

@@ -15,7 +15,7 @@ _FREQUENCIES = 5  # along each axis
 SIGNATURE_WIDTH = _FREQUENCIES**2 - 1
 _RADIUS = 0.12  # between signatures, which have unit length; a copy is typically 0.01 away
 _NEIGHBOURS = 4  # larger groups join up through their members
-_SLACK = 0.5  # the tree may miss a pair that is over two thirds of the radius apart, and so prunes far more
+_SLACK = 2  # the tree is only sure to find pairs within a third of the radius, and so prunes far more
 COMPARED_SIDE = 384  # where the words on two copies of one form differ
 _LEAST_AGREEMENT, _WORST_TILE = 0.85, 0.35
 _WORST_TINT = 4  # levels of chroma, over an 8 x 8 grid, since JPEG blurs any finer colour
@@ -42,6 +42,7 @@ def closest_pairs(signatures: np.ndarray) -> np.ndarray:
     from scipy.spatial import KDTree
 
     indices = np.flatnonzero(signatures.any(axis=1))
+    indices = indices[KDTree(signatures[indices]).indices]  # in the tree's own order, queries stay in cache
     points = signatures[indices]
     _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=_SLACK, distance_upper_bound=_RADIUS)
     first, rank = np.nonzero((nearest < len(points)) & (nearest != np.arange(len(points))[:, None]))

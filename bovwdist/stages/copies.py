@@ -13,7 +13,8 @@ from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result
 
 COPIES = Stage("copies", 1, "images")
-_PAIRS_PER_TASK = 128
+_PAIRS_PER_TASK = (16, 128)
+_TASKS = 16  # that a few hundred pairs are spread over
 
 
 def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
@@ -27,7 +28,8 @@ def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
     # Pairs that share images go to one task, which decodes each image once.
     groups = resaved.first_of_group(candidates, len(manifest))[candidates[:, 0]]
     ordered = candidates[np.argsort(groups, kind="stable")]
-    batches = [ordered[start : start + _PAIRS_PER_TASK] for start in range(0, len(ordered), _PAIRS_PER_TASK)]
+    size = int(np.clip(len(ordered) // _TASKS, *_PAIRS_PER_TASK))
+    batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     outputs = engine.run(COPIES, [_comparison(collection, pairs) for pairs in batches])
     confirmed = [pairs[output.read("is_copy")] for pairs, output in zip(batches, outputs, strict=True)]
     return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.twins]
