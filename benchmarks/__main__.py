@@ -21,6 +21,7 @@ OTHERS: list[Benchmark] = [
     quality.shoes,
     quality.photos,
     quality.objects,
+    quality.leaks,
     quality.duplicates,
     scale.large_photos,
     scale.leave_one_out,

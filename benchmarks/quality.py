@@ -68,6 +68,23 @@ def objects(scratch: Path) -> Iterator[str]:
     yield f"{done}, similar precision@3 {done.output['retrieval'][0]['precision_at']['3']:.3f}"
 
 
+def leaks(scratch: Path) -> Iterator[str]:
+    """17 kinds of flowers with a given split, before and after resized training images join the test side."""
+    random, images = np.random.default_rng(0), scratch / "images"
+    for folder in sorted(dataset("flowers17").iterdir()):
+        for rank, path in enumerate(random.permutation(sorted(folder.iterdir()))):
+            (target := images / ("test" if rank < 12 else "train") / folder.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target)
+    compile_kernels(scratch)
+    for planted in (0, 100):
+        for path in random.permutation(sorted(images.glob("train/*/*")))[:planted]:
+            (images / "test" / path.parent.name / path.name).write_bytes(altered(path.read_bytes(), "resized", random))
+        done = run([images], scratch / str(planted), "photos")
+        score, share = done.output["headline"], done.stage("copies") / done.seconds
+        yield f"{planted} planted: accuracy {score['accuracy']:.2%} on {score['tested']} images"
+        yield f"the check took {share:.1%} of {done}"
+
+
 def altered(data: bytes, how: str, random: np.random.Generator) -> bytes:
     if how == "exact":
         return data

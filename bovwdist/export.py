@@ -28,6 +28,7 @@ _EXPORTED_KEYS = {
     "images",
     "model_run",
     "nested",
+    "headline",
     "results",
     "retrieval",
     "classes",

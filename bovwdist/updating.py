@@ -25,7 +25,7 @@ from bovwdist.store.runs import Summary
 from bovwdist.store.sources import NoImages
 from bovwdist.text import counted
 
-_INHERITED = ("config", "results", "retrieval", "classes", "confusion", "nested", "convergence")
+_INHERITED = ("config", "results", "headline", "retrieval", "classes", "confusion", "nested", "convergence")
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import io
 import struct
 import zlib
 
@@ -10,7 +11,7 @@ from PIL import Image, ImageCms, ImageOps
 
 from bovwdist.errors import UnreadableImage
 from bovwdist.images import isolated
-from bovwdist.images.decode import decode
+from bovwdist.images.decode import decode, from_memory
 from bovwdist.images.isolated import decode_isolated
 
 PICTURE = cv2.GaussianBlur(scene(0, (96, 64)), (0, 0), 1.5)
@@ -141,6 +142,7 @@ def with_marks(values, where, mark):
     [
         *(with_marks(FULL.astype(np.uint16) * 16, np.s_[5, 5:9], hot) for hot in (4096, 9000, 65535)),
         with_marks(FULL.astype(np.uint16) * 16, np.s_[:1], 65535),
+        with_marks(with_marks(FULL.astype(np.uint16) * 16, np.s_[:1], 65535), np.s_[3, 3], 40_000),
         FULL.astype(np.uint16) * 4 + 30_000,
         with_marks(FULL.astype(np.uint16) + 7000, np.s_[:1], 0),
         *(with_marks(FULL / np.float32(255), np.s_[:1], mark) for mark in (-9999, np.nan, np.inf, -3.4e38)),
@@ -148,7 +150,7 @@ def with_marks(values, where, mark):
         FULL / np.float32(1e5),
         FULL / 255,
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_extreme_pixels_and_narrow_bands_give_the_8_bit_picture(deep):
     assert_close(read(cv2.imencode(".tiff", deep)[1].tobytes())[6:], FULL[6:], gap=4)
@@ -158,6 +160,9 @@ def test_extreme_pixels_and_narrow_bands_give_the_8_bit_picture(deep):
 def test_a_hot_pixel_in_a_colour_file(suffix):
     deep = with_marks(PICTURE[..., ::-1].astype(np.uint16) * 16, np.s_[5, 5], 65535)
     assert_close(read(cv2.imencode(suffix, deep)[1].tobytes()), PICTURE)
+    marked = cv2.imencode(suffix, with_marks(PICTURE[..., ::-1].astype(np.uint16), np.s_[:20], 65535))[1].tobytes()
+    assert_close(read(marked)[20:], PICTURE[20:])
+    assert_close(from_memory(Image.open(io.BytesIO(marked)))[20:], PICTURE[20:])
 
 
 @pytest.mark.parametrize("inks", [[255], [0, 255]], ids=["white", "both"])

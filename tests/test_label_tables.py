@@ -80,6 +80,7 @@ def lines(header, form):
     rows = [
         form.format(
             n=n,
+            reverse=104 - n,
             id=name,
             number=int(name),
             label=label,
@@ -118,6 +119,8 @@ RECORDS = [{"file_name": path, "label": label, "size": [1, 2]} for path, label i
         ("both.csv", lines("path,scan,label,Class Id", "x,{id},x,{label}"), {"path": "scan", "label": "class id"}),
         ("roboflow.csv", lines("filename, " + ", ".join(ANIMALS), "{id}.jpg, {hot}"), {}),
         ("caffe.txt", lines("", "my photos/{id}.jpg {label}"), {}),
+        ("numbered.csv", lines("id,scan,label", "{reverse},{id}.jpg,{label}"), {}),
+        ("comma.csv", lines("id;label", "{number},0;{label}"), {}),
         ("ids.txt", lines("", "{id}   {label}"), {}),
         ("metadata.jsonl", "\n".join(map(json.dumps, RECORDS)) + "\n\n", {}),
         ("book.xlsx", workbook([["Notes", "none"]], SHEET), {}),
@@ -127,6 +130,13 @@ RECORDS = [{"file_name": path, "label": label, "size": [1, 2]} for path, label i
 def test_a_table_as_tools_export_it(name, content, columns):
     found = from_table(content, name, PHOTOS, **columns)
     assert (found.labels, found.notes) == (ANIMALS, [])
+
+
+def test_a_one_hot_class_may_look_like_a_split():
+    assert from_table(f"file,scottish_fold,persian\n{PHOTOS[0]},1,0\n{PHOTOS[1]},0,1", files=PHOTOS[:2]).labels == [
+        "scottish_fold",
+        "persian",
+    ]
 
 
 def test_merged_cells_label_all_their_rows():
@@ -155,7 +165,7 @@ def test_a_column_that_may_be_a_split_is_named():
     ("name", "content", "cause"),
     [
         ("a.csv", lines("id,dx,age", "{id},{label},40"), "'id', 'dx', 'age'.*--label-column and --path-column"),
-        ("a.csv", lines("first,second,label", "{id},{id},{label}"), "which column names the images"),
+        ("a.csv", lines("first,second,label", "{id},{reverse},{label}"), "which column names the images"),
         ("a.csv", lines("id,cat,dog", "{id},1,{odd}"), "line 3 marks cat, dog"),
         ("a.txt", lines("", "{id}.jpg 1 0 {odd}"), "which column holds the labels"),
         ("a.jsonl", json.dumps({"file_name": PHOTOS[0], "labels": ["cat", "dog"]}), "one label"),

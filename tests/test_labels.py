@@ -85,6 +85,9 @@ def test_a_name_without_its_trailing_number():
         "pug (2)": "pug",
         "b52_3": "b52",
         "dog9": "dog",
+        "cat_1 (2)": "cat",
+        "cat_2 - Copy": "cat",
+        "cat_5.jpg": "cat",
         "41": "",
     }
     assert label([f"{name}.jpg" for name in names], "name").labels == list(names.values())
@@ -117,6 +120,31 @@ def test_class_folders_given_as_sources():
     ]
     for names in (("train", "test"), ("part1.zip", "part2.zip"), ("a-000.tar", "b-001.tar"), ("2023", "2024")):
         assert not any(label_images(sources(**dict.fromkeys(names, loose[:2])), "auto").labels), names
+
+
+def test_class_folders_of_several_parents_given_as_sources():
+    roots = [f"{side}/{name}" for side in ("train", "test") for name in ("cat", "dog")]
+    found = label_images(sources(**{root: ["20240510_090017.jpg"] for root in roots}), "auto")
+    assert (found.labels, found.sides) == (["cat", "dog"] * 2, ["train", "train", "test", "test"])
+    merged = sources(**{root: ["20240510_090017.jpg", "20240511_090017.jpg"] for root in ("a/cat", "a/dog", "b/cat")})
+    assert label_images([*merged, *sources(fox=["red/1.jpg", "grey/1.jpg"])], "auto").labels[::2] == [
+        "cat",
+        "dog",
+        "cat",
+        "fox",
+    ]
+
+
+@pytest.mark.parametrize("names", [("dataset000", "dataset001"), ("shard-aa", "shard-ab"), ("n01440764", "n01443537")])
+def test_numbered_tars_are_classes_only_if_the_user_says_so(names):
+    paths = [f"{name}.tar/1.jpg" for name in names]
+    assert (any(label(paths).labels), "--labels folder" in label(paths).notes[0]) == (False, True)
+    assert label(paths, "folder").labels == [f"{name}.tar" for name in names]
+
+
+def test_a_training_folder_beside_no_test_folder_gets_a_question():
+    with pytest.raises(InputError, match="no test folder"):
+        label(["train/cat/1.jpg", "train/dog/1.jpg", "unlabeled/1.jpg"])
 
 
 def test_labels_that_look_alike():

@@ -12,8 +12,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from bovwdist.dashboard.app import create_app
+from bovwdist.evaluation.headline import headline
 from bovwdist.images.decode import decode
-from bovwdist.report.headline import headline
 from bovwdist.retrieval import resaved
 
 ALTERATIONS = {

@@ -1,8 +1,8 @@
 """A run's summary, as people read it."""
 
 from bovwdist.cli.terminal import print_json, print_table, say, tell
+from bovwdist.evaluation.headline import headline, headline_json
 from bovwdist.report import papers, tables
-from bovwdist.report.headline import headline, headline_json
 from bovwdist.store.runs import Summary
 from bovwdist.text import duration, percent
 

@@ -21,9 +21,9 @@ from bovwdist.dashboard.guard import Guard
 from bovwdist.dashboard.patches import patches_for
 from bovwdist.dashboard.reader import Missing, Reader
 from bovwdist.errors import BovwError, Damage, InputError
+from bovwdist.evaluation.headline import headline_json, saved_row
 from bovwdist.report import pages
 from bovwdist.report.figures import figures
-from bovwdist.report.headline import headline_json, saved_row
 from bovwdist.store import Store, current
 
 UPLOAD_BYTES = 50_000_000

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from bovwdist.report.headline import headline
+from bovwdist.evaluation.headline import headline
 from bovwdist.store.runs import Summary
 
 _STATES = ("running", "stalled", "failed", "damaged", "finished")

@@ -3,25 +3,34 @@
 import io
 from functools import lru_cache
 
+import cv2
 import numpy as np
 from PIL import Image, ImageCms
 
-_LIGHT, _DARK = 230, 64  # grey levels that vanish on white, and on black
-_MUCH_LIGHT, _SOME_DARK = 0.3, 0.05  # shares of the visible pixels
+_LIGHT, _DARK = 220, 64  # grey levels that vanish on white, and on black
+_MUCH, _SOME = 0.3, 0.05  # shares of the visible pixels
+_MUCH_OUTLINE = 0.15
 _SAME_COLOUR = 2  # levels
 
 
 def flattened(image: Image.Image) -> Image.Image:
     """On white; or, if that would hide much of the drawing, on black; or, if that would too, on grey."""
     drawing = image.convert("RGBA")
-    levels = drawing.convert("L").histogram(drawing.getchannel("A"))
-    if sum(levels[_LIGHT:]) <= _MUCH_LIGHT * sum(levels):
-        ground = "white"
-    else:
-        ground = "black" if sum(levels[:_DARK]) < _SOME_DARK * sum(levels) else "gray"
+    if drawing.getchannel("A").getextrema()[0] == 255:
+        return drawing.convert("RGB")
+    gray, visible = np.asarray(drawing.convert("L")), np.asarray(drawing.getchannel("A")) > 0
+    outline = visible & ~cv2.erode(visible.view(np.uint8), np.ones((3, 3), np.uint8)).view(bool)
+    is_light = gray >= _LIGHT
+    light, dark = _share(is_light, visible), _share(gray < _DARK, visible)
+    hides_drawing = light > _MUCH or (light > _SOME and _share(is_light, outline) > _MUCH_OUTLINE)
+    ground = "white" if not hides_drawing else "black" if dark < _SOME else "gray"
     flat = Image.new("RGB", image.size, ground)
     flat.paste(drawing, mask=drawing)
     return flat
+
+
+def _share(mask: np.ndarray, among: np.ndarray) -> float:
+    return np.count_nonzero(mask & among) / max(int(np.count_nonzero(among)), 1)
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -183,8 +183,9 @@ def _deep_gray(image: Image.Image) -> Image.Image:
 
 
 def _deep_colour(data: bytes, high_bytes: Image.Image) -> Image.Image:
-    low, high = usual_range(np.asarray(high_bytes)[..., :3])
-    if high - low > 63:
+    coarse = np.asarray(high_bytes)[..., :3]
+    low, high = usual_range(coarse)
+    if high - low > 63 and len(np.unique(coarse[::4, ::4])) > 32:
         return high_bytes  # all 16 bits are in use, so the high byte is the picture
     values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None or values.ndim != 3 or values.shape[1::-1] != high_bytes.size:
@@ -207,7 +208,11 @@ def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
         if not (image.width and image.height):
             raise UnreadableImage("an image with no pixels")
         try:
-            return _decode(image.copy(), b"", min(max_side, max(image.size)))
+            side = min(max_side, max(image.size))
+            if _has_16_bits(image) and (file := getattr(image, "fp", None)):  # not yet loaded, and so not yet cut to 8
+                file.seek(0)
+                return decode(file.read(), side, math.inf)
+            return _decode(image.copy(), b"", side)
         except (OSError, ValueError) as error:  # its file is cut short, or has been closed
             raise UnreadableImage(f"damaged image: {error}") from error
     if not hasattr(image, "__array__"):

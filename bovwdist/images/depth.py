@@ -8,6 +8,8 @@ import numpy as np
 _SENSOR_DEPTHS = (8, 10, 12, 14, 16)
 _SAMPLED_VALUES = 250_000
 _EXTREME_SHARE = 0.002  # at each end, of the values that never set the scale
+_FEWEST_EXTREMES = 3
+_MARKS, _STRAY_SHARE = 2, 0.02  # at each end, the levels and then the share of values that may lie beyond a gap
 _NARROW = 1 / 8  # of its depth's range: a picture that uses less is stretched
 
 
@@ -31,18 +33,24 @@ def usual_range(values: np.ndarray) -> tuple[float, float]:
     sample = values[::step, ::step].astype(np.float64)
     if not len(sample := np.sort(sample[np.isfinite(sample)])):
         return 0, 0
-    extreme = min(max(3, math.ceil(_EXTREME_SHARE * len(sample))), len(sample) // 4)
-    bulk = _without_marks(sample[extreme : len(sample) - extreme])
+    bulk = _trimmed(_connected(sample), _EXTREME_SHARE)
     if bulk[0] == bulk[-1]:  # the few are the picture, as stars are
-        return float(sample[0]), float(sample[-1])
+        bulk = _trimmed(sample, 0)
     return float(bulk[0]), float(bulk[-1])
 
 
-def _without_marks(ascending: np.ndarray) -> np.ndarray:
-    """A mark is one value, such as -9999 or 65535, which lies far from all others however many pixels have it."""
-    least, most = ascending[0], ascending[-1]
-    inner = ascending[(ascending > least) & (ascending < most)]
-    if not len(inner) or inner[0] == inner[-1]:
+def _trimmed(ascending: np.ndarray, share: float) -> np.ndarray:
+    count = min(max(_FEWEST_EXTREMES, math.ceil(share * len(ascending))), len(ascending) // 4)
+    return ascending[count : len(ascending) - count]
+
+
+def _connected(ascending: np.ndarray) -> np.ndarray:
+    """Without what a wide gap parts from the rest: a hot column, or a mark such as -9999 on any number of pixels."""
+    levels = np.unique(ascending)
+    if len(levels) < 4 * _MARKS:
         return ascending
-    reach = 2 * (inner[-1] - inner[0])
-    return ascending[(ascending >= inner[0] - reach) & (ascending <= inner[-1] + reach)]
+    core = _trimmed(ascending[(ascending >= levels[_MARKS]) & (ascending <= levels[-1 - _MARKS])], _STRAY_SHARE)
+    gaps = np.flatnonzero(np.diff(levels) > 2 * (core[-1] - core[0]))
+    low = max(levels[gaps + 1][levels[gaps + 1] <= core[0]], default=levels[0])
+    high = min(levels[gaps][levels[gaps] >= core[-1]], default=levels[-1])
+    return ascending[(ascending >= low) & (ascending <= high)]

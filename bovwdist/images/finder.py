@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from bovwdist.text import encodable
 
-_NUMBER = re.compile(r"0*([0-9]+)(\.0+)?")
+_NUMBER = re.compile(r"0*([0-9]+)([.,]0+)?")
 
 
 def _normal(path: str) -> str:

@@ -84,7 +84,8 @@ def _grid(table: LabelTable, finder: Finder) -> Grid:
     with_images = [i for i, head in enumerate(heads) if table_columns.first_image_index(head, finder) is not None]
     if len(sheets := [options[index].sheet for index in with_images if options[index].sheet]) > 1:
         raise InputError(f"{table.location} has images on the sheets {examples(sheets)}; put them all on one")
-    if not (usable := [index for index in with_header if index in with_images] or with_images or with_header):
+    with_both = [index for index in with_header if index in with_images]
+    if not (usable := with_images if sheets else with_both or with_header or with_images):
         first = max((head[0].cells for head in heads if head), key=len, default=[])
         raise Grid(table.location, first, []).question("no column names the images, beside one of labels")
     lines = [*heads[usable[0]], *options[usable[0]].lines]

@@ -32,15 +32,16 @@ class Rule:
     """All that was decided about one source, so that its images can be labelled in the same way later."""
 
     collection: str  # its name; the sources that are the sides of one split share it
-    side: str  # if the source is one of those
+    above: Folders  # if the source is a part of a split: its side, and perhaps its class
     layout: Layout
     scheme: str = "none"
     is_class: bool = False  # the source itself is the class folder
     qualifies_numbers: bool = False  # class 3 is called COLLECTION/3
+    skips_shards: bool = True  # numbered tars are not taken for folders
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Rule":
-        return replace(cls(**saved), layout=Layout.from_json(saved["layout"]))
+        return replace(cls(**saved), above=tuple(saved["above"]), layout=Layout.from_json(saved["layout"]))
 
 
 @dataclass
@@ -56,7 +57,8 @@ def label_images(
     sources: Sequence[Source], scheme: str | LabelTable, kept: Mapping[str, Rule] = MappingProxyType({})
 ) -> Labelling:
     """Nothing is decided anew about a source that has a rule in `kept`."""
-    rules = _arrangements(sources, kept)
+    asks_for_folders = isinstance(scheme, str) and scheme.startswith("folder")
+    rules = _arrangements(sources, kept, skips_shards=not asks_for_folders)
     places = {source.root: _places(source, rules[source.root]) for source in sources}
     paths = [path for source in sources for path in source.paths]
     sides = [place.side for source in sources for place in places[source.root]]
@@ -81,35 +83,46 @@ def label_images(
     return result
 
 
-def _arrangements(sources: Sequence[Source], kept: Mapping[str, Rule]) -> dict[str, Rule]:
-    """Each source is its own collection, unless the sources are the sides of one split."""
+def _arrangements(sources: Sequence[Source], kept: Mapping[str, Rule], skips_shards: bool) -> dict[str, Rule]:
+    """Each source is its own collection, unless the sources are the parts of one split."""
     roots = [source.root for source in sources]
     names = dict(zip(roots, _distinct_names(roots), strict=True))
     new = [source for source in sources if source.root not in kept]
-    sides = {source.root: _side_of_source(PurePosixPath(source.root).name) for source in new}
-    if layout.is_split(list(sides.values())) and all(sides.values()):
-        shared = Layout.of([folders for source in new for folders in _folders(source, sides[source.root])])
-        found = {root: Rule(names[new[0].root], side, shared) for root, side in sides.items()}
+    if above := _places_in_a_split([PurePosixPath(source.root) for source in new]):
+        files = [own for source, top in zip(new, above, strict=True) for own in _folders(source, top, skips_shards)]
+        shared = Layout.of(files)
+        found = [Rule(names[new[0].root], top, shared) for top in above]
     else:
-        found = {source.root: Rule(names[source.root], "", Layout.of(_folders(source, ""))) for source in new}
-    return {root: kept.get(root) or found[root] for root in roots}
+        found = [Rule(names[source.root], (), Layout.of(_folders(source, (), skips_shards))) for source in new]
+    rules = {source.root: replace(rule, skips_shards=skips_shards) for source, rule in zip(new, found, strict=True)}
+    return {root: kept.get(root) or rules[root] for root in roots}
 
 
-def _side_of_source(name: str) -> str:
-    [plain] = layout.without_shards([name]) or [""]
-    return layout.side_named(plain.split(".")[0])
+def _places_in_a_split(roots: Sequence[PurePosixPath]) -> list[Folders]:
+    """For sources such as `train test`, or `train/* test/*`; and otherwise none."""
+    names = [(layout.without_shards([root.name]) or [""])[0] for root in roots]
+    sides = [layout.side_named(name.partition(".")[0]) for name in names]
+    if all(sides) and layout.is_split(sides):
+        return [(side,) for side in sides]
+    sides = [layout.side_named(root.parent.name) for root in roots]
+    if all(sides) and layout.is_split(sides) and len(set(names)) > 1:
+        return [(side, *filter(None, [name])) for side, name in zip(sides, names, strict=True)]
+    return []
 
 
-def _folders(source: Source, side: str) -> list[Folders]:
+def _folders(source: Source, above: Folders, skips_shards: bool) -> list[Folders]:
     """For each image, those between it and its collection."""
-    above = (side,) if side else ()
-    # A folder's files share one tuple.
-    parted = cache(lambda parent: (*above, *layout.without_shards(parent.split("/")[:-1])))
+
+    @cache  # so that a folder's files share one tuple
+    def parted(parent: str) -> Folders:
+        folders = parent.split("/")[:-1]
+        return (*above, *(layout.without_shards(folders) if skips_shards else folders))
+
     return [parted(path[len(source.root) + 1 : path.rfind("/") + 1]) for path in source.paths]
 
 
 def _places(source: Source, rule: Rule) -> list[Place]:
-    return list(map(cache(rule.layout.place), _folders(source, rule.side)))
+    return list(map(cache(rule.layout.place), _folders(source, rule.above, rule.skips_shards)))
 
 
 def _collections(
@@ -119,7 +132,7 @@ def _collections(
     members = defaultdict(list)
     for source in sources:
         rule = rules[source.root]
-        members[rule.collection if rule.side else source.root].append(source)
+        members[rule.collection if rule.above else source.root].append(source)
     collections = {}
     for group in members.values():
         has_stated = any(source.stated for source in group)
@@ -151,21 +164,26 @@ def _with_schemes(
     completed = dict(rules)
     for roots, guess in chosen.items():
         completed |= {root: replace(rules[root], scheme=guess.scheme, is_class=roots in are_classes) for root in roots}
+    # `a/cat` and `b/cat` are one class. Numbers are not, nor is a name that every source has.
+    names = {roots[0]: _ARCHIVE_SUFFIX.sub("", PurePosixPath(roots[0]).name) for roots in are_classes}
+    for root, name in names.items():
+        if len(set(names.values())) > 1 and not name.isdecimal():
+            completed[root] = replace(completed[root], collection=name)
     return completed, [guess.note for guess in chosen.values() if guess.note]
 
 
 def _are_class_folders(collections: Mapping[tuple[str, ...], Images], kept: Mapping[str, Rule]) -> bool:
-    """Whether the sources are what `photos/*` gives: several, each with its images loose in it."""
+    """Whether the sources are what `photos/*` gives: several, most with their images loose in them."""
     if len(collections) < 2 or not all(rule.is_class for rule in kept.values()):
         return False
     names = [PurePosixPath(roots[0]).name for roots in collections]
-    if layout.without_shards(names) != tuple(names) or all(map(schemes.is_dated, names)):
+    if any(map(layout.is_shard, names)) or all(map(schemes.is_dated, names)):
         return False
     if all(map(_ARCHIVE_SUFFIX.search, names)) and len({re.sub(r"[0-9]", "", name) for name in names}) == 1:
         return False  # numbered parts of one download
-    are_numbered = all(schemes.is_numbered(path) for images in collections.values() for path in images.paths)
-    has_own_classes = are_numbered and any(len(set(schemes.apply("prefix", own))) > 1 for own in collections.values())
-    return not has_own_classes and all(images.is_flat and not images.stated for images in collections.values())
+    if any(images.stated or schemes.has_class_numbers(images) for images in collections.values()):
+        return False
+    return 2 * sum(images.is_flat for images in collections.values()) > len(collections)
 
 
 def _labelled(

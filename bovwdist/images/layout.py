@@ -7,14 +7,11 @@ from typing import Any, NamedTuple
 
 TRAIN, VALIDATION, TEST = "train", "val", "test"
 _SIDE_WORDS = {
-    TRAIN: "train|training",
-    VALIDATION: "val|valid|validation",
-    TEST: "test|testing",
+    TRAIN: "train|training|trainval",
+    VALIDATION: "val|valid|validation|dev|eval",
+    TEST: "test|testing|holdout",
 }
-_SHARD = re.compile(
-    r"((?P<name>.*?)[-_.]|shard|part|data|(?P<side>train|val|test))?[0-9]+(-of-[0-9]+)?\.(tar|tgz|tar\.\w+)",
-    re.IGNORECASE,
-)
+_SHARD = re.compile(r"(?P<name>.*?)[-_.]?([0-9][-\w]*|(shard|part)[-_]\w+)\.(tar|tgz|tar\.\w+)", re.IGNORECASE)
 Folders = tuple[str, ...]
 
 
@@ -88,12 +85,16 @@ class Layout:
         return Place("", folders)
 
 
+def is_shard(name: str) -> bool:
+    return _SHARD.fullmatch(name) is not None
+
+
 def without_shards(folders: Sequence[str]) -> Folders:
     """The name of a WebDataset's tar is no class, though it may tell the side: train-0003.tar."""
     kept: list[str] = []
     for folder in folders:
         if shard := _SHARD.fullmatch(folder):
-            kept += filter(None, [side_named(shard["name"] or shard["side"] or "")])
+            kept += filter(None, [side_named(shard["name"])])
         else:
             kept.append(folder)
     return tuple(kept)

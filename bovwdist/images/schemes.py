@@ -5,16 +5,19 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bovwdist.errors import InputError
-from bovwdist.images.layout import Place, repeated_subfolders
+from bovwdist.images.layout import TRAIN, Place, is_shard, repeated_subfolders, side_named
 from bovwdist.text import examples, natural_key
 
 _SCHEME = re.compile(r"auto|none|prefix|name|cls|folder(:[1-9][0-9]?)?|blocks:[1-9][0-9]{0,8}")
 _NUMBERED = re.compile(r"[0-9]+_[0-9]+")
-_CAMERA_COUNTER = re.compile(r"[1-9][0-9]{2}_[0-9]{4}")  # as in 100_0042.JPG
-_TRAILING_NUMBER = re.compile(r"[\s_.-]*(\([0-9]+\)|[0-9]+)$")
-# 2024, 2024-05 and 20240510, with any title after a full date; and DCIM's 100CANON.
+_CAMERA_COUNTER = re.compile(r"(000|[1-9][0-9]{2})_[0-9]{4}")  # as in 100_0042.JPG
+# A number; or the marks that copying leaves, with any number that is set off before them: cat_1 (2), cat_1 - Copy.
+_TRAILING_NUMBER = re.compile(
+    r"([\s_.-]*[0-9]+|([\s_.-]+[0-9]+)?(\s*\([0-9]+\)|[\s_-]+copy( [0-9]+)?)+)(\.(jpe?g|png))?$", re.IGNORECASE
+)
+# 2024, 2024-05 and 20240510, with any title after a full date; and DCIM's 202405__ and 100CANON.
 _DATED_FOLDER = re.compile(
-    r"(19[89]|20[0-3])[0-9]([-_. ]?[01][0-9]([-_. ]?[0-3][0-9]([^0-9].*)?)?)?|[1-9][0-9]{2}[A-Z_][A-Z0-9_]{4}"
+    r"(19[89]|20[0-3])[0-9]([-_. ]?[01][0-9]([-_. ]?[0-3][0-9]([^0-9].*)?|_[_a-z])?)?|[1-9][0-9]{2}[A-Z_][A-Z0-9_]{4}"
 )
 _LARGEST_SPARSE_CLASS = 999
 
@@ -52,7 +55,7 @@ def guess(images: Images) -> Guess:
             return Guess("prefix")
         shown = examples([stem_of(path) for path in images.paths[:4]])
         return Guess("none", f"Names such as {shown} look like a camera's. If they are classes, give --labels prefix.")
-    if classes and all(map(is_dated, classes)):
+    if 2 * sum(map(is_dated, classes)) > len(classes):
         return Guess(
             "none",
             f"Folders such as {examples(classes)} look like a camera's. If they are classes, give --labels folder.",
@@ -62,7 +65,26 @@ def guess(images: Images) -> Guess:
             f"which folders of {images.name} are the classes? Give --labels folder for "
             f"{examples(classes)}, or --labels folder:2 for {examples(repeated)}"
         )
+    if len(classes) > 1 and (inside := _inside_a_training_folder(images)):
+        raise InputError(
+            f"{images.name} has a training folder, but no test folder beside it. Name only that folder as the source "
+            f"for the classes {examples(inside)}, or give --labels folder for {examples(classes)}"
+        )
+    if not classes and any(map(is_shard, images.paths[0].split("/"))):
+        return Guess("none", "Numbered tars are taken for shards. If they are classes, give --labels folder.")
     return Guess("folder" if classes else "none")
+
+
+def _inside_a_training_folder(images: Images) -> list[str]:
+    """Its subfolders, if it has several and no loose image. A class may be called "train" too."""
+    distinct = {place.folders[:2] for place in set(images.places) if place.folders}
+    inside = {"".join(folders[1:]) for folders in distinct if side_named(folders[0]) == TRAIN}
+    return sorted(inside, key=natural_key) if len(inside) > 1 and "" not in inside else []
+
+
+def has_class_numbers(images: Images) -> bool:
+    stems = [stem_of(path) for path in images.paths] if all(map(is_numbered, images.paths)) else []
+    return len({stem.partition("_")[0] for stem in stems}) > 1 and _are_class_numbers(stems)
 
 
 def guess_among(images: Images, earlier: Collection[str]) -> Guess:

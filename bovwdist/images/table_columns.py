@@ -13,16 +13,19 @@ from bovwdist.images.table_formats import Line
 from bovwdist.text import examples
 
 HEADER_WITHIN = 50  # lines; a title and notes may come first
+_VAGUE_PATH_HEADERS = ("photo", "name", "id")
 _PATH_HEADERS = (
     *("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imagefile", "imageid", "img"),
-    *("photo", "name", "id"),
+    *_VAGUE_PATH_HEADERS,
 )
+_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|gif|heic|avif)$", re.IGNORECASE)
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
+_NO_SIDE = ("unassigned", "unlabeled", "unlabelled", "none")
 _SIDE_HEADERS = ("split", "subset")
 _POSSIBLE_SIDE_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
 _FLAG_HEADER = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test|testing)(?:image|img|set)?")
 _FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
-_ANSWERS = _FLAGS | {"yes": True, "no": False}
+_ANSWERS = _FLAGS | dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no", "n", "f"), False)
 
 
 class ColumnNames(NamedTuple):
@@ -108,8 +111,7 @@ def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
     widest = max(range(len(before)), key=lambda index: len(before[index].cells), default=None)
     if widest is None or len(before[widest].cells) < 2:
         return None
-    is_row = any(re.search(r"\.(jpe?g|png|tiff?|webp|bmp|gif)$", cell, re.IGNORECASE) for cell in before[widest].cells)
-    return None if is_row else widest
+    return None if any(map(_SUFFIX.search, before[widest].cells)) else widest
 
 
 def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
@@ -121,8 +123,8 @@ def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
 
     one_hot = [] if label is not None else _one_hot(grid, others)  # a class may be called "train"
     side_column, side = _side(grid, [column for column in others if column not in one_hot])
-    others = [column for column in others if column != side_column]
-    unused = [grid.header[column] for column in others if _POSSIBLE_SIDE_HEADER.fullmatch(_key(grid.header[column]))]
+    others = [column for column in others if column != side_column and column not in one_hot]
+    unused = [grid.header[column] for column in others if _may_be_split(grid.header[column])]
     notes = [
         f"The column {name!r} may be a split, but does not hold train and test, so it is not used." for name in unused
     ]
@@ -155,18 +157,18 @@ def _usual_label(grid: Grid) -> int | None:
 
 
 def _path_column(grid: Grid, finder: Finder, label: int | None) -> int:
-    """Of the columns that name images, the one with the most usual header."""
+    """Row numbers and class numbers can be images' names too, so the evidence is weighed step by step."""
     keys, sample = list(map(_key, grid.header)), grid.rows[:: -(-len(grid.rows) // 200)]
-    usual = [keys.index(name) for name in _PATH_HEADERS if name in keys and keys.index(name) != label]
     columns = [column for column in range(len(keys)) if column != label and (keys[column] or not any(keys))]
-    found = {column: {i for row in sample for i in finder.find_moved(row.cells[column])} for column in columns}
-    naming = [column for column in columns if found[column]]
-    if preferred := [column for column in usual if column in naming]:
+    found = {column: [tuple(finder.find_moved(row.cells[column])) for row in sample] for column in columns}
+    counts = {column: len(set(filter(None, found[column]))) for column in columns}
+    naming = [column for column in columns if 2 * counts[column] > max(counts.values())]
+    naming = [own for own in naming if any(_SUFFIX.search(row.cells[own]) for row in sample)] or naming
+    usual = [keys.index(name) for name in _PATH_HEADERS if name in keys and keys.index(name) != label]
+    if preferred := [column for column in usual if column in naming and keys[column] not in _VAGUE_PATH_HEADERS]:
         return preferred[0]
-    # Class numbers can be images' names too, but then far fewer images have them.
-    most = max(map(len, found.values()), default=0)
-    if len(best := [column for column in naming if 2 * len(found[column]) > most]) == 1:
-        return best[0]
+    if naming and all(found[column] == found[naming[0]] for column in naming):
+        return naming[0]
     if usual and not naming:
         return usual[0]  # for the message that no row names an image
     raise grid.question("it is not clear which column names the images")
@@ -180,8 +182,10 @@ def _side(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Lin
         raise grid.question(
             f"both {grid.header[found[0]]!r} and {grid.header[found[1]]!r} look like the split; keep one"
         )
-    if found:
-        return found[0], lambda row: _side_in(grid, row, found[0])
+    if usual:
+        return usual[0], lambda row: _side_in(grid, row, usual[0])
+    if by_values:
+        return by_values[0], lambda row: _side_of(row.cells[by_values[0]])
     flags = [
         column for column in columns if _FLAG_HEADER.fullmatch(keys[column]) and _holds_only(grid, column, _ANSWERS)
     ]
@@ -189,12 +193,17 @@ def _side(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Lin
         return None, lambda row: ""
     marked = {column: side_named(_FLAG_HEADER.sub(r"\1", keys[column])) for column in flags}
     unmarked = TEST if TRAIN in marked.values() else TRAIN
-    return flags[0], lambda row: next((marked[own] for own in flags if _ANSWERS[row.cells[own].lower()]), unmarked)
+
+    def side(row: Line) -> str:
+        if not any(row.cells[column] for column in flags):
+            return ""
+        return next((marked[column] for column in flags if _ANSWERS[row.cells[column].lower()]), unmarked)
+
+    return flags[0], side
 
 
 def _side_of(value: str) -> str:
-    aliases = {"dev": VALIDATION, "eval": VALIDATION, "holdout": TEST, "publictest": VALIDATION, "privatetest": TEST}
-    return side_named(value) or aliases.get(_key(value), "")
+    return side_named(value) or {"publictest": VALIDATION, "privatetest": TEST}.get(_key(value), "")
 
 
 def _holds_sides(values: set[str]) -> bool:
@@ -202,7 +211,7 @@ def _holds_sides(values: set[str]) -> bool:
 
 
 def _side_in(grid: Grid, row: Line, column: int) -> str:
-    if (value := row.cells[column]) and not _side_of(value):
+    if (value := row.cells[column]) and not _side_of(value) and _key(value) not in _NO_SIDE:
         raise InputError(f"{grid.location}, line {row.number}: the split must be train, val or test, not {value!r}")
     return _side_of(value)
 
@@ -213,12 +222,15 @@ def _holds_only(grid: Grid, column: int, allowed: dict[str, bool]) -> bool:
 
 def _one_hot(grid: Grid, columns: Sequence[int]) -> list[int]:
     """The classes' columns, if all but the split hold only 0 and 1."""
-    keys = {column: _key(grid.header[column]) for column in columns}
-    columns = [own for own in columns if not (keys[own].startswith("is") and _FLAG_HEADER.fullmatch(keys[own]))]
-    flags = [column for column in columns if keys[column] and _holds_only(grid, column, _FLAGS)]
-    flags = [column for column in flags if not _POSSIBLE_SIDE_HEADER.fullmatch(keys[column])]
-    rest = [own for own in columns if own not in flags and not _POSSIBLE_SIDE_HEADER.fullmatch(keys[own])]
+    flags = [column for column in columns if grid.header[column] and _holds_only(grid, column, _FLAGS)]
+    if any(sum(_FLAGS[row.cells[column].lower()] for column in flags) > 1 for row in grid.rows):
+        flags = [column for column in flags if not _may_be_split(grid.header[column])]
+    rest = [column for column in columns if column not in flags and not _may_be_split(grid.header[column])]
     return flags if len(flags) > 1 and all(_holds_sides(grid.values(column)) for column in rest) else []
+
+
+def _may_be_split(header: str) -> bool:
+    return bool(_POSSIBLE_SIDE_HEADER.fullmatch(_key(header)) or _FLAG_HEADER.fullmatch(_key(header)))
 
 
 def _hot_class(grid: Grid, row: Line, columns: Sequence[int]) -> str:

@@ -52,7 +52,8 @@ def decode_unusual(tags: Mapping[int, Any], data: bytes) -> Image.Image:
     if is_plain and (bands == 1 or tags.get(Tag.PlanarConfiguration, _INTERLEAVED) == _INTERLEAVED):
         values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
         if values is not None:
-            return from_opencv(values)
+            has_alpha = tags.get(Tag.ExtraSamples) != (0,)  # and not a further band, such as infrared
+            return from_opencv(values if has_alpha or bands == 1 else values[..., :3])
     bits, kind = (tags.get(tag, (1,))[0] for tag in (Tag.BitsPerSample, Tag.SampleFormat))
     samples = f"{bands} band{'s' * (bands > 1)} of {bits}-bit {_SAMPLE_TYPES.get(kind, 'samples')}"
     raise UnreadableImage(f"a TIFF with {samples}; export it as grey or RGB")

@@ -7,7 +7,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from bovwdist.report.headline import meaning_of_accuracy
+from bovwdist.evaluation.headline import meaning_of_accuracy
 from bovwdist.report.papers import paper_of, scored
 from bovwdist.report.tables import Row
 from bovwdist.store.runs import Summary

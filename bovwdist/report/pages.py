@@ -14,10 +14,10 @@ from markupsafe import Markup
 
 from bovwdist import text
 from bovwdist.errors import InputError
+from bovwdist.evaluation.headline import headline
 from bovwdist.images.decode import jpeg_bytes
 from bovwdist.model import Image, Model
 from bovwdist.report import figures, papers, tables
-from bovwdist.report.headline import headline
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
 from bovwdist.stages.queries import Content, pixels_of
 from bovwdist.stages.searching import Pictures

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bovwdist.report.headline import meaning_of_accuracy
+from bovwdist.evaluation.headline import meaning_of_accuracy
 from bovwdist.report.tables import Row, Table, of_records
 from bovwdist.store.runs import Summary
 from bovwdist.text import percent

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bovwdist.report.headline import average_of, meaning_of_accuracy
+from bovwdist.evaluation.headline import average_of, meaning_of_accuracy
 from bovwdist.store.runs import Summary
 from bovwdist.text import byte_size, duration, percent
 
@@ -61,10 +61,10 @@ def results(summary: Summary, most: int | None = None) -> Table:
     if most and len(rows) > most:
         notes.append(f"The best {most} of {len(rows):,} variants; the report has all.")
         rows = sorted(rows, key=lambda row: (not row["saved"], -(row["accuracy"] or 0)))[:most]
+    if nested := summary.get("nested"):
+        notes.append(f"With each image's variant chosen without that image, accuracy is {percent(nested['accuracy'])}.")
     if any("map" in row for row in rows):
         notes.append("Class mAP is how well each class's score ranks the test images; it is not a search score.")
-    if nested := summary.get("nested"):
-        notes.append(f"With each image's variant chosen without that image, it is {percent(nested['accuracy'])}.")
     shares = dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent)
     is_sweep = len(summary["results"]) > 1
     records = [{**_result(row, is_sweep, average_of(summary, row)), **_origin(summary)} for row in rows]

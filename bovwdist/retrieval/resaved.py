@@ -53,14 +53,17 @@ def is_resaved(a: np.ndarray, b: np.ndarray) -> bool:
     """Both are compared whole, at the size of the smaller. Two shots of a burst differ in some tile."""
     size = min(a.shape[1], b.shape[1]), min(a.shape[0], b.shape[0])
     a, b = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (a, b))
-    if np.abs(_chroma(a) - _chroma(b)).mean() > _WORST_TINT or not (measured := disagreement(a, b, _SAME_FRAME)):
+    if not _colours_agree(a, b) or not (measured := disagreement(a, b, _SAME_FRAME)):
         return False
     agreement, worst_tile, _ = measured
     return agreement > _LEAST_AGREEMENT and worst_tile < _WORST_TILE
 
 
-def _chroma(rgb: np.ndarray) -> np.ndarray:
-    return cv2.cvtColor(cv2.resize(rgb, (8, 8), interpolation=cv2.INTER_AREA), cv2.COLOR_RGB2YCrCb)[..., 1:].astype(int)
+def _colours_agree(a: np.ndarray, b: np.ndarray) -> bool:
+    """A copy that was saved in grey has none to differ in."""
+    small = (cv2.resize(image, (8, 8), interpolation=cv2.INTER_AREA) for image in (a, b))
+    first, second = (cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb)[..., 1:].astype(int) - 128 for image in small)
+    return not (first.any() and second.any()) or np.abs(first - second).mean() <= _WORST_TINT
 
 
 def first_of_group(pairs: np.ndarray, count: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.config import Config
+from bovwdist.evaluation.headline import headline_json
 from bovwdist.stages import svm
 from bovwdist.stages.classifier import Classifier, save_classifier
 from bovwdist.stages.knn import Votes
@@ -48,7 +49,7 @@ def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Trial:
         engine.progress.update(nested=nested)
         remedy = " The headline is a nested estimate, which does not." if nested else ""
         engine.progress.note(f"The saved variant was picked on the score in its row, which flatters it.{remedy}")
-    engine.progress.update(**_details(saved, manifest))
+    engine.progress.update(**_details(saved, manifest), headline=headline_json(engine.progress.snapshot()))
     return saved
 
 

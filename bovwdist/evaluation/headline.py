@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from bovwdist.store.runs import Summary
 from bovwdist.text import counted, percent
 
+Summary = Mapping[str, Any]
 _AVERAGES = {"per-class": "the mean of the classes' recalls", "per-image": "the share of all images"}
 
 
