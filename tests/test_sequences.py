@@ -202,7 +202,7 @@ class World:
 
         verified = self.start("verify", self.store).wait()
         assert verified.status == 1 or self.is_whole(), verified
-        if not self.is_whole():
+        if "/data/" in verified.output or not self.is_whole():  # an array is mended by repeating the run
             arguments, self.answers = self.run()
             self.succeed(arguments)
         self.check(self.answers)
