@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import IO
 
 from bovwdist.errors import InputError
-from bovwdist.images.tiff import is_raw_name
+from bovwdist.images.names import is_image, is_raw
 from bovwdist.store import Store, archives, faults, files, layout, runs
 from bovwdist.store.contents import content_id
-from bovwdist.store.sources import has_image_header, is_image_by_name
+from bovwdist.store.sources import has_image_header
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,16 @@ class Destination:
             if what := _precious(url, store, inputs):
                 raise InputError(f"{url} is {what}, and is never replaced; choose another name")
         return cls(url)
+
+    @classmethod
+    def each_checked(
+        cls, locations: Iterable[str | os.PathLike[str] | None], store: Store
+    ) -> list["Destination | None"]:
+        """`None` for a result that is not asked for."""
+        found = [cls.checked(location, store) if location else None for location in locations]
+        if shared := next((own for own in found if own and found.count(own) > 1), None):
+            raise InputError(f"{shared.url} is named for two results; each needs a file of its own")
+        return found
 
     @contextlib.contextmanager
     def open(self) -> Iterator[IO[bytes]]:
@@ -63,11 +73,9 @@ def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
     # No result is an image, an archive or a config, so whoever's they are, the name is a slip.
     if any(archives.is_archive(name) or name.endswith(".toml") for name in names):
         return "an archive or a config"
-    verdicts = [is_image_by_name(name) for name in names]
+    verdicts = [is_image(name) for name in names]
     return (
-        "an image"
-        if any(verdicts) or any(map(is_raw_name, names)) or (None in verdicts and has_image_header(url))
-        else None
+        "an image" if any(verdicts) or any(map(is_raw, names)) or (None in verdicts and has_image_header(url)) else None
     )
 
 

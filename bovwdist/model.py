@@ -172,9 +172,8 @@ class Model:
                 "duplicates", lambda e: find_duplicates(e, collection, described), Placement(**placement), progress
             )
         except OutOfReach as error:
-            raise OutOfReach(
-                f"{error}. {self.catalogue.if_moved}. If some were deleted, just update the store"
-            ) from error
+            advice = f"{self.catalogue.if_moved}. If some were deleted, just update the store"
+            raise OutOfReach(f"{error}. {advice}") from error
         paths = list(collection.manifest.paths)
         groups = [sorted(group, key=lambda row: natural_key(paths[row])) for group in groups]
         groups.sort(key=lambda group: natural_key(paths[group[0]]))
@@ -221,9 +220,7 @@ class Model:
     def export(
         self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None
     ) -> None:
-        vectors_file, table_file = (Destination.checked(own, self.store) if own else None for own in (vectors, table))
-        if vectors_file and vectors_file == table_file:
-            raise InputError(f"the vectors and the table cannot both be written to {vectors_file.url}")
+        vectors_file, table_file = Destination.each_checked([vectors, table], self.store)
         folder = export.model_folder(os.fspath(model)) if model else None
         with self._revoking_damage():
             if vectors_file:

@@ -106,6 +106,11 @@ def test_a_label_table_is_known_wherever_it_or_the_model_has_gone(cli, project, 
     assert moved.read_bytes() == (project / "labels.csv").read_bytes()
 
 
+def test_two_results_cannot_share_a_file(cli, project, tmp_path):
+    assert "two results" in cli("export", project / "store", "--table", tmp_path / "a", "--pairs", tmp_path / "a").err
+    assert not contents_of(tmp_path)
+
+
 def test_a_command_spares_its_own_input(cli, project):
     assert (
         "an input of this command"

@@ -177,9 +177,7 @@ def export(
     if not (vectors or table or model or pairs):
         raise InputError("say what to export: --vectors, --table, --model or --pairs")
     loaded = load(store, run)
-    named = [Destination.checked(file, loaded.store) for file in (vectors, table, pairs) if file]
-    if len(set(named)) < len(named):
-        raise InputError("each export needs a file of its own")
+    Destination.each_checked([vectors, table, pairs], loaded.store)  # before any is written
     loaded.export(vectors, table, model)
     if pairs:
         with terminal.watched() as progress:

@@ -12,22 +12,16 @@ from PIL.ExifTags import Base as Tag
 from bovwdist.errors import UnreadableImage
 from bovwdist.images.depth import eight_bits
 
-_RAW_SUFFIXES = frozenset(
-    "3fr arw cr2 cr3 crw dcr dng erf iiq k25 kdc mef mos mrw nef nrw orf pef raf raw rw2 rwl sr2 srf srw x3f".split()  # noqa: SIM905
-)
+RAW = "a camera RAW file; export it as JPEG or TIFF"
 _SAMPLE_TYPES = {1: "unsigned integers", 2: "signed integers", 3: "floats", 5: "complex integers", 6: "complex floats"}
 _REDUCED, _INTERLEAVED, _GREY, _RGB = 1, 1, 1, 2
-
-
-def is_raw_name(path: str) -> bool:
-    return path.rpartition(".")[2].lower() in _RAW_SUFFIXES
 
 
 def refuse_raw(tags: Mapping[int, Any], data: bytes) -> None:
     """Its first image is a thumbnail, and the sensor's data hangs below that."""
     hangs_below = tags.get(Tag.NewSubfileType) == _REDUCED and Tag.SubIFDs in tags
     if Tag.DNGVersion in tags or hangs_below or data[8:10] == b"CR":
-        raise UnreadableImage("a camera RAW file; export it as JPEG or TIFF")
+        raise UnreadableImage(RAW)
 
 
 def tags_of(data: bytes) -> Mapping[int, Any] | None:

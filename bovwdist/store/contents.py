@@ -15,7 +15,7 @@ from itertools import islice
 import numpy as np
 
 from bovwdist.errors import InputError, OutOfReach, StorageError, UnreadableFile
-from bovwdist.images.decode import image_suffixes
+from bovwdist.images.names import is_image
 from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
 from bovwdist.store.columns import File
@@ -115,8 +115,7 @@ def _storage_works(url: str, was_denied: bool, others: Sequence[File]) -> bool:
         names = files.names_in(folder)
     except OSError:
         return False
-    suffixes = image_suffixes()
-    images = (f"{folder}/{name}" for name in names if posixpath.splitext(name)[1].lower() in suffixes)
+    images = (f"{folder}/{name}" for name in names if is_image(name))
     return _any_readable(other for other in images if other != url)
 
 

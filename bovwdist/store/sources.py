@@ -1,47 +1,28 @@
 """Finding the images under folders, buckets and archives. Nothing here writes."""
 
 import io
-import mimetypes
 import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import xxhash
 
 from bovwdist.errors import InputError, OutOfReach, UnreadableFile
-from bovwdist.images import decode
+from bovwdist.images import decode, names
 from bovwdist.images.labels import Source
-from bovwdist.images.tiff import is_raw_name
+from bovwdist.images.tiff import RAW
 from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
 from bovwdist.store.columns import File
 from bovwdist.store.contents import read_file, reason_for
 from bovwdist.store.layout import MARKER
 
-# Recycle bins, snapshots and thumbnails of Windows, macOS, Synology, QNAP and NetApp.
-_SYSTEM_NAMES = {
-    *("thumbs.db", "ehthumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "found.000", "_vti_cnf"),
-    *("__macosx", "network trash folder", "temporary items", "lost+found"),
-    *("@eadir", "#recycle", "#snapshot", "@recycle", "@recently-snapshot", "@__thumb", "@transcode", "~snapshot"),
-}
-_OLD_WINDOWS_BINS = {"RECYCLER", "RECYCLED"}  # in lower case, they may be classes
 _VERSION_FIELDS = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "LastModified", "last_modified")
-_OTHER_SUFFIXES = {
-    *mimetypes.MimeTypes().types_map[True],
-    ".md",
-    ".toml",
-    ".yaml",
-    ".yml",
-    ".npy",
-    ".xmp",
-    ".xlsx",
-    ".cls",
-}
 HIDDEN, NOT_AN_IMAGE, SEEN_ALREADY = "hidden or system file", "not an image", "a link to something already listed"
-RAW = "a camera RAW file; export it as JPEG or TIFF"
 LOOSE_ARCHIVE = "an archive beside loose images; name it as a source to read it"
 
 
@@ -95,7 +76,7 @@ def list_images(
     entries = _entries(locations)
     lister = _Lister(limits, on_found, of_archives)
     for root, entry in entries.items():
-        if len(entries) > 1 and _is_system(posixpath.basename(root)):  # a shell's wildcard has caught it
+        if len(entries) > 1 and names.is_system(posixpath.basename(root)):  # a shell's wildcard has caught it
             lister.listing.ignored[root] = HIDDEN
         else:
             lister.add_source(root, entry)
@@ -135,14 +116,6 @@ def _entry(url: str) -> dict[str, Any]:
             raise NoImages(f"{url} does not exist") from None
 
 
-def is_image_by_name(path: str) -> bool | None:
-    """A suffix that says what a file is settles it. `None` leaves it to the file's header."""
-    suffix = posixpath.splitext(path)[1].lower()
-    return (
-        True if suffix in decode.image_suffixes() else False if suffix in _OTHER_SUFFIXES or is_raw_name(path) else None
-    )
-
-
 def has_image_header(url: str) -> bool:
     with files.reading(url) as stream:
         return decode.is_image(stream)
@@ -151,24 +124,6 @@ def has_image_header(url: str) -> bool:
 def _stamp(entry: dict[str, Any], *more: Any) -> int:
     known = [str(entry[name]) for name in _VERSION_FIELDS if name in entry]
     return xxhash.xxh3_64_intdigest(repr((known, more)).encode()) if len(known) > 1 else 0
-
-
-def _is_hidden(name: str) -> bool:
-    return name.startswith(".") or _is_system(name)
-
-
-def _is_within_hidden(root: str, path: str) -> bool:
-    return any(map(_is_hidden, path[len(root) + 1 :].split("/")))
-
-
-def _is_system(name: str) -> bool:
-    return name.lower() in _SYSTEM_NAMES or name in _OLD_WINDOWS_BINS
-
-
-def _sample_of(path: str) -> str:
-    """In a WebDataset, the members of one sample have the same name up to its first dot."""
-    folder, _, name = path.rpartition("/")
-    return f"{folder}/{name.partition('.')[0]}"
 
 
 class _Lister:
@@ -192,7 +147,7 @@ class _Lister:
             file = File(root, entry["size"], _stamp(entry))
             if archives.is_archive(root):
                 images = self._unpack(root, file)
-            elif is_raw_name(root):
+            elif names.is_raw(root):
                 self.listing.ignored[root] = RAW
                 return
             else:  # files named one by one, as a shell's wildcard gives them, share their folder as a source
@@ -230,9 +185,8 @@ class _Lister:
                         else:
                             self._add_file(url, f"{real}/{name}", entry, found)
                     self._on_found(len(found) - before)
-        for path in [
-            path for path in self.listing.failed if path.startswith(f"{root}/") and _is_within_hidden(root, path)
-        ]:
+        unlisted = [path for path in self.listing.failed if path.startswith(f"{root}/")]
+        for path in filter(partial(names.is_hidden_within, root), unlisted):
             del self.listing.failed[path]  # systems keep others out of their folders
             self.listing.ignored[path] = HIDDEN
         return self._visible(root, found)
@@ -280,7 +234,7 @@ class _Lister:
     def _visible(self, root: str, found: Iterable[File]) -> list[File]:
         visible = []
         for file in found:
-            if _is_within_hidden(root, file.path):
+            if names.is_hidden_within(root, file.path):
                 self.listing.ignored[file.path] = HIDDEN
             else:
                 visible.append(file)
@@ -292,8 +246,8 @@ class _Lister:
         inside = [File(path, own.size, archive.stamp, archive.path, own.offset) for path, own in by_path.items()]
         self._on_found(len(inside))
         images = self._images(self._visible(archive.path, inside))
-        if labels := {_sample_of(path): member.label for path, member in by_path.items() if member.label}:
-            stated = {file.path: labels.get(_sample_of(file.path), "") for file in images}
+        if labels := {names.sample_of(path): member.label for path, member in by_path.items() if member.label}:
+            stated = {file.path: labels.get(names.sample_of(file.path), "") for file in images}
             self.listing.stated.setdefault(root, {}).update(stated)
         if guessed := next((member.name for member in by_path.values() if member.is_name_guessed), None):
             self.listing.notes.append(
@@ -303,12 +257,12 @@ class _Lister:
         return images
 
     def _images(self, found: Sequence[File]) -> list[File]:
-        verdicts = {file.path: is_image_by_name(file.path) for file in found}
+        verdicts = {file.path: names.is_image(file.path) for file in found}
         unknown = [file for file in found if verdicts[file.path] is None]
         with ThreadPoolExecutor(1 if any(file.archive for file in unknown) else 16) as pool:
             verdicts |= zip((file.path for file in unknown), pool.map(self._sniff, unknown), strict=True)
         self.listing.ignored |= {
-            path: RAW if is_raw_name(path) else NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image
+            path: RAW if names.is_raw(path) else NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image
         }
         return [file for file in found if verdicts[file.path]]
 
