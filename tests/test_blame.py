@@ -220,6 +220,11 @@ def test_a_refusal_before_any_work(proxy, through_proxy, images, role, refusal, 
     assert (command.status, words in command.output) == (status, True), command
 
 
+def test_keys_that_are_limited_to_a_prefix_can_list_it(proxy, through_proxy):
+    with proxy.refusing(lambda method, path: path == "/bucket/blame" and (403, "AccessDenied")):
+        assert through_proxy().status == 0
+
+
 def test_mistakes_that_never_reach_a_server(through_proxy):
     for command, words in ((through_proxy(AWS_PROFILE="tpyo"), "tpyo"), (through_proxy("s3://no good/a"), "no good")):
         assert (command.status, words in command.output, "does not answer" in command.output) == (2, True, False), (

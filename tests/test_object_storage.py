@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from support import SMALL, assert_same_run, computed
 
 import bovwdist
@@ -51,3 +52,24 @@ def test_mistakes_in_urls(minio, cli, images):
     ]:
         outcome = cli("run", source, "--out", store)
         assert (outcome.status, message in outcome.err, "hunter2" in outcome.err) == (2, True, False), outcome.err
+
+
+def test_an_export_takes_its_name_literally_and_makes_no_bucket(minio, cli, model):
+    for name in ("table [1].csv", "table*.csv", "table [1].csv"):
+        assert cli("export", model.store.root, "--table", url := f"s3://bucket/exports/{name}").status == 0
+        assert files.read(url).count(b"\n") == 37
+    assert len(files.tree("s3://bucket/exports")) == 2
+    assert cli("export", model.store.root, "--table", "s3://bukcet/table.csv").status == 2
+    assert not (minio.folder / "bukcet").exists()
+
+
+@pytest.mark.parametrize("size", [0, 10, 60_000_000])
+def test_an_upload_appears_whole_or_not_at_all(minio, size):
+    url = f"s3://bucket/uploads/{size}"
+    with pytest.raises(KeyError), files.writing(url) as file:  # noqa: PT012
+        file.write(bytes(size))
+        raise KeyError
+    assert not files.exists(url)
+    with files.writing(url) as file:
+        file.write(bytes(size))
+    assert files.info(url)["size"] == size

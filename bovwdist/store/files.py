@@ -216,6 +216,28 @@ def _draft_of(path: str) -> str:
 @contextlib.contextmanager
 def writing(url: str) -> Iterator[IO[bytes]]:
     """A stream whose file appears only when it is complete."""
+    is_object_store = url.partition("://")[0] in _EXTRAS
+    with _uploading(url) if is_object_store else _drafting(url) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _uploading(url: str) -> Iterator[IO[bytes]]:
+    """With no folder made, which would be a bucket, and no move, which would expand wildcards in the name."""
+    filesystem, path = locate(url)
+    file = filesystem.open(path, "wb", autocommit=False)
+    try:
+        with file:
+            yield file
+        file.commit()
+    except BaseException:
+        with contextlib.suppress(Exception):
+            file.discard()
+        raise
+
+
+@contextlib.contextmanager
+def _drafting(url: str) -> Iterator[IO[bytes]]:
     filesystem, path = locate(url)
     draft = _draft_of(path)
     filesystem.makedirs(posixpath.dirname(path), exist_ok=True)
@@ -241,11 +263,17 @@ def info(url: str) -> dict[str, Any]:
         try:
             return filesystem.info(path)
         except OSError as error:
-            if http_status(error) == HTTPStatus.BAD_REQUEST:
-                filesystem.ls(path)  # the answer to HEAD has no body, and this one names the cause
+            # The answer to HEAD has no body, so a listing must name the cause. And keys that are limited to
+            # `images/*` may list that folder, though they may not ask after the bare key `images`.
+            if http_status(error) in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN) and _has_children(filesystem, path):
+                return {"name": path, "type": "directory", "size": 0}
             raise
 
     return retry(url, ask)
+
+
+def _has_children(filesystem: Any, path: str) -> bool:
+    return any(name.startswith(f"{path}/") for name in filesystem.ls(path, detail=False))
 
 
 def exists(url: str) -> bool:
