@@ -103,23 +103,30 @@ class Progress:
         }
 
     @contextlib.contextmanager
-    def published(self, store: Store, before_beat: Callable[[], object], promote: Promotion) -> Iterator[None]:
+    def published(self, store: Store, look_around: Callable[[], object], promote: Promotion) -> Iterator[None]:
         """Keep the heartbeat going. If the work ends well, record its result, and then `promote` the run."""
-        stop = threading.Event()
-
-        def write() -> None:
-            runs.write_heartbeat(store, self.snapshot())
+        stop, writing = threading.Event(), threading.Lock()
 
         def beat() -> None:
             while not stop.wait(runs.HEARTBEAT_SECONDS):
-                before_beat()
-                with contextlib.suppress(BovwError, OSError):  # the work itself will meet, and report, the same fault
-                    write()
+                with writing:
+                    if not stop.is_set():  # the work itself will meet, and report, any fault of the storage
+                        _quietly(lambda: runs.write_heartbeat(store, self.snapshot()))
+
+        def look() -> None:
+            while not stop.wait(runs.HEARTBEAT_SECONDS):
+                look_around()
+
+        def write_last(summary: Summary) -> None:
+            stop.set()
+            with writing:
+                runs.write_heartbeat(store, summary)
 
         with faults.as_mistake(f"cannot write to the store {store.root}"):
-            write()
-        thread = threading.Thread(target=beat, name="heartbeat", daemon=True)
-        thread.start()
+            runs.write_heartbeat(store, self.snapshot())
+        # A question to the scheduler is never answered if the client closes meanwhile, so nothing waits for one.
+        for loop in (beat, look):
+            threading.Thread(target=loop, name=f"heartbeat-{loop.__name__}", daemon=True).start()
         try:
             yield
             result = self.snapshot() | {"state": "finished"}
@@ -131,15 +138,12 @@ class Progress:
                 state="failed",
                 error="interrupted; the same command resumes" if interrupted else str(error) or repr(error),
             )
-            stop.set()
-            farewell = threading.Thread(target=_quietly, args=(write,), daemon=True)
+            farewell = threading.Thread(target=_quietly, args=(lambda: write_last(self.snapshot()),), daemon=True)
             farewell.start()
             farewell.join(3)  # the storage may be what failed
             raise
-        stop.set()
-        thread.join()
         self.update(state="finished")
-        runs.write_heartbeat(store, result)
+        write_last(result)
 
 
 def _quietly(action: Callable[[], None]) -> None:
