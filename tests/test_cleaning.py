@@ -7,7 +7,7 @@ from pictures import collection, save, texture
 from support import computed
 
 from bovwdist import pipeline
-from bovwdist.store import Store, cleaning, runs
+from bovwdist.store import Store, cleaning, current, runs
 
 
 class Stopped(Exception):
@@ -73,6 +73,19 @@ def test_a_driver_that_wakes_finds_its_work_or_does_it_again(cli, run, images, t
     assert cli("verify", store).status == 0
     cli("clean", store)
     assert not unreceipted.exists()
+
+
+def test_a_driver_that_stalls_just_before_it_becomes_current_keeps_its_run(run, images, monkeypatch):
+    store = run(images).store
+
+    def stall(*arguments, make_current=current.make_current):
+        with monkeypatch.context() as patch:
+            patch.setattr(runs, "STALLED_AFTER_SECONDS", -1)
+            assert cleaning.clean(store, 1, (), dry_run=False).runs == []
+        return make_current(*arguments)
+
+    monkeypatch.setattr(current, "make_current", stall)
+    assert run(images, {"svm.c": 3}).run == current.current_run(store)
 
 
 def test_a_stalled_run_is_kept_for_a_week_even_if_another_has_done_its_work(cli, run, images):

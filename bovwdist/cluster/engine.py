@@ -257,8 +257,10 @@ class Engine(contextlib.ExitStack):
 
     def look_at_workers(self) -> int:
         """Copy the scheduler's view of its workers into the progress, and return their number."""
+        if self._client is None:
+            return 0
         try:
-            workers = self._client.scheduler_info(n_workers=-1)["workers"] if self._client else {}
+            workers, link = self._client.scheduler_info(n_workers=-1)["workers"], self._client.dashboard_link
         except Exception:  # the scheduler is away, which the tasks' own futures will report
             return 0
         rows = []
@@ -269,6 +271,5 @@ class Engine(contextlib.ExitStack):
             rows.append(row | {"memory": worker["metrics"].get("memory", 0), "restarts": len(lives) - 1})
         if rows:
             self._workers_seen = time.monotonic()
-        if self._client:
-            self.progress.update(workers=rows, dask_dashboard=self._client.dashboard_link)
+        self.progress.update(workers=rows, dask_dashboard=link)
         return len(rows)

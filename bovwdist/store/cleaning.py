@@ -87,7 +87,13 @@ def _kept_runs(store: Store, summaries: Sequence[Summary], keep: int | None, nam
     ranked = sorted(finished, key=lambda summary: (summary["run"] == answering, _end_of(summary)), reverse=True)
     spared = [summary for summary in summaries if summary["state"] != "finished" and _is_spared(summary, ranked)]
     candidates = [summary for summary in ranked if summary["run"] not in named]
-    return candidates[:limit] + [summary for summary in spared if summary["run"] not in named]
+    latest = candidates[:limit]
+    waking = [
+        summary
+        for summary in candidates[len(latest) :]
+        if _is_recent(summary) and runs.has_stalled(store, summary["run"])
+    ]
+    return latest + waking + [summary for summary in spared if summary["run"] not in named]
 
 
 def _end_of(summary: Summary) -> float:
@@ -96,7 +102,11 @@ def _end_of(summary: Summary) -> float:
 
 def _may_be_working(summary: Summary) -> bool:
     """A stalled driver may only be paused, and of a damaged record nothing is known."""
-    return summary["state"] in ("stalled", "damaged") and time.time() - _end_of(summary) < _LONGEST_STALL_SECONDS
+    return summary["state"] in ("stalled", "damaged") and _is_recent(summary)
+
+
+def _is_recent(summary: Summary) -> bool:
+    return time.time() - _end_of(summary) < _LONGEST_STALL_SECONDS
 
 
 def _is_spared(unfinished: Summary, finished: Sequence[Summary]) -> bool:

@@ -92,6 +92,13 @@ def read_summary(store: Store, run: str) -> Summary | None:
     return heartbeat
 
 
+def has_stalled(store: Store, run: str) -> bool:
+    """A finished run can have too, between recording its result and becoming current."""
+    with contextlib.suppress(FileNotFoundError, DamagedRecord):
+        return _with_true_state(store.read_record(f"runs/{run}/{HEARTBEAT}"))["state"] == "stalled"
+    return False
+
+
 def _with_true_state(heartbeat: Summary) -> Summary:
     """A driver that has died, or gone quiet, could not say so."""
     if heartbeat["state"] != "running":
