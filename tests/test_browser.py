@@ -1,10 +1,11 @@
 import contextlib
 import subprocess
+import threading
 
 import pytest
 from pictures import collection, save, texture
 from playwright.sync_api import expect, sync_playwright
-from support import COMMAND, SMALL_FLAGS, started, tool
+from support import COMMAND, SMALL_FLAGS, family, kill, started, tool
 
 expect.set_options(timeout=60_000)
 
@@ -26,33 +27,39 @@ def dashboard(store):
         yield process.stderr.readline().split()[-1]
 
 
-def test_a_live_run_advances_and_a_killed_one_is_marked(page, tmp_path):
-    images, slow = (
-        collection(tmp_path / "images", 200),
-        [
-            "--set",
-            "features.side=160",
-            "--set",
-            "features.step=1",
-            "--set",
-            "vocabulary.words=256",
-            "--set",
-            "vocabulary.max_images=20",
-        ],
-    )
-    command = [*COMMAND, "run", images, "--out", tmp_path / "store", *SMALL_FLAGS, *slow, "--workers", 1]
-    with dashboard(tmp_path / "store") as address:
+def test_a_live_run_advances_and_a_killed_one_is_marked(page, images, proxy):
+    store, shards_allowed = "s3://bucket/watched", threading.Semaphore(0)
+
+    def hold_encoded_shards(method, path):
+        if method == "PUT" and "/receipts/encode/" in path:
+            shards_allowed.acquire(timeout=120)
+
+    command = [*COMMAND, "run", images, "--out", store, *SMALL_FLAGS, "--workers", 1]
+    with dashboard(store) as address, proxy.refusing(hold_encoded_shards):
         page.goto(address)
         expect(page.get_by_text("No runs yet")).to_be_visible()
-        with started(command, stderr=subprocess.DEVNULL) as driver:
+        with started(command, {"AWS_ENDPOINT_URL": proxy.url}, stderr=subprocess.DEVNULL) as driver:
             page.get_by_role("link", name="fisher-2017").click()
             expect(page.locator("#state")).to_have_text("running")
             bar = page.locator("#stage-encode progress")
-            expect(bar).not_to_have_attribute("value", bar.get_attribute("value", timeout=60_000))
-            expect(page.get_by_text("GMM, 256 words")).to_be_visible()
-            driver.kill()
+            before = bar.get_attribute("value", timeout=60_000)
+            shards_allowed.release()
+            expect(bar).not_to_have_attribute("value", before)
+            expect(page.get_by_text("GMM, 8 words")).to_be_visible()
+            kill(family(driver))
             expect(page.locator("#state")).to_have_text("failed")
             expect(page.get_by_text("The driver died")).to_be_visible()
+        shards_allowed.release()
+
+
+def test_a_file_chosen_before_the_script_arrives_is_searched(page, model, images):
+    held = []
+    page.route("**/dashboard.js", lambda route: held.append(route))
+    with dashboard(model.store.root) as address:
+        page.goto(f"{address}runs/{model.run}/search", wait_until="commit")
+        page.set_input_files("#upload", images / "rings/2.png")
+        held[0].continue_()
+        expect(page.locator("#prediction")).to_contain_text("rings")
 
 
 def test_a_confusion_cell_opens_its_images_and_an_upload_is_searched(page, run, tmp_path):

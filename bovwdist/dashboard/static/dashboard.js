@@ -47,5 +47,9 @@ async function search(input) {
   input.value = "";
 }
 
-document.getElementById("upload")?.addEventListener("change", (event) => search(event.target));
+const upload = document.getElementById("upload");
+if (upload) {
+  upload.addEventListener("change", () => search(upload));
+  search(upload); // a file may have been chosen before this script arrived
+}
 follow();
