@@ -32,8 +32,8 @@ os.environ |= {
 
 @pytest.fixture(scope="session")
 def client():
-    with connect(Placement(workers=2), print) as client:
-        yield client
+    with connect(Placement(workers=2), print) as connection:
+        yield connection.client
 
 
 @pytest.fixture(scope="session")

@@ -14,7 +14,7 @@ from botocore.validate import validate_parameters
 from support import tool
 
 from bovwdist.cluster import kubernetes
-from bovwdist.cluster.managed import read_cluster_file
+from bovwdist.cluster.cluster_file import read_cluster_file
 
 ROOT = Path(__file__).parents[1]
 JOB = ["s3://bucket/a $(HOME)", "--out", "s3://bucket/store", "--dry-run", "--nodes"]

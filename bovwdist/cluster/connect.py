@@ -4,10 +4,12 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
+from bovwdist.cluster.autoscaler import Autoscaler
+from bovwdist.cluster.cluster_file import read_cluster_file
+from bovwdist.cluster.jobqueue import queue_cluster
 from bovwdist.cluster.local import default_workers, local_client
-from bovwdist.cluster.managed import managed_client, read_cluster_file
 from bovwdist.cluster.security import SECRET_VARIABLE, security_from_environment
 from bovwdist.errors import BovwError, InputError
 
@@ -53,27 +55,41 @@ class Placement:
         return (os.cpu_count() if self.is_default else self.workers) or 1
 
 
+class Connection(NamedTuple):
+    client: "Client"
+    autoscaler: Autoscaler | None = None
+
+
 @contextlib.contextmanager
-def connect(placement: Placement, note: Callable[[str], None]) -> Iterator["Client"]:
+def connect(placement: Placement, note: Callable[[str], None]) -> Iterator[Connection]:
     import dask
 
     from bovwdist.cluster.worker import prepared_workers
 
     with contextlib.ExitStack() as stack:
         if placement.client is not None:
-            client = placement.client
+            connection = Connection(placement.client)
         elif placement.scheduler is not None:
-            client = stack.enter_context(_remote_client(placement.scheduler))
+            connection = Connection(stack.enter_context(_remote_client(placement.scheduler)))
         else:
             stack.enter_context(dask.config.set(DASK_SETTINGS))
             if placement.cluster is not None:
-                settings = read_cluster_file(os.fspath(placement.cluster))
-                client = stack.enter_context(managed_client(settings))
+                connection = stack.enter_context(_scaled_cluster(os.fspath(placement.cluster), note))
             else:
-                client = stack.enter_context(local_client(placement.workers or default_workers()))
+                connection = Connection(stack.enter_context(local_client(placement.workers or default_workers())))
         is_borrowed = placement.client is not None or placement.scheduler is not None
-        stack.enter_context(prepared_workers(client, note, is_borrowed))
-        yield client
+        stack.enter_context(prepared_workers(connection.client, note, is_borrowed))
+        yield connection
+
+
+@contextlib.contextmanager
+def _scaled_cluster(cluster_file: str, note: Callable[[str], None]) -> Iterator[Connection]:
+    from bovwdist.cluster.kubernetes import kubernetes_cluster
+
+    settings = read_cluster_file(cluster_file)
+    start = kubernetes_cluster if settings.kind == "kubernetes" else queue_cluster
+    with start(settings) as (client, pool), Autoscaler(client, pool, settings, note) as autoscaler:
+        yield Connection(client, autoscaler)
 
 
 def _remote_client(address: str) -> "Client":

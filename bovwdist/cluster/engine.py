@@ -10,6 +10,7 @@ from concurrent.futures import CancelledError
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from bovwdist.cluster.autoscaler import Autoscaler
 from bovwdist.cluster.connect import Placement, connect
 from bovwdist.cluster.progress import Progress
 from bovwdist.cluster.tasks import Call, Job, Stage, Task, submit
@@ -44,6 +45,7 @@ class Engine(contextlib.ExitStack):
         self._has_unrecorded_reuse = False
         self.store, self.progress, self.placement = store, progress, placement
         self._client: Client | None = None
+        self._autoscaler: Autoscaler | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
         self._started: dict[str, tuple[Job, Future]] = {}
         self._worker_addresses: dict[str, set[str]] = {}
@@ -52,7 +54,7 @@ class Engine(contextlib.ExitStack):
     @property
     def client(self) -> "Client":
         if self._client is None:
-            self._client = self.enter_context(connect(self.placement, self.progress.note))
+            self._client, self._autoscaler = self.enter_context(connect(self.placement, self.progress.note))
             self._workers_seen = time.monotonic()
         return self._client
 
@@ -231,11 +233,22 @@ class Engine(contextlib.ExitStack):
                 pass
             if self.client.status not in ("running", "connecting"):
                 raise BovwError("the connection to the scheduler was lost; the same command resumes")
-            idle = 0 if self.look_at_workers() else time.monotonic() - self._workers_seen
-            if idle > NO_WORKER_SECONDS:
-                raise BovwError(f"the cluster has had no worker for {idle:,.0f} seconds; the same command resumes")
-            if idle > 10:
-                self.progress.note("The run has had to wait for workers to join the cluster.")
+            if self._autoscaler:
+                with self._explained():
+                    self._autoscaler.raise_failure()
+            if not self.look_at_workers():
+                self._bear_with_no_workers()
+
+    def _bear_with_no_workers(self) -> None:
+        if (idle := time.monotonic() - self._workers_seen) < min(10, NO_WORKER_SECONDS):
+            return
+        if self._autoscaler and self._autoscaler.is_queueing:
+            self.progress.note("The run has had to wait for its jobs to leave the queue.")
+            self._workers_seen = time.monotonic()
+        elif idle > NO_WORKER_SECONDS:
+            raise BovwError(f"the cluster has had no worker for {idle:,.0f} seconds; the same command resumes")
+        else:
+            self.progress.note("The run has had to wait for workers to join the cluster.")
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -248,7 +261,7 @@ class Engine(contextlib.ExitStack):
         except KilledWorker as error:
             raise BovwError(
                 f"every worker that ran the task {error.task} died, most likely for lack of memory; "
-                "try fewer workers or a smaller images.max_side. Finished work is kept"
+                "try fewer workers, a smaller images.max_side or, in a queue, a longer walltime. Finished work is kept"
             ) from error
         except MemoryError as error:
             raise OutOfMemory("a worker ran out of memory; try fewer workers, and the same command resumes") from error

@@ -7,17 +7,18 @@ scales them over TLS. Each worker is a group of its own, which the operator can 
 import asyncio
 import contextlib
 import itertools
+import math
 import secrets
-import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from bovwdist.cluster.managed import ClusterFile, explaining
+from bovwdist.cluster.autoscaler import Pool, Survey
+from bovwdist.cluster.cluster_file import ClusterFile, explaining
 from bovwdist.cluster.security import SECRET_VARIABLE, security_from
 from bovwdist.cluster.services import PORT
-from bovwdist.errors import BovwError
+from bovwdist.errors import BovwError, lacks_extra
 from bovwdist.settings import Table
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 Resource = dict[str, Any]
 _API = "kubernetes.dask.org/v1"
-_START_SECONDS, _ADAPT_SECONDS, _IDLE_CHECKS = 600, 2, 30
+_START_SECONDS = 600
 
 
 class Pods(Table):
@@ -97,9 +98,14 @@ def _workers(cluster: str, name: str, pods: Pods, replicas: int) -> Resource:
 
 
 @contextlib.contextmanager
-def kubernetes_client(settings: ClusterFile) -> Iterator["Client"]:
+def kubernetes_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
     from distributed import Client
     from distributed.utils import LoopRunner
+
+    try:
+        import dask_kubernetes  # noqa: F401
+    except ImportError as error:
+        raise lacks_extra("a kubernetes cluster", "kubernetes") from error
 
     with explaining("the cluster file's options"):
         pods = Pods.model_validate(settings.options)
@@ -113,10 +119,7 @@ def kubernetes_client(settings: ClusterFile) -> Iterator["Client"]:
         except Exception as error:
             raise BovwError(f"cannot start a DaskCluster; is the Dask operator installed? {error!r}") from error
         client = stack.enter_context(Client(address, security=security_from(secret), set_as_default=False))
-        stop = threading.Event()
-        stack.callback(stop.set)
-        threading.Thread(target=_adapt, args=(client, cluster, runner, settings, stop), daemon=True).start()
-        yield client
+        yield client, _PodPool(cluster, runner)
 
 
 class _Cluster:
@@ -147,13 +150,14 @@ class _Cluster:
         owner = {"apiVersion": _API, "kind": "DaskCluster", "name": self.name, "uid": self._resource.metadata.uid}
         return resource | {"metadata": resource["metadata"] | {"ownerReferences": [owner]}}
 
-    async def add_worker(self) -> None:
+    async def add_worker(self) -> str:
         from dask_kubernetes.operator._objects import DaskWorkerGroup
 
         name = f"{self.name}-w{next(self._numbers):04}"
         group = await DaskWorkerGroup(self._owned(worker_resource(self.name, name, self.pods)), self.pods.namespace)
         await group.create()
         self.groups[name] = group
+        return name
 
     async def remove_worker(self, name: str) -> None:
         await self.groups[name].delete()
@@ -164,20 +168,18 @@ class _Cluster:
             await self._resource.delete()
 
 
-def _adapt(client: "Client", cluster: _Cluster, runner: Any, settings: ClusterFile, stop: threading.Event) -> None:
-    """Grow at once. Shrink, by pods that run no task, only after a minute of need for fewer."""
-    surplus_checks = 0
-    while not stop.is_set():
-        with contextlib.suppress(Exception):  # the next turn tries again, and the run reports a lack of workers
-            target = min(max(client.sync(client.scheduler.adaptive_target), settings.min_workers), settings.max_workers)
-            wanted = -(-target // cluster.pods.cpus)
-            while len(cluster.groups) < wanted:
-                runner.run_sync(cluster.add_worker)
-            surplus_checks = surplus_checks + 1 if len(cluster.groups) > wanted else 0
-            if surplus_checks > _IDLE_CHECKS:
-                workers = client.scheduler_info(n_workers=-1)["workers"]
-                busy = tuple(str(workers[address]["name"]) for address, tasks in client.processing().items() if tasks)
-                idle = [name for name in cluster.groups if not any(own.startswith(name) for own in busy)]
-                for name in idle[: len(cluster.groups) - wanted]:
-                    runner.run_sync(cluster.remove_worker, name)
-        stop.wait(_ADAPT_SECONDS)
+class _PodPool:
+    walltime = math.inf
+    advice = "`kubectl describe pods` says why"
+
+    def __init__(self, cluster: _Cluster, runner: Any) -> None:
+        self._cluster, self._runner, self.workers_per_job = cluster, runner, cluster.pods.cpus
+
+    def submit(self) -> str:
+        return self._runner.run_sync(self._cluster.add_worker)
+
+    def survey(self) -> Survey:
+        return Survey(alive=list(self._cluster.groups), queued=())
+
+    def cancel(self, name: str) -> None:
+        self._runner.run_sync(self._cluster.remove_worker, name)
