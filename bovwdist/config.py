@@ -83,11 +83,11 @@ def _read(source: str | PathLike[str] | Mapping[str, Any]) -> tuple[str, dict[st
     if isinstance(source, Mapping):
         name, tables = "custom", dict(source)
     else:
-        name = str(source)
+        name = files.without_query(location := str(source))
         if name not in known and "://" not in name and not Path(name).expanduser().is_file():
             hint = _suggestion(name, known) or f" The presets are {', '.join(known)}."
             raise InputError(f"the config {name!r} is neither a preset nor a file.{hint}")
-        if not (tables := read_toml(str(known.get(name, name)))):
+        if not (tables := read_toml(str(known.get(name, location)))):
             raise InputError(f"the config {name} holds no settings")
     base = tables.pop("extends", None)
     if base is None:

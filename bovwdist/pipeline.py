@@ -72,7 +72,7 @@ def fit_and_index(engine: Engine, found: Survey, config: Config) -> tuple[Fitted
         scores = score_retrieval(engine, collection, saved, project(engine, vectors, projection))
         engine.progress.update(retrieval=scores)
         classifier = refit(engine, saved)
-    index = build_index(engine, vectors, projection, classifier, variant.search, variant.seed)
+    index = build_index(engine, collection, vectors, projection, classifier, variant)
     fitted = Fitted(variant, saved.data.vocabularies, classifier, projection)
     rules = found.labelling.rules
     return fitted, Catalogue(collection, vectors, index, saved.assessment, found.sources, found.request, rules)

@@ -41,7 +41,7 @@ _STEPS = {
     "vocabulary": ("extract", "sample", "vocabulary"),
     "encode": ("encode",),
     "classify": ("gram", "tune", "svm", "stream", "assess", "neighbors", "merge", "vote", "reference"),
-    "index": ("projection", "index", "label", "compress", "retrieval"),
+    "index": ("projection", "index", "label", "compress", "pack", "retrieval"),
 }
 
 

@@ -19,7 +19,7 @@ from bovwdist.stages.saved import Catalogue, Fitted
 from bovwdist.stages.scan import LabelRequest, Survey
 from bovwdist.stages.trials import encode_all
 from bovwdist.stages.vectors import ENCODE
-from bovwdist.store import Store, current, runs
+from bovwdist.store import Store, current, files, runs
 from bovwdist.store.records import DamagedRecord
 from bovwdist.store.runs import Summary
 from bovwdist.store.sources import NoImages
@@ -99,7 +99,7 @@ def _attempt(
 
 def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, force: bool) -> Catalogue:
     assert fitted.projection
-    variant, earlier = fitted.variant, before.collection.manifest
+    variant, earlier, quantizer = fitted.variant, before.collection.manifest, before.index.quantizer
     manifest = scan.scan(engine, found, variant.limits, earlier)
     changed = changes.between(earlier, manifest)
     if not force:
@@ -111,9 +111,7 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
     report_images(engine, vectors.statuses)
     if not vectors.described.any():
         raise InputError("no features were found in any of the images")
-    index = build_index(
-        engine, vectors, fitted.projection, fitted.classifier, variant.search, variant.seed, before.index.quantizer
-    )
+    index = build_index(engine, collection, vectors, fitted.projection, fitted.classifier, variant, quantizer)
     engine.progress.update(changes=changed.counts() | {"extracted": engine.progress.computed(ENCODE)})
     if fitted.classifier and (unknown := set(manifest.classes) - set(fitted.classifier.classes)):
         engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")
@@ -123,6 +121,7 @@ def _take_in(engine: Engine, found: Survey, fitted: Fitted, before: Catalogue, f
 def _survey(base: Base, request: Request, progress: Progress) -> Survey:
     before = base.catalogue
     sources = list(dict.fromkeys([*(request.sources or before.sources), *request.added]))
+    sources = [files.recordable(source) for source in sources]
     try:
         return resurvey(before, base.summary["labels"], sources, request.labels, progress)
     except NoImages as error:

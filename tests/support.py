@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import urllib.request
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -126,6 +127,13 @@ class Minio:
             return urllib.request.urlopen(f"http://127.0.0.1:{self.port}/minio/health/cluster", timeout=2).status == 200
 
 
+class Exchange(NamedTuple):
+    method: str
+    path: str
+    headers: dict
+    bytes_fetched: int
+
+
 class Proxy(http.server.ThreadingHTTPServer):
     """Passes requests on to a loopback port, unless `refusal(method, path)` gives a status and S3's code for it."""
 
@@ -133,7 +141,7 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Relay)
-        self.upstream, self.refusal = upstream, None
+        self.upstream, self.refusal, self.log = upstream, None, []
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -169,6 +177,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                 upstream.request(self.command, self.path, body, sent)
                 answer = upstream.getresponse()
                 status, headers, data = answer.status, dict(answer.getheaders()), answer.read()
+        self.server.log.append(Exchange(self.command, self.path, self.headers, len(data)))
         self.send_response_only(status)
         for name, value in ({"Content-Length": len(data)} | headers).items():
             if name not in ("Transfer-Encoding", "Connection"):

@@ -11,6 +11,7 @@ import numpy as np
 
 from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Call, submit, unique_names
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.outputs import fingerprint
 
 if TYPE_CHECKING:
@@ -27,8 +28,8 @@ class Blocks:
     The other workers wait for that task, so it may borrow their `cores`.
     """
 
-    def __init__(self, loaders: Sequence[Loader], cores: int = 1) -> None:
-        self._loaders, self._cores = loaders, cores
+    def __init__(self, loaders: Sequence[Loader], root: str, cores: int = 1) -> None:
+        self._loaders, self._root, self._cores = loaders, root, cores
 
     @cached_property
     def digest(self) -> str:
@@ -36,7 +37,7 @@ class Blocks:
 
     @cached_property
     def _loaded(self) -> list[np.ndarray]:
-        return [loader() for loader in self._loaders]
+        return overlapped(self._root, operator.call, self._loaders)
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
@@ -48,7 +49,7 @@ class ResidentBlocks(Blocks):
     """Spread over the workers, and steered from the driver. If a worker dies, Dask loads its blocks again."""
 
     def __init__(self, engine: Engine, loaders: Sequence[Loader]) -> None:
-        super().__init__(loaders)
+        super().__init__(loaders, engine.store.root)
         self._engine = engine
 
     @cached_property

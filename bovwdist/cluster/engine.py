@@ -17,6 +17,7 @@ from bovwdist.cluster.tasks import Call, Job, Stage, Task, submit
 from bovwdist.errors import BovwError, Damage, OutOfMemory
 from bovwdist.store import Store, arrays, runs
 from bovwdist.store.archives import DamagedCopy
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
 _SENT_AT_ONCE = 256
 _REPAIRS_PER_OUTPUT = 3
+_LARGE_STAGE = 32  # tasks
 
 
 class Owner(NamedTuple):
@@ -47,6 +49,7 @@ class Engine(contextlib.ExitStack):
         self._client: Client | None = None
         self._autoscaler: Autoscaler | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
+        self._earlier_stages: list[str] | None = None  # those that had receipts when the work began
         self._started: dict[str, tuple[Job, Future]] = {}
         self._worker_addresses: dict[str, set[str]] = {}
         self._workers_seen = time.monotonic()
@@ -118,6 +121,7 @@ class Engine(contextlib.ExitStack):
         """Run `work`, and record what it used. If some of that is damaged or gone, start over and reuse the rest."""
         repairs = Counter[str]()
         while True:
+            self._earlier_stages = None
             try:
                 result = work()
             except (DamagedOutput, DamagedCopy) as damage:
@@ -147,13 +151,20 @@ class Engine(contextlib.ExitStack):
     def _without_receipt(self) -> set[str]:
         """The keys of outputs that `verify` has revoked since they were met, or that `clean` took while we stalled."""
         stages = {output.stage for output in self._known.values()}
-        return self._known.keys() - {key for stage in stages for key in self.store.receipt_keys(stage)}
+        return set(self._known).difference(*overlapped(self.store.root, self.store.receipt_keys, stages))
+
+    def _stored(self, stage: Stage, keys: Sequence[str]) -> dict[str, Output]:
+        """A new store is not asked for one receipt after another. Large stages are, as another run may be at them."""
+        if self._earlier_stages is None:
+            self._earlier_stages = self.store.stages()
+        is_new = stage.name not in self._earlier_stages and len(keys) < _LARGE_STAGE
+        return {} if is_new else self.store.receipts(stage.name, keys)
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = self._keys(stage, tasks)
         for job, future in [self._started.pop(own[0]) for own in keys if own[0] in self._started]:
             self._accept(stage, job, self.results([future])[0])
-        stored = self.store.receipts(stage.name, list({key for own in keys for key in own if key not in self._known}))
+        stored = self._stored(stage, list({key for own in keys for key in own if key not in self._known}))
         jobs, claimed = [], set[str]()
         for task, own in zip(tasks, keys, strict=True):
             new = {key: index for index, key in enumerate(own) if key not in self._known and key not in claimed}

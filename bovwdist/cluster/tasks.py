@@ -15,6 +15,7 @@ import numpy as np
 
 from bovwdist.errors import InputError
 from bovwdist.store import Store, files
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, fingerprint
 
@@ -111,4 +112,5 @@ class Job:
             "worker": f"{socket.gethostname()}:{os.getpid()}",
             "run": self.run,
         }
-        return [self.store.save(self.stage, key, result, cost) for key, result in zip(self.keys, results, strict=True)]
+        by_key = dict(zip(self.keys, results, strict=True))
+        return overlapped(self.store.root, lambda key: self.store.save(self.stage, key, by_key[key], cost), by_key)

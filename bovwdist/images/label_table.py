@@ -19,6 +19,7 @@ class LabelTable:
     location: str
     data: bytes
     columns: ColumnNames = ColumnNames()  # noqa: RUF009 (a tuple)
+    had_query: bool = False  # its web address did, and `location` is without it
 
 
 class _Row(NamedTuple):

@@ -115,7 +115,7 @@ def _folders(source: Source, above: Folders, skips_shards: bool) -> list[Folders
 
     @cache  # so that a folder's files share one tuple
     def parted(parent: str) -> Folders:
-        folders = parent.split("/")[:-1]
+        folders = [name for name in parent.split("/") if name]  # a bucket's key may hold `//`
         return (*above, *(layout.without_shards(folders) if skips_shards else folders))
 
     return [parted(path[len(source.root) + 1 : path.rfind("/") + 1]) for path in source.paths]

@@ -3,7 +3,7 @@
 Only centroids, ranges and codes are stored, as plain arrays. The faiss object is rebuilt from them.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,11 +49,9 @@ def encode(index: Any, vectors: np.ndarray) -> np.ndarray:
 
 
 class CompressedIndex:
-    def __init__(self, parameters: Mapping[str, np.ndarray], parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
-        """`parts` yields codes with their row numbers."""
+    def __init__(self, parameters: Mapping[str, np.ndarray], codes: np.ndarray, rows: np.ndarray) -> None:
         self._index = trained_index(parameters)
-        for codes, rows in parts:
-            self._index.add_sa_codes(np.ascontiguousarray(codes), rows.astype(np.int64))
+        self._index.add_sa_codes(codes, rows.astype(np.int64))
 
     def candidates(self, query: np.ndarray, count: int) -> np.ndarray:
         """Ascending rows that are probably the nearest: `count` of them, if the index holds as many."""

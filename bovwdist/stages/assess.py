@@ -27,10 +27,11 @@ def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_
     """Rows that no part has scored have no features, and count as errors."""
     scores, known = np.full((len(rows), class_count), -np.inf, np.float32), np.zeros(len(rows), bool)
     for part in parts:
-        wanted = np.isin(own := part.read("rows"), rows)
-        places, values = np.searchsorted(rows, own[wanted]), part.read("scores")[wanted]
+        scored_rows, part_scores, classes = part.read_each("rows", "scores", "classes")
+        wanted = np.isin(scored_rows, rows)
+        places, values = np.searchsorted(rows, scored_rows[wanted]), part_scores[wanted]
         scores[places] = values.min(axis=1, keepdims=True) - 1  # for classes that this fold never saw
-        scores[np.ix_(places, part.read("classes"))], known[places] = values, True
+        scores[np.ix_(places, classes)], known[places] = values, True
     predicted = np.where(known, scores.argmax(axis=1), -1)
     precisions = measure.class_average_precisions(truth, scores)
     table = [

@@ -10,7 +10,7 @@ from bovwdist.stages.reading import ShardReader
 from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.columns import Files
 from bovwdist.store.manifest import Shard
-from bovwdist.store.outputs import Result
+from bovwdist.store.outputs import Result, read_from_each
 
 COPIES = Stage("copies", 1, "images")
 _PAIRS_PER_TASK = (16, 128)
@@ -31,7 +31,7 @@ def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
     size = int(np.clip(len(ordered) // _TASKS, *_PAIRS_PER_TASK))
     batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     outputs = engine.run(COPIES, [_comparison(collection, pairs) for pairs in batches])
-    confirmed = [pairs[output.read("is_copy")] for pairs, output in zip(batches, outputs, strict=True)]
+    confirmed = [pairs[is_copy] for pairs, is_copy in zip(batches, read_from_each(outputs, "is_copy"), strict=True)]
     return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.twins]
 
 

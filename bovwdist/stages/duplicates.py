@@ -21,7 +21,8 @@ from bovwdist.stages.neighbours import GraphRequest, Measure, build_graphs, read
 from bovwdist.stages.trials import prepare_trials
 from bovwdist.stages.vectors import Vectors
 from bovwdist.store.contents import is_unchanged, read_all
-from bovwdist.store.outputs import Output, Result
+from bovwdist.store.filesystems import overlapped
+from bovwdist.store.outputs import Output, Result, read_from_each
 
 CONFIRM = Stage("confirm", 1, "pairs")
 _CANDIDATES = 4  # per image and signature; larger groups join up through their members
@@ -96,13 +97,17 @@ def _confirmed(engine: Engine, collection: Collection, rows: np.ndarray) -> tupl
         spans = manifest.spans(np.unique(batch)).items()
         places = [(keypoints[i][0], collection.previews[i], own, manifest.rows_in(i)[own]) for i, own in spans]
         tasks.append(Task(_confirm, batch, places, size=len(batch)))
-    return [output.read("pairs") for output in engine.run(CONFIRM, tasks)], rows[~readable[rows]].tolist()
+    return read_from_each(engine.run(CONFIRM, tasks), "pairs"), rows[~readable[rows]].tolist()
 
 
 def _confirm(pairs: np.ndarray, places: Sequence[tuple[Output, Output, np.ndarray, np.ndarray]]) -> Result:
     pictures: dict[int, Picture] = {}
-    for keypoints, preview, positions, rows in places:
+
+    def load(place: tuple[Output, Output, np.ndarray, np.ndarray]) -> None:
+        keypoints, preview, positions, rows = place
         columns = [keypoints.read_ragged(name, positions) for name in ("rows", "points")]
         for row, *found, jpeg in zip(rows, *columns, preview.read_ragged("thumbnails", positions), strict=True):
             pictures[row] = Picture(Descriptors(*found), from_jpeg(jpeg))
+
+    overlapped(places[0][0].root, load, places)
     return Result({"pairs": pairs[[are_copies(pictures[a], pictures[b]) for a, b in pairs]]})

@@ -1,6 +1,6 @@
 """From vectors to what search runs on: short projected vectors, their compressed codes, and a class per image."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -9,8 +9,10 @@ from bovwdist.cluster.engine import Engine
 from bovwdist.cluster.tasks import Stage, Task
 from bovwdist.retrieval import approximate
 from bovwdist.retrieval.search import SearchProjection
-from bovwdist.settings import Search
+from bovwdist.settings import Search, Variant
 from bovwdist.stages.classifier import Classifier
+from bovwdist.stages.collection import Collection
+from bovwdist.stages.packs import pack
 from bovwdist.stages.sample import some_rows
 from bovwdist.stages.status import PerShard
 from bovwdist.stages.vectors import Block, Encoded, Vectors
@@ -29,6 +31,7 @@ class Index:
     predicted: PerShard  # `classes` by the saved classifier, for shards that hold unlabelled images
     quantizer: Output | None
     codes: PerShard
+    packs: dict[str, PerShard] = field(default_factory=dict)  # by the name of an array that a search reads whole
 
 
 def fit_projection(engine: Engine, vectors: Encoded, settings: Search, seed: int) -> Output:
@@ -49,20 +52,27 @@ def project(engine: Engine, vectors: Vectors, projection: Output) -> PerShard:
 
 def build_index(
     engine: Engine,
+    collection: Collection,
     vectors: Encoded,
     projection: Output,
     classifier: Classifier | None,
-    settings: Search,
-    seed: int,
+    variant: Variant,
     quantizer: Output | None = None,
 ) -> Index:
-    manifest, shards, predicted = vectors.manifest, project(engine, vectors, projection), {}
+    manifest, shards = vectors.manifest, project(engine, vectors, projection)
+    predicted: PerShard = {}
+    codes: PerShard = {}
     if classifier and (unlabelled := manifest.spans(np.flatnonzero(vectors.described & (manifest.labels < 0)))):
         blocks = {index: vectors.shard_block(index) for index in unlabelled}
         predicted = engine.run_keyed(LABEL, {i: Task(_label, b, classifier, size=len(b)) for i, b in blocks.items()})
-    if vectors.described.sum() <= settings.scan_limit:
-        return Index(shards, predicted, None, {})
-    return Index(shards, predicted, *compress(engine, Vectors(manifest, [shards]), vectors.described, seed, quantizer))
+    if vectors.described.sum() <= variant.search.scan_limit:
+        quantizer, scanned = None, {"vectors": shards}
+    else:
+        quantizer, codes = compress(engine, Vectors(manifest, [shards]), vectors.described, variant.seed, quantizer)
+        scanned = {"codes": codes}
+    if classifier:
+        scanned |= {"classes": predicted, "colours": collection.previews}
+    return Index(shards, predicted, quantizer, codes, pack(engine, manifest, scanned))
 
 
 def compress(

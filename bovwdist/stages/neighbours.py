@@ -14,7 +14,7 @@ from bovwdist.kernels import unit_rows
 from bovwdist.retrieval.metrics import column_weights, prepare
 from bovwdist.retrieval.neighbours import Neighbours, Side, nearest_in_tile, tile_pairs
 from bovwdist.stages.vectors import Block, Vectors
-from bovwdist.store.outputs import Output, Result, fingerprint
+from bovwdist.store.outputs import Output, Result, fingerprint, read_from_each
 
 NEIGHBOURS, MERGE = Stage("neighbors", 1, "tiles"), Stage("merge", 1)
 _TILE_ROWS = (2560, 16_384)  # larger tiles for larger collections, since their number grows with the square
@@ -92,7 +92,7 @@ def build_graphs(engine: Engine, requests: Sequence[GraphRequest]) -> list[dict[
 
 def read_graph(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
     """The rows, and the rows of their neighbours, nearest first, then -1."""
-    rows, neighbours = (np.concatenate([part.read(name) for part in graph]) for name in ("rows", "neighbors"))
+    rows, neighbours = (np.concatenate(read_from_each(graph, name)) for name in ("rows", "neighbors"))
     return rows, neighbours
 
 
@@ -101,7 +101,7 @@ def attribute_weights(engine: Engine, request: GraphRequest, measure: Measure) -
     if measure.metric != "normalized":
         return None
     tasks = [Task(_extremes, edge, measure) for edge in request.edges if edge.candidates.any()]
-    extremes = np.concatenate([output.read("extremes") for output in engine.run(MERGE, tasks)])
+    extremes = np.concatenate(read_from_each(engine.run(MERGE, tasks), "extremes"))
     return column_weights(extremes.min(axis=0), extremes.max(axis=0))
 
 
@@ -125,7 +125,7 @@ def _tile(first: _Edge, second: _Edge | None, k: int, parts: Sequence[tuple[Meas
 
 
 def _merge(rows: np.ndarray, tiles: Sequence[tuple[Output, int]]) -> Result:
-    parts = (Neighbours(*(tile.read(f"{name}{side}") for name in Neighbours._fields)) for tile, side in tiles)
+    parts = (Neighbours(*tile.read_each(*(f"{name}{side}" for name in Neighbours._fields))) for tile, side in tiles)
     merged = next(parts)
     for part in parts:
         merged.absorb(part)

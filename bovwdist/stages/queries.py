@@ -16,7 +16,7 @@ from bovwdist.sizes import long_side_for
 from bovwdist.stages.saved import Fitted
 from bovwdist.stages.status import Status
 from bovwdist.stages.trials import scales_of
-from bovwdist.stages.vocabulary import load_encoder
+from bovwdist.stages.vocabulary import load_encoders
 from bovwdist.store.columns import File
 from bovwdist.store.contents import read_all
 
@@ -37,9 +37,10 @@ def vector_of(content: Content, fitted: Fitted) -> np.ndarray | None:
     """`None` if no channel finds features."""
     variant, parts, described = fitted.variant, [], False
     image = pixels_of(content, variant.images.max_side, variant.limits)
-    for (name, channel), scale in zip(variant.channels.items(), scales_of(variant), strict=True):
+    encoders = load_encoders([(fitted.vocabularies[name], own.encoding) for name, own in variant.channels.items()])
+    for channel, encoder, scale in zip(variant.channels.values(), encoders, scales_of(variant), strict=True):
         found = describe(image, channel.features)
-        parts.append(load_encoder(fitted.vocabularies[name], channel.encoding).encode(found) * np.float32(scale))
+        parts.append(encoder.encode(found) * np.float32(scale))
         described |= len(found.rows) > 0
     return np.concatenate(parts) if described else None
 

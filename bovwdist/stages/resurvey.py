@@ -12,6 +12,7 @@ from bovwdist.images.schemes import is_scheme
 from bovwdist.images.table_columns import ColumnNames
 from bovwdist.stages.saved import Catalogue
 from bovwdist.stages.scan import LabelRequest, Survey, list_sources
+from bovwdist.store import files
 from bovwdist.store.sources import Listing
 
 
@@ -28,7 +29,7 @@ def resurvey(before: Catalogue, used: str, sources: list[str], asked: LabelReque
 def _with_earlier_columns(asked: LabelRequest, earlier: LabelRequest) -> LabelRequest:
     """A table of the same name is the same table, though it may have moved."""
     where = asked.where or earlier.where
-    if posixpath.basename(where or "") != posixpath.basename(earlier.where or ""):
+    if len({posixpath.basename(files.without_query(place or "")) for place in (where, earlier.where)}) > 1:
         return asked
     return LabelRequest(
         where, ColumnNames(*(new or old for new, old in zip(asked.columns, earlier.columns, strict=True)))
@@ -56,8 +57,8 @@ def _earlier_sources(before: Catalogue) -> list[Source]:
 
 
 def _folders_of_archives(before: Catalogue) -> set[str]:
-    files = before.collection.manifest.files
-    members = [file.path for file in files if file.archive] if files.archives else []
+    listed = before.collection.manifest.files
+    members = [file.path for file in listed if file.archive] if listed.archives else []
     return {root for root in before.sources if any(path.startswith(f"{root}/") for path in members)}
 
 

@@ -16,6 +16,7 @@ from bovwdist.stages.descriptors import Describer, require_one_width
 from bovwdist.stages.reading import DescriptorSource, ShardReader
 from bovwdist.stages.status import PerShard
 from bovwdist.store.arrays import digest_of, pack_ragged
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary import BLOCK_ROWS, sample_rows
@@ -71,11 +72,9 @@ class Sample:
         return Sample([self.outputs[index] for index in used], np.column_stack([renumbered, places[:, 1:]]))
 
     def read(self) -> Descriptors:
-        return Descriptors(self._column("rows"), self._column("points"))
-
-    def _column(self, name: str) -> np.ndarray:
-        stored = [output.read(name) for output in self.outputs]
-        return np.concatenate([stored[index][start:end] for index, start, end in self.places.tolist()])
+        stored = overlapped(self.outputs[0].root, lambda output: output.read_each("rows", "points"), self.outputs)
+        images = [[column[start:end] for column in stored[index]] for index, start, end in self.places.tolist()]
+        return Descriptors(*map(np.concatenate, zip(*images, strict=True)))
 
 
 def some_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> np.ndarray:

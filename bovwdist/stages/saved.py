@@ -85,13 +85,19 @@ class Catalogue:
     @classmethod
     def read(cls, store: Store, run: str, variant: Variant) -> "Catalogue":
         saved = store.require_record(f"runs/{run}/{CATALOGUE}")
-        collection = Collection(Manifest(saved["manifest"]), _by_shard(saved["previews"]), variant.limits)
+        manifest = Manifest(saved["manifest"])
+        manifest.preload("bounds", "slots", "paths", "labels", "classes")
+        collection = Collection(manifest, _by_shard(saved["previews"]), variant.limits)
         index = saved["index"]
         return cls(
             collection,
             Encoded.of(collection, [_by_shard(channel) for channel in saved["vectors"]], scales_of(variant)),
             Index(
-                _by_shard(index["shards"]), _by_shard(index["predicted"]), index["quantizer"], _by_shard(index["codes"])
+                _by_shard(index["shards"]),
+                _by_shard(index["predicted"]),
+                index["quantizer"],
+                _by_shard(index["codes"]),
+                {name: _by_shard(packs) for name, packs in index.get("packs", {}).items()},
             ),
             saved["assessment"],
             saved["sources"],

@@ -21,14 +21,16 @@ from bovwdist.settings import Limits
 from bovwdist.store import Store, archives, faults, files, layout, runs
 from bovwdist.store.columns import File, Files
 from bovwdist.store.contents import ID_BYTES, content_id, read_all
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.manifest import Identified, Manifest, build_manifest, located
-from bovwdist.store.outputs import Result
+from bovwdist.store.outputs import DamagedOutput, Result, read_from_each
 from bovwdist.store.sources import Listing, list_images
 
 LIST, INFLATE = Stage("list", 1, "files"), Stage("inflate", 1, "archives")
 SCAN, MANIFEST = Stage("scan", 1, "files"), Stage("manifest", 1)
 _FILES_PER_TASK = 1024
 _FEWEST_TASKS = 8
+_QUERY_LEFT_OUT = "?"
 
 Location = str | os.PathLike[str]
 
@@ -48,9 +50,13 @@ class LabelRequest(NamedTuple):
             if any(self.columns):
                 raise InputError("--label-column and --path-column are for a table; name it with --labels FILE")
             return text
-        mistake = f"--labels takes folder, prefix, name, blocks:N, cls, none or a table, and {text} is none of these"
-        with faults.as_mistake(mistake):
-            return LabelTable(files.absolute(text), files.read(files.absolute(text)), self.columns)
+        url = files.absolute(text)
+        location = files.without_query(url)
+        if url == location + _QUERY_LEFT_OUT:
+            raise InputError(f"the query of {location} was not saved, as it may be a secret; give --labels again")
+        choices = "folder, prefix, name, blocks:N, cls, none or a table"
+        with faults.as_mistake(f"--labels takes {choices}, and {files.without_query(text)} is none of these"):
+            return LabelTable(location, files.read(url), self.columns, had_query=url != location)
 
 
 @dataclass(frozen=True)
@@ -64,8 +70,9 @@ class Survey:
 
     @property
     def request(self) -> LabelRequest:
-        scheme = self.scheme
-        return LabelRequest(scheme.location, scheme.columns) if isinstance(scheme, LabelTable) else LabelRequest(scheme)
+        if not isinstance(table := self.scheme, LabelTable):
+            return LabelRequest(table)
+        return LabelRequest(table.location + _QUERY_LEFT_OUT * table.had_query, table.columns)
 
     @property
     def empty_sources(self) -> list[str]:
@@ -75,7 +82,7 @@ class Survey:
 
 
 def survey(images: Iterable[Location], labels: LabelRequest, limits: Limits, progress: Progress) -> Survey:
-    sources, scheme = [files.absolute(location) for location in images], labels.read()
+    sources, scheme = [files.recordable(location) for location in images], labels.read()
     listing = list_sources(sources, limits, progress)
     return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
 
@@ -95,13 +102,18 @@ def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = 
     """The new manifest has the shards of the store's newest, or failing that of `base`."""
     listing = _with_plain_tars(engine, found.listing)
     previous = Manifest(head) if (head := runs.newest_manifest(engine.store)) else None
-    if previous and not previous.output.is_intact():
-        engine.store.revoke(previous.output)
+    try:
+        if previous:
+            previous.preload()
+    except DamagedOutput as damage:
+        engine.store.revoke(damage.output)
         previous = None
     if base and not (previous and previous.extends(base)):
         previous = base
     identified = _identify(engine, listing, previous, limits)
-    return Manifest(engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous)))
+    manifest = Manifest(engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous)))
+    manifest.preload()
+    return manifest
 
 
 def remember(store: Store, manifest: Manifest) -> None:
@@ -123,7 +135,8 @@ def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
         for root, own in listing.images.items()
     }
     targets = {url: f"{engine.store.root}/{name}" for url, name in copies.items()}
-    if calls := [Call(_inflate, url, target) for url, target in targets.items() if not files.exists(target)]:
+    is_inflated = overlapped(engine.store.root, files.exists, targets.values())
+    if calls := [Call(_inflate, *pair) for pair, done in zip(targets.items(), is_inflated, strict=True) if not done]:
         engine.call(INFLATE, calls)
     return dataclasses.replace(listing, images=images, failed=dict(listing.failed))
 
@@ -155,8 +168,9 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
     nonce = "" if new.stamps.all() else engine.progress.run
     tasks = {i: Task(_hash_files, own, limits, nonce, wanted=np.ones(len(own), bool)) for i, own in batches.items()}
     readable = np.ones(len(found), bool)
-    for start, output in engine.run_keyed(SCAN, tasks).items():
-        ids[indices[start : start + size]] = output.read("ids")
+    outputs = engine.run(SCAN, tasks.values())
+    for start, output, hashed in zip(tasks, outputs, read_from_each(outputs, "ids"), strict=True):
+        ids[indices[start : start + size]] = hashed
         for position, reason in output.info["failed"]:
             listing.failed[new.paths[start + position]], readable[indices[start + position]] = reason, False
     return Identified(found, ids, readable, earlier)

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple, get_args
 
@@ -18,11 +17,13 @@ from bovwdist.retrieval.search import best_first, blend_scores, colour_scores
 from bovwdist.settings import Features, SearchMode
 from bovwdist.stages.collection import PREVIEW_SIDE
 from bovwdist.stages.index import Index, load_projection
+from bovwdist.stages.packs import read_by_row
 from bovwdist.stages.queries import Content, pixels_of, vector_of
 from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.vectors import Vectors, colours_of
-from bovwdist.store import faults, files
+from bovwdist.stages.vectors import Vectors
+from bovwdist.store import faults
 from bovwdist.store.contents import CHANGED, is_unchanged, read_file
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
 from bovwdist.text import counted
 
@@ -48,31 +49,26 @@ class Similarity:
     """Dot products of projected vectors: with all rows, or with those that the compressed index proposes."""
 
     def __init__(self, manifest: Manifest, index: Index, described: np.ndarray) -> None:
-        self._index, self._described, self._projected = index, described, Vectors(manifest, [index.shards])
+        self._index, self._rows, self._projected = index, np.flatnonzero(described), Vectors(manifest, [index.shards])
 
     @cached_property
-    def _all(self) -> tuple[np.ndarray, np.ndarray]:
-        rows = np.flatnonzero(self._described)
-        return rows, self._projected.block(rows).read()
+    def _all(self) -> np.ndarray:
+        packs = self._index.packs.get("vectors", self._index.shards)
+        return read_by_row(self._projected.manifest, packs, "vectors", self._rows)
 
     @cached_property
     def _compressed(self) -> CompressedIndex:
         assert self._index.quantizer
-        manifest = self._projected.manifest
-        spans = manifest.spans(np.flatnonzero(self._described)).items()
-        parts = ((self._index.codes[i].read_rows("codes", own), manifest.rows_in(i)[own]) for i, own in spans)
-        return CompressedIndex(self._index.quantizer.read_all(), parts)
+        packs = self._index.packs.get("codes", self._index.codes)
+        codes = read_by_row(self._projected.manifest, packs, "codes", self._rows)
+        return CompressedIndex(self._index.quantizer.read_all(), codes, self._rows)
 
     def near(self, query: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Rows that include the `count` nearest, and their exact similarities."""
         if self._index.quantizer is None:
-            return self._all[0], self._all[1] @ query
+            return self._rows, self._all @ query
         rows = self._compressed.candidates(query, max(_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT * count))
-        if files.is_local(self._index.quantizer.root):
-            return rows, self._projected.block(rows).read() @ query
-        with ThreadPoolExecutor(16) as pool:
-            parts = pool.map(lambda own: self._projected.block(own).read(), np.split(rows, len(rows)))
-            return rows, np.concatenate(list(parts)) @ query
+        return rows, self._projected.block(rows).read() @ query
 
 
 class Searcher:
@@ -122,36 +118,42 @@ class Searcher:
         assert self._fitted.classifier
         manifest, known = self._manifest, {name: index for index, name in enumerate(self._fitted.classifier.classes)}
         classes = np.array([*(known.get(name, -1) for name in manifest.classes), -1])[manifest.labels]
-        for index, output in self._catalogue.index.predicted.items():
-            rows = manifest.rows_in(index)
-            is_unlabelled = (rows >= 0) & (manifest.labels[rows] < 0)
-            classes[rows[is_unlabelled]] = output.read("classes")[is_unlabelled]
-        return np.where(self._catalogue.vectors.described, classes, -1)
+        described, index = self._catalogue.vectors.described, self._catalogue.index
+        if len(unlabelled := np.flatnonzero(described & (manifest.labels < 0))):
+            packs = index.packs.get("classes", index.predicted)
+            classes[unlabelled] = read_by_row(manifest, packs, "classes", unlabelled)
+        return np.where(described, classes, -1)
 
     @cached_property
     def _colours(self) -> np.ndarray:
         rows = np.flatnonzero(self._catalogue.vectors.described)
+        packs = self._catalogue.index.packs.get("colours", self._catalogue.collection.previews)
         colours = np.zeros((len(self._manifest), PAPER_BINS), np.float32)
-        colours[rows] = colours_of(self._catalogue.collection).block(rows).read()
+        colours[rows] = read_by_row(self._manifest, packs, "colours", rows)
         return colours
 
     def pictures(self, rows: Iterable[int]) -> Pictures:
         rows, originals, problems = list(rows), {}, []
-        for row in rows:
+
+        def attempt(row: int) -> None:
             try:
                 with faults.impatiently():
                     originals[row] = self._original(row)
             except UnreadableFile as error:
-                problems.append(f"{self._manifest.paths[row]}: {error}")
+                problems.append((row, f"{self._manifest.paths[row]}: {error}"))
             except BovwError as error:
-                problems.append(str(error))
-                if not files.is_local(self._manifest.paths[row]):
-                    break  # each further request would only wait as long
-        contents = {row: originals.get(row) or self._catalogue.collection.thumbnail(row) for row in rows}
+                problems.append((row, str(error)))
+
+        def picture(row: int) -> bytes:
+            return originals.get(row) or self._catalogue.collection.thumbnail(row)
+
+        if rows:
+            overlapped(self._manifest.paths[rows[0]], attempt, rows)
+        contents = dict(zip(rows, overlapped(self._manifest.output.root, picture, rows), strict=True))
         if not problems:
             return Pictures(contents, None)
         missing = counted(len(contents) - len(originals), "image")
-        caveat = f"Thumbnails stand in for {missing} out of reach, and match less well: {problems[0]}."
+        caveat = f"Thumbnails stand in for {missing} out of reach, and match less well: {min(problems)[1]}."
         return Pictures(contents, f"{caveat} {self._catalogue.if_moved}.")
 
     def _original(self, row: int) -> bytes:

@@ -14,7 +14,8 @@ from bovwdist.stages.collection import Collection
 from bovwdist.stages.descriptors import Describer
 from bovwdist.stages.reading import DescriptorSource, ShardReader, drawn_ahead
 from bovwdist.stages.status import PerShard, Statuses
-from bovwdist.stages.vocabulary import load_encoder
+from bovwdist.stages.vocabulary import load_encoders
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 from bovwdist.vocabulary.sums import Sums
@@ -41,7 +42,8 @@ def encode(engine: Engine, collection: Collection, requests: Sequence[EncodeRequ
 
 
 def encode_shard(shard: Shard, parts: Sequence[tuple[DescriptorSource, Encoding, Output]]) -> list[Result]:
-    reader, encoders = ShardReader(shard), [load_encoder(vocabulary, encoding) for _, encoding, vocabulary in parts]
+    reader = ShardReader(shard)
+    encoders = load_encoders([(vocabulary, encoding) for _, encoding, vocabulary in parts])
     vectors = [np.zeros((len(shard.ids), encoder.length), np.float32) for encoder in encoders]
     empty: list[list[int]] = [[] for _ in parts]
 
@@ -77,17 +79,21 @@ class Block:
 
     def read(self) -> np.ndarray:
         edges = np.cumsum([0, *(output.specs[self.array].shape[1] for output in self.pieces[0][0])])
-        block, top = np.empty((len(self), edges[-1]), np.float32), 0
-        for outputs, positions in self.pieces:
-            span = slice(top, top + len(positions))
-            piece = block[span] if self.places is None else np.empty_like(block[span])
-            for output, left, right, scale in zip(outputs, edges, edges[1:], self.scales, strict=False):
-                part = output.read_rows(self.array, positions, piece[:, left:right])
-                if scale != 1:
-                    part *= np.float32(scale)
+        tops = np.cumsum([0, *(len(positions) for _, positions in self.pieces)])
+        block = np.empty((len(self), edges[-1]), np.float32)
+
+        def fill(cell: tuple[int, ...]) -> None:
+            piece, channel = cell
+            outputs, positions = self.pieces[piece]
+            span, columns = slice(*tops[piece : piece + 2]), slice(*edges[channel : channel + 2])
+            in_place = block[span, columns] if self.places is None else None
+            part = outputs[channel].read_rows(self.array, positions, in_place)
+            if self.scales[channel] != 1:
+                part *= np.float32(self.scales[channel])
             if self.places is not None:
-                block[self.places[span]] = piece
-            top += len(positions)
+                block[self.places[span], columns] = part
+
+        overlapped(self.pieces[0][0][0].root, fill, np.ndindex(len(self.pieces), len(edges) - 1))
         return block
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from bovwdist.errors import InputError
 from bovwdist.store import arrays, faults, files, format1, layout, records
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, content_digest
 from bovwdist.store.records import DamagedRecord, Record
@@ -47,7 +48,7 @@ class Store:
 
     def format(self) -> int | None:
         """`None` if there is no store here."""
-        [marker] = files.read_many([url := f"{self.root}/{MARKER}"])
+        marker = files.read_if_present(url := f"{self.root}/{MARKER}")
         if (version := _format_in(marker)) is None:
             if self.run_ids():
                 if marker is None and files.exists(url):  # another run has just made the store
@@ -108,12 +109,17 @@ class Store:
         """Two attempts at one task never share a file, and whichever writes the receipt last is the one that counts."""
         attempt = uuid.uuid4().hex[:8]
         info, gaps = json.loads(json.dumps(result.info)), [int(position) for position in result.gaps]
-        specs = arrays.write_group(f"{self.root}/data/{stage}/{key}-{attempt}", result.arrays)
+        specs = {name: arrays.spec_of(array, result.chunk_bytes) for name, array in result.arrays.items()}
+        arrays.write_group(f"{self.root}/data/{stage}/{key}-{attempt}", result.arrays, specs)
         output = Output(
             self.root, stage, key, attempt, content_digest(specs, info, gaps), specs, info, gaps, dict(cost)
         )
         files.write(f"{self.root}/{output.receipt}", json.dumps(output.to_json(), allow_nan=False).encode())
         return output
+
+    def stages(self) -> list[str]:
+        """Those that have receipts."""
+        return self.names_in("receipts", layout.STAGE)
 
     def receipt_keys(self, stage: str) -> set[str]:
         return {name.removesuffix(".json") for name in self.names_in(f"receipts/{stage}", rf"{layout.KEY}\.json")}
@@ -127,8 +133,9 @@ class Store:
 
     def all_receipts(self) -> Iterator[tuple[str, Output | None]]:
         """Each one's name in the store, and its output; `None` for a receipt that is itself damaged."""
-        for stage in self.names_in("receipts", layout.STAGE):
-            yield from self._read_receipts(stage, sorted(self.receipt_keys(stage)))
+        stages = self.stages()
+        for stage, keys in zip(stages, overlapped(self.root, self.receipt_keys, stages), strict=True):
+            yield from self._read_receipts(stage, sorted(keys))
 
     def _read_receipts(self, stage: str, keys: Sequence[str]) -> Iterator[tuple[str, Output | None]]:
         names = [f"receipts/{stage}/{key}.json" for key in keys]

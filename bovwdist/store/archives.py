@@ -1,9 +1,12 @@
 """Zip and tar archives, read in place. No member's name ever becomes a path on disk."""
 
+import bisect
 import bz2
 import gzip
+import io
 import lzma
 import posixpath
+import struct
 import tarfile
 import threading
 import zipfile
@@ -26,8 +29,10 @@ _DECOMPRESSORS: dict[str, Callable[..., Any]] = {
 _ALWAYS_ALLOWED_BYTES = 100_000_000  # small archives of plain drawings expand enormously, and harmlessly
 # bzip2 and gzip raise OSError for bad data, and `files.reading` never does.
 _BROKEN = (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
-_UTF8_FLAG = 0x800
+_ENCRYPTED_FLAG, _UTF8_FLAG = 0x1, 0x800
+_LOCAL_HEADER = struct.Struct("<4s22xHH")  # a zip member's signature, and the lengths of its name and extra field
 _LONGEST_LABEL_BYTES = 1000
+_REPLACED = "it has been replaced since it was listed"
 _lock = threading.Lock()
 
 
@@ -57,13 +62,17 @@ def is_archive(url: str) -> bool:
     return url.lower().endswith((".zip", ".tar", *_DECOMPRESSORS))
 
 
+def _is_zip(url: str) -> bool:
+    return url.lower().endswith(".zip")
+
+
 def is_compressed_tar(url: str) -> bool:
     return url.lower().endswith(tuple(_DECOMPRESSORS))
 
 
 def open_stream(url: str) -> IO[bytes]:
     """The archive's bytes, with any compression around a tar taken off."""
-    raw = files.reading(url)
+    raw = files.reading(url, ahead=not _is_zip(url))
     return next((opener(raw) for end, opener in _DECOMPRESSORS.items() if url.lower().endswith(end)), raw)
 
 
@@ -71,7 +80,7 @@ def members(url: str, archive_size: int, max_expansion: float) -> Iterator[Membe
     expanded, allowed = 0, max(archive_size * max_expansion, _ALWAYS_ALLOWED_BYTES)
     try:
         with open_stream(url) as stream:
-            for member in _zip_members(stream) if url.lower().endswith(".zip") else _tar_members(stream):
+            for member in _zip_members(stream) if _is_zip(url) else _tar_members(stream):
                 if (expanded := expanded + member.size + tarfile.BLOCKSIZE) > allowed:
                     raise InputError(f"{url} expands more than {max_expansion:g} times (limits.archive_expansion)")
                 parts = posixpath.normpath("/" + member.name.replace("\\", "/"))  # keeps ".." inside
@@ -122,15 +131,16 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
 
 def read_member(file: File) -> bytes:
     try:
-        if not file.archive.lower().endswith(".tar"):
+        if _is_zip(file.archive):
             with _lock:
-                return _read_in(_opened(file.archive, file.stamp), file)
-        data = files.read(file.archive, file.offset, file.offset + file.size) if file.size else b""
+                directory = _zip_directory(file.archive, file.stamp)
+            return directory.read(file)
+        if is_compressed_tar(file.archive):
+            with _lock:
+                return _read_onwards(_decompressing(file.archive, file.stamp), file)
+        return _read_range(file.archive, file.offset, file.offset + file.size)
     except OSError as error:
         raise not_as_listed(file.archive, faults.describe(error)) from error
-    if len(data) != file.size:
-        raise not_as_listed(file.archive, "it has been cut short")
-    return data
 
 
 def not_as_listed(archive: str, cause: str) -> Damage | OutOfReach:
@@ -138,23 +148,77 @@ def not_as_listed(archive: str, cause: str) -> Damage | OutOfReach:
     return DamagedCopy(archive) if layout.is_inflated(archive) else OutOfReach(f"cannot read {archive} ({cause})")
 
 
-def _read_in(opened: zipfile.ZipFile | IO[bytes], file: File) -> bytes:
-    try:
-        if isinstance(opened, zipfile.ZipFile):
-            with opened.open(opened.infolist()[file.offset]) as member:
-                return member.read(file.size)
-        opened.seek(file.offset)  # cheap going forwards, which is the order of a listing
-        return opened.read(file.size)
-    except (*_BROKEN, RuntimeError, IndexError) as error:  # zipfile's word for a password, or a rare method
-        reason = "it has a password" if "password" in str(error) else str(error).split(" for file")[0]
-        raise UnreadableFile(f"unreadable in its archive: {reason}") from error
+def _read_range(archive: str, start: int, end: int) -> bytes:
+    data = files.read(archive, start, end) if end > start else b""  # S3 answers an empty range with the whole object
+    if len(data) != end - start:
+        raise not_as_listed(
+            archive, "it has been cut short" if len(data) < end - start else "it is not served in parts"
+        )
+    return data
+
+
+def _unreadable(cause: object) -> UnreadableFile:
+    return UnreadableFile(f"unreadable in its archive: {str(cause).split(' for file')[0]}")
+
+
+# In both caches, `stamp` tells a replaced archive from the one that this process knows.
+@lru_cache(maxsize=32)
+def _decompressing(url: str, stamp: int) -> IO[bytes]:
+    return open_stream(url)
 
 
 @lru_cache(maxsize=32)
-def _opened(url: str, stamp: int) -> zipfile.ZipFile | IO[bytes]:
-    """`stamp` tells a replaced archive from the one that this process holds open."""
-    stream = open_stream(url)
+def _zip_directory(url: str, stamp: int) -> "_ZipDirectory":
+    return _ZipDirectory(url)
+
+
+def _read_onwards(stream: IO[bytes], file: File) -> bytes:
     try:
-        return zipfile.ZipFile(stream) if url.lower().endswith(".zip") else stream
-    except zipfile.BadZipFile as error:
-        raise not_as_listed(url, str(error)) from error
+        stream.seek(file.offset)  # cheap going forwards, which is the order of a listing
+        return stream.read(file.size)
+    except _BROKEN as error:
+        raise _unreadable(error) from error
+
+
+class _ZipDirectory:
+    """Fetches a member by one request for just its bytes, and so several at once. `ZipFile.open` can do neither."""
+
+    def __init__(self, url: str) -> None:
+        self._url, self._stamp = url, files.stamp_of(files.info(url))
+        try:
+            with open_stream(url) as stream, zipfile.ZipFile(stream) as archive:
+                self._members = archive.infolist()
+                self._starts = sorted([*(member.header_offset for member in self._members), archive.start_dir])
+        except zipfile.BadZipFile as error:
+            raise not_as_listed(url, str(error)) from error
+
+    def read(self, file: File) -> bytes:
+        if file.offset >= len(self._members):
+            raise not_as_listed(self._url, _REPLACED)
+        member = self._members[file.offset]
+        if member.flag_bits & _ENCRYPTED_FLAG:
+            raise _unreadable("it has a password")
+        record = self._record_of(member)
+        try:
+            return _unzipped(record, member, file.size)
+        except (*_BROKEN, struct.error, NotImplementedError) as error:
+            if files.stamp_of(files.info(self._url)) != self._stamp:
+                raise not_as_listed(self._url, _REPLACED) from error
+            raise _unreadable(error) from error
+
+    def _record_of(self, member: zipfile.ZipInfo) -> bytes:
+        """Its header and its data, which end where the next record starts."""
+        start = member.header_offset
+        if not 0 <= start < self._starts[-1]:
+            raise _unreadable("it lies outside the archive")
+        next_start = self._starts[bisect.bisect_right(self._starts, start)]
+        longest = _LOCAL_HEADER.size + 2 * 0xFFFF + member.compress_size
+        return _read_range(self._url, start, min(next_start, start + longest))
+
+
+def _unzipped(record: bytes, member: zipfile.ZipInfo, size: int) -> bytes:
+    signature, *lengths = _LOCAL_HEADER.unpack_from(record)
+    if signature != b"PK\x03\x04":
+        raise zipfile.BadZipFile("its header is damaged")
+    data = io.BytesIO(record[_LOCAL_HEADER.size + sum(lengths) :])
+    return zipfile.ZipExtFile(data, "r", member).read(size)

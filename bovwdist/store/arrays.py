@@ -5,7 +5,7 @@ against their CRC, which also makes reading a few rows cost a few small reads an
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import google_crc32c
@@ -13,8 +13,9 @@ import numpy as np
 import xxhash
 
 from bovwdist.store import files
+from bovwdist.store.filesystems import overlapped
 
-_CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 20
 _CHECKSUM_BYTES = 4
 _GROUP_METADATA = b'{"zarr_format": 3, "node_type": "group"}'
 
@@ -37,41 +38,42 @@ def digest_of(array: np.ndarray) -> str:
     return state.hexdigest()
 
 
-def write_group(url: str, arrays: Mapping[str, np.ndarray]) -> dict[str, ArraySpec]:
+def spec_of(array: np.ndarray, chunk_bytes: int = CHUNK_BYTES) -> ArraySpec:
+    chunk_count = max(1, round(array.nbytes / chunk_bytes))
+    chunk_rows = max(1, -(-len(array) // chunk_count))
+    compressed = array.dtype.kind != "f"  # floats hardly compress, and are read the most
+    return ArraySpec(array.shape, array.dtype.name, chunk_rows, compressed, digest_of(array))
+
+
+def write_group(url: str, arrays: Mapping[str, np.ndarray], specs: Mapping[str, ArraySpec]) -> None:
     import zarr
     from zarr.codecs import Crc32cCodec, ZstdCodec
 
-    specs: dict[str, ArraySpec] = {}
     contents: dict[str, bytes | memoryview] = {f"{url}/zarr.json": _GROUP_METADATA} if arrays else {}
     for name, array in arrays.items():
-        chunk_count = max(1, round(array.nbytes / _CHUNK_BYTES))
-        # Floats hardly compress, and are read the most.
-        compressed = array.dtype.kind != "f"
-        spec = ArraySpec(
-            array.shape, array.dtype.name, max(1, -(-len(array) // chunk_count)), compressed, digest_of(array)
-        )
+        spec = specs[name]
         encoded: dict = {}
         zarr.create_array(
             encoded,
             shape=array.shape,
             dtype=array.dtype,
             chunks=(spec.chunk_rows, *(max(1, length) for length in array.shape[1:])),
-            compressors=[*([ZstdCodec(level=1)] if compressed else []), Crc32cCodec()],
+            compressors=[*([ZstdCodec(level=1)] if spec.compressed else []), Crc32cCodec()],
             chunk_key_encoding={"name": "default", "separator": "."},
             config={"write_empty_chunks": True},
             zarr_format=3,
         )[...] = array
         contents |= {f"{url}/{name}/{key}": buffer.as_numpy_array().data for key, buffer in encoded.items()}
-        specs[name] = spec
     files.write_many(contents)
-    return specs
 
 
 def read_array(url: str, spec: ArraySpec) -> np.ndarray:
     array = np.empty(spec.shape, spec.dtype)
-    tops = range(0, len(array) if array.size else 0, spec.chunk_rows)
-    for top, values in zip(tops, _chunks(url, spec, range(len(tops))), strict=True):
-        array[top : top + spec.chunk_rows] = values[: len(array) - top]
+
+    def fill(top: int) -> None:
+        array[top : top + spec.chunk_rows] = _read_chunk(url, spec, top // spec.chunk_rows)[: len(array) - top]
+
+    overlapped(url, fill, range(0, len(array) if array.size else 0, spec.chunk_rows))
     if digest_of(array) != spec.digest:
         raise BadChunk(f"{url} does not match its digest")
     return array
@@ -83,22 +85,21 @@ def read_rows(url: str, spec: ArraySpec, rows: np.ndarray, out: np.ndarray | Non
     if not out.size:
         return out
     chunks, starts = np.unique(rows // spec.chunk_rows, return_index=True)
-    for start, end, values in zip(starts, [*starts[1:], len(rows)], _chunks(url, spec, chunks), strict=True):
-        wanted = rows[start:end] % spec.chunk_rows
+    edges = [*starts, len(rows)]
+
+    def fill(index: int) -> None:
+        values, span = _read_chunk(url, spec, chunks[index]), slice(*edges[index : index + 2])
+        wanted = rows[span] % spec.chunk_rows
         contiguous = wanted[-1] - wanted[0] + 1 == len(wanted)
-        out[start:end] = values[wanted[0] : wanted[-1] + 1] if contiguous else values[wanted]
+        out[span] = values[wanted[0] : wanted[-1] + 1] if contiguous else values[wanted]
+
+    overlapped(url, fill, range(len(chunks)))
     return out
 
 
-def _chunks(url: str, spec: ArraySpec, numbers: Iterable[int]) -> Iterator[np.ndarray]:
-    urls = [f"{url}/c.{number}{'.0' * (len(spec.shape) - 1)}" for number in numbers]
-    at_once = 1 if files.is_local(url) else 16
-    for first in range(0, len(urls), at_once):
-        own = urls[first : first + at_once]
-        yield from (_decode(name, data, spec) for name, data in zip(own, files.read_many(own), strict=True))
-
-
-def _decode(url: str, data: bytes | None, spec: ArraySpec) -> np.ndarray:
+def _read_chunk(array_url: str, spec: ArraySpec, number: int) -> np.ndarray:
+    url = f"{array_url}/c.{number}{'.0' * (len(spec.shape) - 1)}"
+    data = files.read_if_present(url)
     if data is None:
         raise BadChunk(f"{url} is missing")
     # Over any message followed by its own CRC-32C, the CRC is this constant; checking so saves a copy.

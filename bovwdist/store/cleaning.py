@@ -14,6 +14,7 @@ from typing import NamedTuple
 from bovwdist.errors import InputError
 from bovwdist.store import Store, current, files, layout, migration, records, runs
 from bovwdist.store.columns import Texts
+from bovwdist.store.filesystems import overlapped
 from bovwdist.store.outputs import DamagedOutput, Output, fingerprint
 from bovwdist.store.records import DamagedRecord
 from bovwdist.store.runs import Summary
@@ -54,12 +55,10 @@ def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool)
             raise InputError("another run has become current meanwhile; clean the store again")
         for folder in run_files:
             _remove_run(store, posixpath.basename(folder))
-        for name in loose_files:
-            store.remove(name)
+        overlapped(store.root, store.remove, loose_files)
         still_unwanted = set(_survey(store, _idle_summaries(store), set()).data)
         data_files = {folder: names for folder, names in data_files.items() if folder in still_unwanted}
-        for folder, names in data_files.items():
-            _remove_folder(store, folder, names)
+        overlapped(store.root, lambda folder: _remove_folder(store, folder, data_files[folder]), data_files)
 
     size = sum(sum(sizes.values()) for group in (run_files, loose_files, data_files) for sizes in group.values())
     spared = [summary for summary in kept if summary["state"] != "finished"]
@@ -157,9 +156,9 @@ def _was_made_for(output: Output, kept: Collection[str], unfinished: Iterable[Su
 
 
 def _attempt_folders(store: Store) -> Iterator[str]:
-    for stage in store.names_in("data", layout.STAGE):
-        names = store.names_in(f"data/{stage}", f"{layout.KEY}-{layout.ATTEMPT}")
-        yield from (f"data/{stage}/{name}" for name in names)
+    folders = [f"data/{stage}" for stage in store.names_in("data", layout.STAGE)]
+    listings = overlapped(store.root, lambda folder: store.names_in(folder, f"{layout.KEY}-{layout.ATTEMPT}"), folders)
+    return (f"{folder}/{name}" for folder, names in zip(folders, listings, strict=True) for name in names)
 
 
 def _named_outputs(store: Store, summary: Summary) -> Iterator[Output]:
@@ -194,13 +193,15 @@ def _is_leftover(store: Store, run: str) -> bool:
     return has_tombstone or time.time() - runs.start_of(run) > _STARTING_SECONDS
 
 
-def _own_files(store: Store, places: Iterable[str]) -> dict[str, dict[str, int]]:
+def _own_files(store: Store, places: Sequence[str]) -> dict[str, dict[str, int]]:
     """For each file or folder that holds any of the store's own files, their names and sizes."""
-    found = {}
-    for place in places:
+
+    def sizes_in(place: str) -> dict[str, int]:
         sizes = {url[len(store.root) + 1 :]: size for url, size in files.tree(f"{store.root}/{place}").items()}
-        found[place] = {name: size for name, size in sizes.items() if layout.is_own(name)}
-    return {place: sizes for place, sizes in found.items() if sizes}
+        return {name: size for name, size in sizes.items() if layout.is_own(name)}
+
+    found = zip(places, overlapped(store.root, sizes_in, places), strict=True)
+    return {place: sizes for place, sizes in found if sizes}
 
 
 def _remove_run(store: Store, run: str) -> None:

@@ -9,7 +9,6 @@ import errno
 import hashlib
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
@@ -19,9 +18,10 @@ from bovwdist.images.names import is_image
 from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
 from bovwdist.store.columns import File
+from bovwdist.store.filesystems import is_web_service, overlapped
 
 ID_BYTES = 16
-_READ_AHEAD, _READ_AHEAD_BYTES = 16, 16 << 20
+_READ_AHEAD, _READ_AHEAD_BYTES = 32, 128 << 20
 _WITNESSES = 8
 CHANGED = "the file has changed since it was listed"
 
@@ -55,7 +55,7 @@ def read_named(url: str, limits: Limits) -> bytes:
 
 
 def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | UnreadableFile]:
-    """Each file's bytes, or what is wrong with it. Small remote files are fetched several at a time."""
+    """Each file's bytes, or what is wrong with it. Remote files are fetched several at a time."""
 
     def attempt(file: File) -> bytes | UnreadableFile:
         try:
@@ -63,13 +63,20 @@ def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | Unreada
         except UnreadableFile as error:
             return error
 
-    for start in range(0, len(wanted), _READ_AHEAD):
-        group = wanted[start : start + _READ_AHEAD]
-        if files.is_local(group[0].path) or any(file.archive or file.size > _READ_AHEAD_BYTES for file in group):
-            yield from map(attempt, group)
-        else:
-            with ThreadPoolExecutor(len(group)) as pool:
-                yield from pool.map(attempt, group)
+    start = 0
+    while start < len(wanted):
+        group = _fetched_together(wanted[start : start + _READ_AHEAD])
+        yield from overlapped(group[0].archive or group[0].path, attempt, group)
+        start += len(group)
+
+
+def _fetched_together(upcoming: Sequence[File]) -> Sequence[File]:
+    """As many of the first as are worth holding in memory at once."""
+    first = upcoming[0]
+    if not is_web_service(first.archive or first.path) or archives.is_compressed_tar(first.archive):
+        return upcoming[:1]
+    fitting = int(np.searchsorted(np.cumsum([file.size for file in upcoming]), _READ_AHEAD_BYTES))
+    return upcoming[: max(fitting, 1)]
 
 
 def read_file(file: File, limits: Limits, others: Sequence[File] = ()) -> bytes:

@@ -156,6 +156,8 @@ def explained(url: str) -> Iterator[None]:
             case Fault.ANSWER:
                 raise
             case Fault.DENIED:
+                if type(error).__name__ == "NoCredentialsError":
+                    cause += "; for a public bucket, set FSSPEC_S3_ANON=true"
                 raise Denied(errno.EACCES, cause, url) from error
             case Fault.MISTAKE:
                 raise InputError(f"cannot reach {url}: {cause}") from error

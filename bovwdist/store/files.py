@@ -7,24 +7,21 @@ import os
 import posixpath
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache
 from http import HTTPStatus
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 from urllib.parse import urlsplit
 
-import fsspec
+import xxhash
 
-from bovwdist.errors import InputError, StorageError, lacks_extra
+from bovwdist.errors import InputError, StorageError
 from bovwdist.store.faults import describe, http_status, retry
+from bovwdist.store.filesystems import ask, is_bucket, is_local, is_session_based, is_web, locate, overlapped
 
-Result = TypeVar("Result")
-_EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"}
 _UNSUPPORTED = (errno.EPERM, errno.EINVAL, errno.ENOSYS, errno.ENOTSUP)
-
-
-def is_local(url: str) -> bool:
-    return "://" not in url
+_VERSION_FIELDS = (
+    *("size", "mtime", "created", "ino", "ETag", "etag", "generation"),
+    *("LastModified", "last_modified", "Last-Modified", "modify"),
+)
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
@@ -34,9 +31,24 @@ def absolute(location: str | os.PathLike[str]) -> str:
         raise InputError("a path is empty")
     if is_local(url):
         return os.path.abspath(os.path.expanduser(url))
-    if urlsplit(url).password:
+    if urlsplit(url).password or (is_web(url) and urlsplit(url).username):
         raise InputError("a URL must not hold a password; put credentials in the environment or in fsspec's config")
     return url.rstrip("/")
+
+
+def without_query(url: str) -> str:
+    """A web address's query may be a signature or a token, so this is the form that may be saved or shown."""
+    return url.partition("?")[0] if is_web(url) else url
+
+
+def recordable(location: str | os.PathLike[str]) -> str:
+    """The absolute form of a place that a store will record, and that workers and later commands will read."""
+    if (url := absolute(location)) != without_query(url):
+        raise InputError(
+            f"{without_query(url)} was given with a query, which may be a secret and would be saved in the store. "
+            "Download it first, or give its bucket's URL and put credentials in the environment"
+        )
+    return url
 
 
 def resolved(url: str) -> str:
@@ -44,33 +56,10 @@ def resolved(url: str) -> str:
     return os.path.realpath(url) if is_local(url) else url
 
 
-def locate(url: str) -> tuple[Any, str]:
-    """The file system and the path within it. Each process finds its own credentials."""
-    if is_local(url):
-        return _filesystem("file"), url
-    filesystem = _filesystem(url.partition("://")[0])
-    return filesystem, filesystem._strip_protocol(url)
-
-
-@lru_cache
-def _filesystem(protocol: str) -> Any:
-    try:
-        # A cached listing hides others' new objects, and s3fs asks for a file's size before a concurrent read.
-        single_request = {"max_concurrency": 1} if _EXTRAS.get(protocol) == "s3" else {}
-        return fsspec.filesystem(protocol, use_listings_cache=False, **single_request)
-    except ImportError as error:
-        if protocol in _EXTRAS:
-            raise lacks_extra(f"{protocol}://", _EXTRAS[protocol]) from error
-        raise InputError(f"{protocol}:// needs another package: {error}") from error
-    except ValueError as error:
-        raise InputError(f"{protocol}:// is not a kind of storage that fsspec knows") from error
-
-
 def read(url: str, start: int | None = None, end: int | None = None) -> bytes:
     if is_local(url) and start is end is None:  # fsspec would double the cost of a small file
         return retry(url, lambda: _read_local(url))
-    filesystem, path = locate(url)
-    return retry(url, lambda: filesystem.cat_file(path, start=start, end=end))
+    return ask(url, lambda filesystem, path: filesystem.cat_file(path, start=start, end=end))
 
 
 def _read_local(path: str) -> bytes:
@@ -78,22 +67,23 @@ def _read_local(path: str) -> bytes:
         return file.read()
 
 
+def read_if_present(url: str) -> bytes | None:
+    try:
+        return read(url)
+    except FileNotFoundError:
+        return None
+
+
 def read_many(urls: Sequence[str]) -> list[bytes | None]:
-    """`None` for a file that does not exist. Remote requests go out together."""
-
-    def one(url: str) -> bytes | None:
-        try:
-            return read(url)
-        except FileNotFoundError:
-            return None
-
-    return _each(one, urls)
+    """`None` for a file that does not exist."""
+    return overlapped(urls[0], read_if_present, urls) if urls else []
 
 
-def reading(url: str) -> IO[bytes]:
-    """A stream that can seek."""
-    filesystem, path = locate(url)
-    return io.BufferedReader(_RetriedStream(url, retry(url, lambda: filesystem.open(path, "rb"))))
+def reading(url: str, ahead: bool = True) -> IO[bytes]:
+    """A stream that can seek. Remote storage is read tens of megabytes `ahead`, or else only where it is asked."""
+    options = {} if ahead else {"cache_type": "none"}
+    stream = ask(url, lambda filesystem, path: filesystem.open(path, "rb", **options))
+    return io.BufferedReader(_RetriedStream(url, stream))
 
 
 class _RetriedStream(io.RawIOBase):
@@ -134,29 +124,40 @@ def write(url: str, data: bytes | memoryview, durable: bool = False) -> None:
     """Readers see the old content or the new, never a part. A `durable` file also outlasts a power cut."""
     if is_local(url):
         retry(url, lambda: _write_local(url, data, durable, os.replace))
+    elif is_session_based(url):
+        ask(url, lambda filesystem, path: _write_by_draft(url, data))
     else:
-        filesystem, path = locate(url)
-        retry(url, lambda: filesystem.pipe_file(path, bytes(data)))
+        ask(url, lambda filesystem, path: filesystem.pipe_file(path, bytes(data)))
+
+
+def _write_by_draft(url: str, data: bytes | memoryview) -> None:
+    with _drafting(url) as file:
+        file.write(data)
 
 
 def create(url: str, data: bytes) -> bool:
     """Write a durable file unless it exists, and say whether it is now ours. Of writers that race, one wins."""
-    filesystem, path = locate(url)
-
-    def put_if_absent() -> None:
-        try:
-            filesystem.pipe_file(path, data, mode="create")
-        except Exception as error:
-            if http_status(error) != HTTPStatus.NOT_IMPLEMENTED:
-                raise
-            _require_absent(url)
-            filesystem.pipe_file(path, data)
-
     try:
-        retry(url, (lambda: _write_local(url, data, True, _link)) if is_local(url) else put_if_absent)
+        if is_local(url):
+            retry(url, lambda: _write_local(url, data, True, _link))
+        elif is_session_based(url):
+            _require_absent(url)
+            write(url, data)
+        else:
+            ask(url, lambda filesystem, path: _put_if_absent(url, filesystem, path, data))
     except FileExistsError:
-        return read_many([url]) == [data]  # a first try may have arrived, and only its answer been lost
+        return read_if_present(url) == data  # a first try may have arrived, and only its answer been lost
     return True
+
+
+def _put_if_absent(url: str, filesystem: Any, path: str, data: bytes) -> None:
+    try:
+        filesystem.pipe_file(path, data, mode="create")
+    except Exception as error:
+        if http_status(error) != HTTPStatus.NOT_IMPLEMENTED:
+            raise
+        _require_absent(url)
+        filesystem.pipe_file(path, data)
 
 
 def _link(draft: str, path: str) -> None:
@@ -216,8 +217,7 @@ def _draft_of(path: str) -> str:
 @contextlib.contextmanager
 def writing(url: str) -> Iterator[IO[bytes]]:
     """A stream whose file appears only when it is complete."""
-    is_object_store = url.partition("://")[0] in _EXTRAS
-    with _uploading(url) if is_object_store else _drafting(url) as file:
+    with _uploading(url) if is_bucket(url) else _drafting(url) as file:
         yield file
 
 
@@ -252,24 +252,34 @@ def _drafting(url: str) -> Iterator[IO[bytes]]:
 
 
 def write_many(contents: Mapping[str, bytes | memoryview]) -> None:
-    _each(lambda url: write(url, contents[url]), list(contents))
+    if contents:
+        overlapped(next(iter(contents)), lambda url: write(url, contents[url]), contents)
 
 
 def info(url: str) -> dict[str, Any]:
     """What the storage knows of a file or a folder. Links are followed."""
-    filesystem, path = locate(resolved(url))
 
-    def ask() -> dict[str, Any]:
+    def request(filesystem: Any, path: str) -> dict[str, Any]:
         try:
-            return filesystem.info(path)
+            entry = filesystem.info(path)
         except OSError as error:
             # The answer to HEAD has no body, so a listing must name the cause. And keys that are limited to
             # `images/*` may list that folder, though they may not ask after the bare key `images`.
             if http_status(error) in (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN) and _has_children(filesystem, path):
                 return {"name": path, "type": "directory", "size": 0}
             raise
+        if not is_web(url):
+            return entry
+        is_index_page = entry.get("mimetype") == "text/html"
+        return entry | {"type": "directory" if is_index_page else "file", "size": entry["size"] or 0}
 
-    return retry(url, ask)
+    return ask(resolved(url), request)
+
+
+def stamp_of(entry: Mapping[str, Any]) -> int:
+    """From what `info` or a listing says of a file: it changes whenever the content may have. 0 if nothing tells."""
+    known = [str(entry[name]) for name in _VERSION_FIELDS if name in entry]
+    return xxhash.xxh3_64_intdigest(repr((known, ())).encode()) if len(known) > 1 else 0
 
 
 def _has_children(filesystem: Any, path: str) -> bool:
@@ -286,24 +296,21 @@ def exists(url: str) -> bool:
 
 def names_in(url: str) -> list[str]:
     """The names in a folder; none if it does not exist."""
-    filesystem, path = locate(url)
     try:
-        entries = retry(url, lambda: filesystem.ls(path, detail=False))
+        entries = ask(url, lambda filesystem, path: filesystem.ls(path, detail=False))
     except (FileNotFoundError, NotADirectoryError):
         return []
     return [posixpath.basename(entry.rstrip("/")) for entry in entries]
 
 
 def remove(url: str) -> None:
-    filesystem, path = locate(url)
     with contextlib.suppress(FileNotFoundError):
-        retry(url, lambda: filesystem.rm_file(path))
+        ask(url, lambda filesystem, path: filesystem.rm_file(path))
 
 
 def tree(url: str) -> dict[str, int]:
     """The size of every file at or under `url`."""
-    filesystem, path = locate(url)
-    found = retry(url, lambda: filesystem.find(path, detail=True))
+    found, path = ask(url, lambda filesystem, path: (filesystem.find(path, detail=True), path))
     return {url + name[len(path) :]: entry.get("size", 0) for name, entry in found.items()}
 
 
@@ -312,10 +319,3 @@ def remove_if_empty(folder: str) -> None:
     if is_local(folder):
         with contextlib.suppress(OSError):
             os.rmdir(folder)
-
-
-def _each(action: Callable[[str], Result], urls: Sequence[str]) -> list[Result]:
-    if len(urls) < 2 or is_local(urls[0]):
-        return [action(url) for url in urls]
-    with ThreadPoolExecutor(min(len(urls), 16)) as pool:
-        return list(pool.map(action, urls))

@@ -51,18 +51,29 @@ class Manifest:
 
     def __init__(self, output: Output) -> None:
         self.output = output
+        self._columns: dict[str, np.ndarray] = {}
+
+    def preload(self, *names: str) -> None:
+        """Fetch these columns together, or else all of them."""
+        missing = [name for name in self.output.specs if name in (names or [name]) and name not in self._columns]
+        self._columns |= zip(missing, self.output.read_each(*missing), strict=True)
+
+    def _column(self, name: str) -> np.ndarray:
+        if name not in self._columns:
+            self._columns[name] = self.output.read(name)
+        return self._columns[name]
 
     def __len__(self) -> int:
         return int(self.output.specs["ids"].shape[0])
 
     @cached_property
     def ids(self) -> np.ndarray:
-        return self.output.read("ids")
+        return self._column("ids")
 
     @cached_property
     def bounds(self) -> np.ndarray:
         """Shard i holds slots bounds[i] to bounds[i + 1]."""
-        return self.output.read("bounds")
+        return self._column("bounds")
 
     @property
     def _rows_are_slots(self) -> bool:
@@ -71,12 +82,12 @@ class Manifest:
     @cached_property
     def slots(self) -> np.ndarray:
         """Each row's."""
-        return np.arange(len(self)) if self._rows_are_slots else self.output.read("slots")
+        return np.arange(len(self)) if self._rows_are_slots else self._column("slots")
 
     @cached_property
     def slot_ids(self) -> np.ndarray:
         """The content that each slot is for, vacant or not."""
-        return self.ids if self._rows_are_slots else self.output.read("slot_ids")
+        return self.ids if self._rows_are_slots else self._column("slot_ids")
 
     @cached_property
     def _rows_by_slot(self) -> np.ndarray:
@@ -95,12 +106,12 @@ class Manifest:
     @cached_property
     def labels(self) -> np.ndarray:
         """Each row's index into `classes`, or -1."""
-        return self.output.read("labels")
+        return self._column("labels")
 
     @cached_property
     def sides(self) -> np.ndarray:
         """Where the images came with a split: 1 for training, 2 for test. Otherwise 0."""
-        return self.output.read("sides")
+        return self._column("sides")
 
     @cached_property
     def present(self) -> np.ndarray:
@@ -118,7 +129,7 @@ class Manifest:
 
     @cached_property
     def files(self) -> Files:
-        stored = Files(self.paths, self.output.read("storage"), dict(enumerate(self._texts("archives"), 1)))
+        stored = Files(self.paths, self._column("storage"), dict(enumerate(self._texts("archives"), 1)))
         return located(stored, self.output.root)
 
     @property
@@ -126,7 +137,7 @@ class Manifest:
         return list(self.files.archives.values())
 
     def _texts(self, name: str) -> Texts:
-        return Texts(self.output.read(name))
+        return Texts(self._column(name))
 
     def others(self, kind: str) -> dict[str, str]:
         """Files that have no row, by path, with the reason. `kind` is "ignored" or "failed"."""

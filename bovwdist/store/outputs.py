@@ -12,7 +12,8 @@ from pydantic import BaseModel
 
 from bovwdist.errors import Damage
 from bovwdist.store import arrays
-from bovwdist.store.arrays import ArraySpec
+from bovwdist.store.arrays import CHUNK_BYTES, ArraySpec
+from bovwdist.store.filesystems import overlapped
 
 
 @dataclass
@@ -22,6 +23,7 @@ class Result:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     info: dict[str, Any] = field(default_factory=dict)  # small JSON, kept in the receipt
     gaps: Sequence[int] = ()  # positions in the shard that were left undone, and that a later run may want
+    chunk_bytes: int = CHUNK_BYTES
 
 
 class DamagedOutput(Damage):
@@ -70,7 +72,10 @@ class Output:
         )
 
     def read_all(self) -> dict[str, np.ndarray]:
-        return {name: self.read(name) for name in self.specs}
+        return dict(zip(self.specs, self.read_each(*self.specs), strict=True))
+
+    def read_each(self, *names: str) -> list[np.ndarray]:
+        return overlapped(self.root, self.read, names)
 
     def is_intact(self) -> bool:
         try:
@@ -80,7 +85,7 @@ class Output:
         return True
 
     def copy_to(self, root: str, folder: str) -> None:
-        arrays.write_group(f"{root}/{folder}", self.read_all())
+        arrays.write_group(f"{root}/{folder}", self.read_all(), self.specs)
 
     def _checked(self, reader: Callable[..., np.ndarray], name: str, *arguments: Any) -> np.ndarray:
         try:
@@ -105,6 +110,10 @@ class Output:
         ):
             raise ValueError("the receipt does not match its digest")
         return output
+
+
+def read_from_each(outputs: Sequence[Output], name: str) -> list[np.ndarray]:
+    return overlapped(outputs[0].root, lambda output: output.read(name), outputs) if outputs else []
 
 
 def content_digest(specs: Mapping[str, ArraySpec], info: Mapping[str, Any], gaps: Sequence[int]) -> str:

@@ -7,9 +7,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
-
-import xxhash
 
 from bovwdist.errors import InputError, OutOfReach, UnreadableFile
 from bovwdist.images import decode, names
@@ -19,9 +16,10 @@ from bovwdist.settings import Limits
 from bovwdist.store import archives, faults, files
 from bovwdist.store.columns import File
 from bovwdist.store.contents import read_file, reason_for
+from bovwdist.store.filesystems import is_session_based, overlapped
+from bovwdist.store.folders import Entry, entries_in
 from bovwdist.store.layout import MARKER
 
-_VERSION_FIELDS = ("size", "mtime", "created", "ino", "ETag", "etag", "generation", "LastModified", "last_modified")
 HIDDEN, NOT_AN_IMAGE, SEEN_ALREADY = "hidden or system file", "not an image", "a link to something already listed"
 LOOSE_ARCHIVE = "an archive beside loose images; name it as a source to read it"
 
@@ -95,10 +93,10 @@ def list_each(locations: Iterable[str], limits: Limits, on_found: Callable[[int]
     return listings
 
 
-def _entries(locations: Iterable[str | os.PathLike[str]]) -> dict[str, dict[str, Any]]:
+def _entries(locations: Iterable[str | os.PathLike[str]]) -> dict[str, Entry]:
     if not (roots := dict.fromkeys(files.absolute(location) for location in locations)):
         raise InputError("no images were given")
-    return {root: _entry(root) for root in roots}
+    return dict(zip(roots, overlapped(next(iter(roots)), _entry, roots), strict=True))
 
 
 def _require_images(roots: Iterable[str], listings: Collection[Listing]) -> None:
@@ -108,7 +106,7 @@ def _require_images(roots: Iterable[str], listings: Collection[Listing]) -> None
         raise NoImages(f"no images were found in {', '.join(roots)} ({reason})")
 
 
-def _entry(url: str) -> dict[str, Any]:
+def _entry(url: str) -> Entry:
     with faults.as_mistake(f"cannot read {url}"):
         try:
             return files.info(url)
@@ -117,13 +115,13 @@ def _entry(url: str) -> dict[str, Any]:
 
 
 def has_image_header(url: str) -> bool:
-    with files.reading(url) as stream:
+    with files.reading(url, ahead=False) as stream:
         return decode.is_image(stream)
 
 
-def _stamp(entry: dict[str, Any], *more: Any) -> int:
-    known = [str(entry[name]) for name in _VERSION_FIELDS if name in entry]
-    return xxhash.xxh3_64_intdigest(repr((known, more)).encode()) if len(known) > 1 else 0
+def _threads_for(url: str) -> ThreadPoolExecutor:
+    """A network file system gains by them too. A server that needs a session for each allows only a few."""
+    return ThreadPoolExecutor(2 if is_session_based(url) else 16)
 
 
 class _Lister:
@@ -132,7 +130,7 @@ class _Lister:
         self._limits, self._on_found, self._of_archives = limits, on_found, of_archives
         self._seen: set[str] = set()  # real paths
 
-    def add_source(self, root: str, entry: dict[str, Any]) -> None:
+    def add_source(self, root: str, entry: Entry) -> None:
         if entry["type"] == "directory":
             found = self._walk(root)
             if files.is_local(root) and not (files.exists(root) and files.info(root)["ino"] == entry["ino"]):
@@ -144,7 +142,7 @@ class _Lister:
                 packed = []
             images = loose + [image for archive in packed for image in self._unpack(root, archive)]
         else:
-            file = File(root, entry["size"], _stamp(entry))
+            file = File(root, entry["size"], files.stamp_of(entry))
             if archives.is_archive(root):
                 images = self._unpack(root, file)
             elif names.is_raw(root):
@@ -156,7 +154,7 @@ class _Lister:
 
     def _is_new(self, url: str, real: str) -> bool:
         if real in self._seen:
-            if url != real:
+            if url != real.rstrip("/"):
                 self.listing.ignored[url] = SEEN_ALREADY
             return False
         self._seen.add(real)
@@ -167,16 +165,16 @@ class _Lister:
         found: list[File] = []
         links: list[str] = []
         level = [(root, files.resolved(root))]
-        with ThreadPoolExecutor(16) as pool:
+        with _threads_for(root) as pool:
             while level or links:
                 if not level:
                     level, links = self._follow(sorted(links), found), []
-                folders, level = [folder for folder in level if self._is_new(*folder)], []
+                folders, level = [folder for folder in level if self._is_new(folder[0], f"{folder[1]}/")], []
                 for (folder, real), entries in zip(folders, pool.map(self._list, folders), strict=True):
                     if folder != root and folder in self.listing.failed:
                         entries = self._list_again(folder, root)
                     before = len(found)
-                    for name, entry in sorted(entries.items()):
+                    for name, entry in entries:
                         url = f"{folder.rstrip('/')}/{name}"
                         if entry.get("islink"):
                             links.append(url)
@@ -191,20 +189,17 @@ class _Lister:
             self.listing.ignored[path] = HIDDEN
         return self._visible(root, found)
 
-    def _list(self, folder: tuple[str, str]) -> dict[str, dict[str, Any]]:
+    def _list(self, folder: tuple[str, str]) -> list[tuple[str, Entry]]:
         url = folder[0]
-        filesystem, path = files.locate(url)
         try:
-            entries = faults.retry(url, lambda: filesystem.ls(path, detail=True))
+            entries = entries_in(url)
         except OSError as error:
             self.listing.failed[url] = reason_for(error)
-            return {}
-        # Object stores list the marker of a folder inside that folder.
-        named = {posixpath.basename(e["name"].rstrip("/")): e for e in entries if e["name"].rstrip("/") != path}
+            return []
         self.listing.folders.append(url)
-        return {} if MARKER in named else named
+        return [] if any(name == MARKER for name, _ in entries) else entries
 
-    def _list_again(self, folder: str, root: str) -> dict[str, dict[str, Any]]:
+    def _list_again(self, folder: str, root: str) -> list[tuple[str, Entry]]:
         """A folder is to blame only if it still cannot be listed while its source can."""
         reason = self.listing.failed.pop(folder)
         if not self._list((root, root)):
@@ -225,11 +220,11 @@ class _Lister:
                 self._add_file(url, files.resolved(url), entry, found)
         return folders
 
-    def _add_file(self, url: str, real: str, entry: dict[str, Any], found: list[File]) -> None:
+    def _add_file(self, url: str, real: str, entry: Entry, found: list[File]) -> None:
         if entry["type"] != "file":  # a pipe or a device would block its reader
             self.listing.ignored[url] = NOT_AN_IMAGE
         elif self._is_new(url, real):
-            found.append(File(url, entry["size"], _stamp(entry)))
+            found.append(File(url, entry["size"], files.stamp_of(entry)))
 
     def _visible(self, root: str, found: Iterable[File]) -> list[File]:
         visible = []
@@ -259,7 +254,8 @@ class _Lister:
     def _images(self, found: Sequence[File]) -> list[File]:
         verdicts = {file.path: names.is_image(file.path) for file in found}
         unknown = [file for file in found if verdicts[file.path] is None]
-        with ThreadPoolExecutor(1 if any(file.archive for file in unknown) else 16) as pool:
+        in_order = not unknown or archives.is_compressed_tar(unknown[0].archive)
+        with ThreadPoolExecutor(1) if in_order else _threads_for(unknown[0].path) as pool:
             verdicts |= zip((file.path for file in unknown), pool.map(self._sniff, unknown), strict=True)
         self.listing.ignored |= {
             path: RAW if names.is_raw(path) else NOT_AN_IMAGE for path, is_image in verdicts.items() if not is_image

@@ -11,6 +11,7 @@ from bovwdist.errors import UnreadableFile
 from bovwdist.store import FORMAT, Store, archives, current, files, layout, records, runs
 from bovwdist.store.archives import DamagedCopy
 from bovwdist.store.contents import is_unchanged
+from bovwdist.store.filesystems import is_web_service
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import DamagedOutput, Output
 from bovwdist.store.records import DamagedRecord, Record
@@ -142,7 +143,8 @@ class _Inspection:
 
     def _check_outputs(self, with_receipt: set[str]) -> list[Output]:
         """Returns the intact ones."""
-        with ThreadPoolExecutor(4) as pool:
+        # A disk keeps a few cores busy with checksums. A web service keeps many requests waiting.
+        with ThreadPoolExecutor(16 if is_web_service(self._store.root) else 4) as pool:
             faults = dict(zip(self._outputs, pool.map(_damage_in, self._outputs.values()), strict=True))
         intact = {output.digest: output for folder, output in self._outputs.items() if not faults[folder]}
         for folder, fault in faults.items():

@@ -1,0 +1,64 @@
+"""Joining the shards' small arrays into a few large ones, so that a first search does not ask for each shard's.
+
+A pack holds consecutive slots, from the first of the shard that it is filed under. So a shard's own output is a pack
+of one shard, and both are read alike. Packs fill up in order, so an update makes only the last one again.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bovwdist.cluster.engine import Engine
+from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.stages.status import PerShard
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.outputs import Output, Result, read_from_each
+
+PACK = Stage("pack", 1)
+_FEW_SHARDS = 32  # are fetched in one round
+_PACK_BYTES = 16 << 20
+
+
+def pack(engine: Engine, manifest: Manifest, arrays: dict[str, PerShard]) -> dict[str, PerShard]:
+    """For each array's name, from the shards' outputs that hold it. None are made for a few shards."""
+    tasks = {}
+    for name, outputs in arrays.items():
+        for shards in _grouped(manifest, outputs, name) if len(outputs) > _FEW_SHARDS else ():
+            starts = manifest.bounds[shards] - manifest.bounds[shards[0]]
+            tasks[name, shards[0]] = Task(_join, [outputs[shard] for shard in shards], starts, name)
+    packs: dict[str, PerShard] = {}
+    for (name, shard), output in (engine.run_keyed(PACK, tasks) if tasks else {}).items():
+        packs.setdefault(name, {})[shard] = output
+    return packs
+
+
+def read_by_row(manifest: Manifest, packs: PerShard, name: str, rows: np.ndarray) -> np.ndarray:
+    """The array's values for these rows, all of which the packs must hold."""
+    shards = sorted(packs)
+    starts, slots = manifest.bounds[shards], manifest.slots[rows]
+    parts = read_from_each([packs[shard] for shard in shards], name)
+    owners = np.searchsorted(starts, slots, side="right") - 1
+    values = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype)
+    order = np.argsort(owners, kind="stable")
+    groups = np.split(order, np.searchsorted(owners[order], np.arange(1, len(parts))))
+    for start, places in zip(starts[::-1], reversed(groups), strict=True):
+        values[places] = parts.pop()[slots[places] - start]  # each part is freed as its copy is made
+    return values
+
+
+def _grouped(manifest: Manifest, outputs: PerShard, name: str) -> list[list[int]]:
+    spec = next(iter(outputs.values())).specs[name]
+    slot_bytes = int(np.prod(spec.shape[1:])) * np.dtype(spec.dtype).itemsize
+    groups: dict[int, list[int]] = {}
+    for shard in sorted(outputs):
+        groups.setdefault(int(manifest.bounds[shard]) * slot_bytes // _PACK_BYTES, []).append(shard)
+    return list(groups.values())
+
+
+def _join(outputs: Sequence[Output], starts: np.ndarray, name: str) -> Result:
+    """A shard that has no output leaves zeros."""
+    parts = read_from_each(outputs, name)
+    joined = np.zeros((starts[-1] + len(parts[-1]), *parts[0].shape[1:]), parts[0].dtype)
+    for start, part in zip(starts, parts, strict=True):
+        joined[start : start + len(part)] = part
+    return Result({name: joined}, chunk_bytes=_PACK_BYTES)
