@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from bovwdist.kernels import aligned, padded
-from bovwdist.kernels.product import BLOCK, Affine, Rounded, dot_products, multiply
+from bovwdist.kernels.product import BLOCK, Affine, Rounded, dot_products, integer_products, multiply
 
 
 def uneven_rows(random, count, width):
@@ -23,17 +23,18 @@ def test_an_affine_map_stays_within_its_error_bound(seed):
     assert (errors <= np.outer(rounded.steps[:count], affine.errors[:outputs])).all()
 
 
+@pytest.mark.parametrize("products", [dot_products, integer_products])  # without AVX2, the first is BLAS
 @pytest.mark.parametrize("seed", range(6))
-def test_dot_products_equal_their_formula(seed):
+def test_dot_products_equal_their_formula(seed, products):
     random = np.random.default_rng(seed)
     width = [1, 512, 1024, 1039, 700, 3000][seed]
     a, b = (uneven_rows(random, count, width) for count in random.integers(BLOCK, 300, 2))
     for other in (a, b, b[::-1]):
         lengths = np.outer(*(np.linalg.norm(own.astype(float), axis=1) + 1e-12 for own in (a, other)))
-        assert (np.abs(dot_products(a, other) - a.astype(float) @ other.T) <= 1e-4 * lengths).all()
-    np.testing.assert_array_equal(square := dot_products(a, a), square.T)
+        assert (np.abs(products(a, other) - a.astype(float) @ other.T) <= 1e-4 * lengths).all()
+    np.testing.assert_array_equal(square := products(a, a), square.T)
 
 
 def test_parallel_rows_do_not_overflow():
     rows = np.ones((BLOCK, 5000), np.float32)
-    np.testing.assert_allclose(dot_products(rows, -rows), -5000, rtol=1e-3)
+    np.testing.assert_allclose(integer_products(rows, -rows), -5000, rtol=1e-3)

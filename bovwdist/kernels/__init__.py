@@ -1,5 +1,6 @@
 """How Numba kernels are compiled here, and the array helpers that they share."""
 
+import contextlib
 import ctypes
 import math
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from bovwdist.kernels.cache import PerCpuCache
 from bovwdist.kernels.simd import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -19,10 +21,10 @@ _OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "rea
 
 def kernel(function: Function, **changes: Any) -> Function:
     """Compile on first use, for one thread, and keep the machine code on disk."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS | changes)(function))
-    except RuntimeError:  # no writable cache folder, as in many containers
-        return cast(Function, numba.njit(**_OPTIONS | changes)(function))
+    dispatcher = numba.njit(**_OPTIONS | changes)(function)
+    with contextlib.suppress(RuntimeError):  # no writable cache folder, as in many containers
+        dispatcher._cache = PerCpuCache(function)  # what cache=True does, with our own class
+    return cast(Function, dispatcher)
 
 
 def strict_kernel(function: Function) -> Function:

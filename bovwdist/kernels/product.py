@@ -10,6 +10,7 @@ import numpy as np
 
 from bovwdist.kernels import aligned, kernel, padded, simd, whole_lanes
 from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.kernels.target import CPU_FEATURES
 from bovwdist.kernels.tile import TILE_ROWS, tile
 
 BLOCK = 96  # rows that are multiplied at once, and then used while they are in cache
@@ -101,7 +102,7 @@ def multiply_rounded(rounded: Rounded, block: np.ndarray, affine: Affine, out: n
 
 def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.T for many long rows. Passing one array twice halves the work."""
-    if "avx2" not in simd.CPU_FEATURES or min(len(a), len(b)) < BLOCK:  # where integers would not pay
+    if "avx2" not in CPU_FEATURES or min(len(a), len(b)) < BLOCK:  # where integers would not pay
         return a @ b.T
     return integer_products(a, b)
 

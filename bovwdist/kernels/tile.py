@@ -9,8 +9,9 @@ from numba.extending import intrinsic
 
 from bovwdist.kernels import simd
 from bovwdist.kernels.simd import FLOATS, INTEGERS, LANES
+from bovwdist.kernels.target import CPU_FEATURES
 
-TILE_ROWS = 12 if "avx512bw" in simd.CPU_FEATURES else 6  # twelve registers of sums, either way
+TILE_ROWS = 12 if "avx512bw" in CPU_FEATURES else 6  # twelve registers of sums, either way
 _PAIRS = ir.VectorType(ir.IntType(16), 2 * LANES)
 _WIDE_PAIRS = ir.VectorType(ir.IntType(32), 2 * LANES)
 

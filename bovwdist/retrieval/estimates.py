@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.kernels import aligned, inline, kernel, simd
 from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.kernels.target import CPU_FEATURES
 from bovwdist.retrieval.metrics import (
     CANBERRA,
     CHEBYSHEV,
@@ -34,7 +35,7 @@ def choose_method(a: Prepared, b: Prepared) -> Method:
     dense: Method = "gemm" if a.metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
     if a.metric not in _CYCLES:  # a maximum, or a centred product, involves the empty words too
         return dense
-    every_word, used_word = (cycles / (1.8 if "avx512f" in simd.CPU_FEATURES else 1) for cycles in _CYCLES[a.metric])
+    every_word, used_word = (cycles / (1.8 if "avx512f" in CPU_FEATURES else 1) for cycles in _CYCLES[a.metric])
     costs: dict[Method, float] = {
         dense: every_word * len(a) * b.rows.size,
         "used-words": used_word * float(a.filled.sum()) * len(b),
