@@ -10,6 +10,7 @@ from bovwdist.cluster.autoscaler import Autoscaler
 from bovwdist.cluster.cluster_file import read_cluster_file
 from bovwdist.cluster.jobqueue import queue_cluster
 from bovwdist.cluster.local import default_workers, local_client
+from bovwdist.cluster.machine import usable_cores
 from bovwdist.cluster.security import SECRET_VARIABLE, security_from_environment
 from bovwdist.errors import BovwError, InputError
 
@@ -52,7 +53,7 @@ class Placement:
     @property
     def local_cores(self) -> int:
         """How many cores one task may use while no other runs. Only those of a local cluster are the run's own."""
-        return (os.cpu_count() if self.is_default else self.workers) or 1
+        return (usable_cores() if self.is_default else self.workers) or 1
 
 
 class Connection(NamedTuple):

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import psutil
 
 from bovwdist.cluster.head_start import environment_restored, is_forking
+from bovwdist.cluster.machine import usable_cores, usable_memory
 from bovwdist.errors import BovwError
 
 if TYPE_CHECKING:
@@ -25,10 +26,7 @@ _FAILED_STARTS = 4
 
 
 def default_workers() -> int:
-    from dask.system import CPU_COUNT
-    from distributed.system import MEMORY_LIMIT
-
-    return max(1, min(CPU_COUNT, MEMORY_LIMIT // _BYTES_PER_WORKER))
+    return max(1, min(usable_cores(), usable_memory() // _BYTES_PER_WORKER))
 
 
 @contextlib.contextmanager

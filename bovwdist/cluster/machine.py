@@ -1,0 +1,89 @@
+"""How much of this machine is ours: the least of its hardware, the process's cgroups and a batch job's allocation."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+_PROCESS = Path("/proc/self")
+# A variable that marks a queue's job, and one that holds its cores. The first pair that is set counts.
+_JOB_CORES = (
+    ("SLURM_JOB_ID", "SLURM_CPUS_PER_TASK"),
+    ("SLURM_JOB_ID", "SLURM_CPUS_ON_NODE"),
+    ("PBS_JOBID", "PBS_NUM_PPN"),  # Torque
+    ("PBS_JOBID", "NCPUS"),  # PBS Pro
+    ("SGE_ROOT", "NSLOTS"),
+    ("LSB_JOBID", "LSB_DJOB_NUMPROC"),
+)
+_MEMORY_FILES = ("memory.max", "memory.high", "memory.limit_in_bytes")  # the last is cgroup v1's
+_MEBIBYTE = 2**20
+
+
+def usable_cores() -> int:
+    from dask.system import cpu_count  # it knows the affinity, but not every cgroup
+
+    return _least(cpu_count(), _job_cores(), *map(_quota, _cgroups("cpu")))
+
+
+def usable_memory() -> int:
+    """In bytes."""
+    from distributed.system import memory_limit  # it knows the rlimit, but only the root cgroup
+
+    limits = [limit for group in _cgroups("memory") for name in _MEMORY_FILES for limit in _numbers(group / name)]
+    return _least(memory_limit(), _job_memory(), *limits)
+
+
+def _least(*limits: int) -> int:
+    """Zero is no limit."""
+    return min(filter(None, limits))
+
+
+def _job_cores() -> int:
+    return next((cores for job, name in _JOB_CORES if job in os.environ and (cores := _variable(name))), 0)
+
+
+def _job_memory() -> int:
+    """Only Slurm says."""
+    return _MEBIBYTE * (_variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * _job_cores())
+
+
+def _variable(name: str) -> int:
+    value = os.environ.get(name, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of its ancestors, whose limits bind it too."""
+    paths: dict[str, Path] = {}  # by v1 controller; v2's single hierarchy has no name
+    for line in _text(_PROCESS / "cgroup").splitlines():
+        _, names, path = line.split(":", 2)
+        paths |= dict.fromkeys(names.split(","), Path(path))
+    for line in _text(_PROCESS / "mountinfo").splitlines():
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
+            own = paths.get("" if kind == "cgroup2" else controller)
+            if own and own.is_relative_to(root):  # a container mounts only its own part of the tree
+                below = own.relative_to(root)
+                yield from (mount / group for group in (below, *below.parents))
+
+
+def _quota(group: Path) -> int:
+    """In cores, rounded up."""
+    for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+        match [number for name in names for number in _numbers(group / name)]:
+            case [quota, period]:
+                return math.ceil(quota / period)
+    return 0
+
+
+def _numbers(file: Path) -> list[int]:
+    """Leaves out "max" and -1, which mean no limit."""
+    return [int(word) for word in _text(file).split() if word.isdecimal()]
+
+
+def _text(file: Path) -> str:
+    """Empty where the system has no such file."""
+    with contextlib.suppress(OSError):
+        return os.fsdecode(file.read_bytes())
+    return ""
