@@ -29,12 +29,22 @@ def check(*command, **env):
 
 
 def test_compose():
-    secrets = dict.fromkeys(("BOVWDIST_CLUSTER_SECRET", "BOVWDIST_DASHBOARD_TOKEN", "MINIO_PASSWORD"), "x")
+    secrets = dict.fromkeys(("BOVWDIST_CLUSTER_SECRET", "BOVWDIST_DASHBOARD_TOKEN", "S3_PASSWORD"), "x")
     services = yaml.safe_load(
         check("docker-compose", "-f", ROOT / "deploy/compose.yaml", "config", IMAGES="/images", **secrets)
     )["services"]
     assert [name for name, service in services.items() if "ports" in service] == ["dashboard"]
     assert "127.0.0.1" in str(services["dashboard"]["ports"])
+
+    s3, client = services["s3"], services["worker"]["environment"]
+    assert s3["image"] == services["bucket"]["image"] == "chrislusf/seaweedfs:4.18"
+    # Without keys SeaweedFS lets anyone in, and only its S3 port checks them.
+    assert s3["environment"] == {"AWS_ACCESS_KEY_ID": "bovwdist", "AWS_SECRET_ACCESS_KEY": "x"}
+    assert s3["environment"].items() <= client.items()
+    assert [flag for flag in s3["command"] if "bind" in flag] == ["-ip.bind=127.0.0.1"]
+    assert [end.split(",")[0] for end in services["s3-port"]["command"]] == ["TCP-LISTEN:9000", "TCP:127.0.0.1:8333"]
+    assert client["AWS_ENDPOINT_URL"] == "http://s3:9000"
+    assert "store" not in str(s3["volumes"])  # MinIO's volume, in release 0.1.0
 
 
 def test_cloudformation():
