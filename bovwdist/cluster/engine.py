@@ -1,12 +1,12 @@
 """Runs the tasks whose outputs the store lacks. The cluster starts only when there is one."""
 
+import concurrent.futures
 import contextlib
 import os
 import queue
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import CancelledError
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+Fetch = concurrent.futures.Future[list[Any]]
 NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
 _SENT_AT_ONCE = 256
@@ -50,7 +51,7 @@ class Engine(contextlib.ExitStack):
         self._autoscaler: Autoscaler | None = None
         self._known: dict[str, Output] = {}  # met earlier in this run
         self._earlier_stages: list[str] | None = None  # those that had receipts when the work began
-        self._started: dict[str, tuple[Job, Future]] = {}
+        self._started: dict[str, tuple[Job, Fetch]] = {}
         self._worker_addresses: dict[str, set[str]] = {}
         self._workers_seen = time.monotonic()
 
@@ -58,6 +59,7 @@ class Engine(contextlib.ExitStack):
     def client(self) -> "Client":
         if self._client is None:
             self._client, self._autoscaler = self.enter_context(connect(self.placement, self.progress.note))
+            self.callback(self._abandon_started)
             self._workers_seen = time.monotonic()
         return self._client
 
@@ -87,8 +89,7 @@ class Engine(contextlib.ExitStack):
         """Let a long task begin beside other stages. A later `run` of it only waits."""
         with self.progress.timing(stage):
             for job in self._remaining(stage, [task])[1]:
-                [future] = self._submit(stage, [job])
-                self._started[job.keys[0]] = job, future
+                self._started[job.keys[0]] = job, self._fetch(self._submit(stage, [job]))
 
     def call(self, stage: Stage, calls: Sequence[Call]) -> list[Any]:
         """Work that leaves no receipt: its small results come back to the driver."""
@@ -138,7 +139,7 @@ class Engine(contextlib.ExitStack):
             self._known = {key: output for key, output in self._known.items() if key not in gone}
 
     def _discard(self, damage: DamagedOutput | DamagedCopy) -> str:
-        self._started.clear()  # they may be reading it too
+        self._abandon_started()  # they may be reading it too
         if isinstance(damage, DamagedCopy):
             damage.discard(self.store)
             self.progress.note("The store's copy of an archive was found damaged, and was made again.")
@@ -147,6 +148,11 @@ class Engine(contextlib.ExitStack):
         self._known.pop(damage.output.key, None)
         self.progress.note(f"Damaged output of the stage {damage.output.stage} was found and computed again.")
         return damage.output.key
+
+    def _abandon_started(self) -> None:
+        while self._started:
+            _, (_, fetch) = self._started.popitem()
+            fetch.cancel()
 
     def _without_receipt(self) -> set[str]:
         """The keys of outputs that `verify` has revoked since they were met, or that `clean` took while we stalled."""
@@ -162,8 +168,8 @@ class Engine(contextlib.ExitStack):
 
     def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Job]]:
         keys = self._keys(stage, tasks)
-        for job, future in [self._started.pop(own[0]) for own in keys if own[0] in self._started]:
-            self._accept(stage, job, self.results([future])[0])
+        for job, fetch in [self._started.pop(own[0]) for own in keys if own[0] in self._started]:
+            self._accept(stage, job, self._await(fetch)[0])
         stored = self._stored(stage, list({key for own in keys for key in own if key not in self._known}))
         jobs, claimed = [], set[str]()
         for task, own in zip(tasks, keys, strict=True):
@@ -225,15 +231,26 @@ class Engine(contextlib.ExitStack):
 
     def results(self, futures: Sequence["Future"]) -> list[Any]:
         """Like `Client.gather`, but it gives up, with a reason, when nothing can ever finish."""
+        return self._await(self._fetch(futures))
+
+    def _fetch(self, futures: Sequence["Future"]) -> Fetch:
+        """Fetch results as they come, and let go of them. Dask would compute one again if its worker then left."""
         import asyncio
 
         async def gather() -> list[Any]:
-            return await self.client.gather(list(futures), asynchronous=True)
+            try:
+                return await self.client.gather(list(futures), asynchronous=True)
+            finally:
+                for future in futures:
+                    future.release()
 
         with self._explained():
-            pending = asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
-            done: queue.SimpleQueue[Any] = queue.SimpleQueue()
-            pending.add_done_callback(done.put)
+            return asyncio.run_coroutine_threadsafe(gather(), self.client.loop.asyncio_loop)
+
+    def _await(self, fetch: Fetch) -> list[Any]:
+        done: queue.SimpleQueue[Fetch] = queue.SimpleQueue()
+        fetch.add_done_callback(done.put)
+        with self._explained():
             return self._wait(done).result()
 
     def _wait(self, done: "queue.SimpleQueue[Value]") -> Value:
@@ -276,7 +293,7 @@ class Engine(contextlib.ExitStack):
             ) from error
         except MemoryError as error:
             raise OutOfMemory("a worker ran out of memory; try fewer workers, and the same command resumes") from error
-        except (CancelledError, CommClosedError, ClosedClientError) as error:
+        except (concurrent.futures.CancelledError, CommClosedError, ClosedClientError) as error:
             raise BovwError("the connection to the scheduler was lost; the same command resumes") from error
 
     def look_at_workers(self) -> int:

@@ -151,9 +151,8 @@ def not_as_listed(archive: str, cause: str) -> Damage | OutOfReach:
 def _read_range(archive: str, start: int, end: int) -> bytes:
     data = files.read(archive, start, end) if end > start else b""  # S3 answers an empty range with the whole object
     if len(data) != end - start:
-        raise not_as_listed(
-            archive, "it has been cut short" if len(data) < end - start else "it is not served in parts"
-        )
+        cause = "it has been cut short" if len(data) < end - start else "its server does not send parts of files"
+        raise not_as_listed(archive, cause)
     return data
 
 
