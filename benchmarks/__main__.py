@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kernels, network, overhead, quality, runs, scale
+from benchmarks import kernels, latency, network, overhead, quality, runs, scale
 from benchmarks.harness import Benchmark, Unavailable
 
 AGAINST_PEERS: list[Benchmark] = [
@@ -30,6 +30,7 @@ OTHERS: list[Benchmark] = [
     scale.ten_times,
     overhead.ten_million,
     network.namespaces,
+    latency.round_trips,
 ]
 
 

@@ -132,6 +132,8 @@ class Exchange(NamedTuple):
     path: str
     headers: dict
     bytes_fetched: int
+    began: float
+    ended: float
 
 
 class Proxy(http.server.ThreadingHTTPServer):
@@ -166,6 +168,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def relay(self):
+        began = time.monotonic()
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         rule = self.server.refusal
         if refusal := rule and rule(self.command, self.path):
@@ -177,7 +180,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                 upstream.request(self.command, self.path, body, sent)
                 answer = upstream.getresponse()
                 status, headers, data = answer.status, dict(answer.getheaders()), answer.read()
-        self.server.log.append(Exchange(self.command, self.path, self.headers, len(data)))
+        self.server.log.append(Exchange(self.command, self.path, self.headers, len(data), began, time.monotonic()))
         self.send_response_only(status)
         for name, value in ({"Content-Length": len(data)} | headers).items():
             if name not in ("Transfer-Encoding", "Connection"):

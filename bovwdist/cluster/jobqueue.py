@@ -17,6 +17,7 @@ from bovwdist.cluster.autoscaler import Pool, Survey
 from bovwdist.cluster.cluster_file import ClusterFile
 from bovwdist.cluster.local import PRIVATE_HTTP
 from bovwdist.cluster.queues import QUEUES, Queue
+from bovwdist.cluster.security import security_in
 from bovwdist.errors import BovwError, InputError, lacks_extra
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
     shared = Path(options.get("shared_temp_directory", "~")).expanduser()
     with tempfile.TemporaryDirectory(prefix=".bovwdist-tls-", dir=shared) as keys:
         try:
-            cluster = cluster_class(**options | {"security": True, "shared_temp_directory": keys})
+            cluster = cluster_class(**options | {"security": security_in(Path(keys))})
         except (TypeError, ValueError) as error:
             raise InputError(f"dask-jobqueue refuses these options: {str(error).splitlines()[0]}") from error
         with cluster, Client(cluster, set_as_default=False) as client:

@@ -16,7 +16,7 @@ _LISTING_SECONDS = 60
 @dataclass(frozen=True)
 class Queue:
     cluster_class: str  # dask-jobqueue's
-    listing: str  # a command that, given a user's name, prints each of their jobs on a line that starts with its number
+    listing: str  # a command that prints each of a user's jobs on a line that starts with its number
     short_walltimes: tuple[int, int] = (_SECOND, _SECOND)  # the unit of the last part of "N", and of "N:N"
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
@@ -31,7 +31,7 @@ class Queue:
 
     def job_numbers(self) -> set[int]:
         """Of this user's jobs that are queued or running."""
-        command = [*self.listing.split(), getpass.getuser()]
+        command = [word.format(user=getpass.getuser()) for word in self.listing.split()]
         try:
             done = subprocess.run(command, capture_output=True, check=True, timeout=_LISTING_SECONDS)
         except (OSError, subprocess.SubprocessError) as error:
@@ -40,11 +40,11 @@ class Queue:
 
 
 QUEUES = {
-    "slurm": Queue("SLURMCluster", "squeue --all --noheader --format=%A --user", (_MINUTE, _SECOND)),
-    "pbs": Queue("PBSCluster", "qselect -s EHQRSTW -u"),
-    "sge": Queue("SGECluster", "qstat -u"),
-    "lsf": Queue("LSFCluster", "bjobs -u", (_MINUTE, _MINUTE)),
-    "htcondor": Queue("HTCondorCluster", "condor_q -autoformat ClusterId -submitter", defaults={"disk": "1GB"}),
-    "oar": Queue("OARCluster", "oarstat -u", (_HOUR, _MINUTE)),
-    "moab": Queue("MoabCluster", "showq -u"),
+    "slurm": Queue("SLURMCluster", "squeue --all --noheader --format=%A --user={user}", (_MINUTE, _SECOND)),
+    "pbs": Queue("PBSCluster", "qselect -s EHQRSTW -u {user}"),
+    "sge": Queue("SGECluster", "qstat -u {user}"),
+    "lsf": Queue("LSFCluster", "bjobs -u {user}", (_MINUTE, _MINUTE)),
+    "htcondor": Queue("HTCondorCluster", "condor_q {user} -autoformat ClusterId", defaults={"disk": "1GB"}),
+    "oar": Queue("OARCluster", "oarstat -u {user}", (_HOUR, _MINUTE)),
+    "moab": Queue("MoabCluster", "showq -u {user}"),
 }

@@ -3,7 +3,9 @@
 import hashlib
 import ipaddress
 import os
+import secrets
 from datetime import datetime
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bovwdist.errors import InputError
@@ -32,11 +34,31 @@ def security_from_environment(required: bool = False) -> "Security | None":
 
 
 def security_from(secret: str) -> "Security":
+    return _mutual_tls(*_certificate_and_key(secret))
+
+
+def security_in(folder: Path) -> "Security":
+    """With new keys, as files, for workers that take them on their command line."""
+    certificate, key = folder / "certificate.pem", folder / "key.pem"
+    for path, pem in zip((certificate, key), _certificate_and_key(secrets.token_hex(32)), strict=True):
+        path.write_text(pem)
+    return _mutual_tls(str(certificate), str(key))
+
+
+def _mutual_tls(certificate: str, key: str) -> "Security":
+    """Each is PEM text, or the path of a file that holds it."""
+    from distributed import Security
+
+    parts = {"cert": certificate, "key": key}
+    roles = {f"tls_{role}_{part}": pem for role in ("client", "scheduler", "worker") for part, pem in parts.items()}
+    return Security(require_encryption=True, tls_ca_file=certificate, **roles)
+
+
+def _certificate_and_key(secret: str) -> tuple[str, str]:
     """Ed25519 signs without randomness, so every holder of the secret arrives at the very same certificate."""
     from cryptography import x509
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
     from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
-    from distributed import Security
 
     if len(secret) < _SHORTEST_SECRET:
         raise InputError(f"the cluster's secret needs at least {_SHORTEST_SECRET} characters: {_HOW_TO}")
@@ -44,7 +66,4 @@ def security_from(secret: str) -> "Security":
     key, name = Ed25519PrivateKey.from_private_bytes(seed), x509.Name.from_rfc4514_string("CN=bovwdist")
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, datetime(2020, 1, 1), datetime(9999, 1, 1))
     certificate = builder.sign(key, None).public_bytes(Encoding.PEM).decode()
-    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()
-    parts = {"cert": certificate, "key": private}
-    roles = {f"tls_{role}_{part}": pem for role in ("client", "scheduler", "worker") for part, pem in parts.items()}
-    return Security(require_encryption=True, tls_ca_file=certificate, **roles)
+    return certificate, key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()).decode()

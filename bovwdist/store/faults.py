@@ -45,7 +45,7 @@ _BY_CLASS = {
             *("ParamValidationError", "InvalidRegionError", "NoRegionError"),
             *("InvalidURL", "ClientConnectorCertificateError", "SSLCertVerificationError"),  # aiohttp, ssl
         ),
-        Fault.DENIED: ("NoCredentialsError", "DefaultCredentialsError"),
+        Fault.DENIED: ("NoCredentialsError", "DefaultCredentialsError", "AuthenticationException"),
         Fault.EXPIRED: ("SSOError", "TokenRetrievalError", "CredentialRetrievalError", "RefreshError"),
         Fault.OUTAGE: (
             *("ConnectionError", "TimeoutError"),  # Python's own, and their namesakes in botocore and requests
@@ -73,8 +73,11 @@ _BY_ERRNO = {
     # A network file system whose server is away.
     **dict.fromkeys((errno.ESTALE, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EBUSY), Fault.OUTAGE),
 }
-# gcsfs keeps nothing of these answers but its own words.
-_BY_OPENING_WORDS = {"Forbidden:": Fault.DENIED, "Bad Request:": Fault.MISTAKE, "Invalid bucket name": Fault.MISTAKE}
+# gcsfs and ftplib keep nothing of these answers but their words.
+_BY_OPENING_WORDS = {
+    **dict.fromkeys(("Forbidden:", "530 "), Fault.DENIED),
+    **dict.fromkeys(("Bad Request:", "Invalid bucket name"), Fault.MISTAKE),
+}
 
 
 def classify(error: BaseException) -> Fault:

@@ -101,8 +101,9 @@ def _connect(protocol: str, **options: Any) -> Any:
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         options["config_kwargs"] = {"max_pool_connections": _IN_FLIGHT} | configured
         options["max_concurrency"] = 1  # or s3fs asks for a file's size before each read
-    # A cached listing hides others' new objects.
-    return _class_of(protocol)(use_listings_cache=False, skip_instance_cache=True, **options)
+    filesystem = _class_of(protocol)(skip_instance_cache=True, **options)
+    filesystem.dircache.use_listings_cache = False  # it would hide others' new objects. SFTP refuses it as an option
+    return filesystem
 
 
 _shared = lru_cache(_connect)

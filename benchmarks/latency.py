@@ -1,0 +1,59 @@
+"""Object storage that is slow to answer: how many requests a command waits for, one after another."""
+
+import os
+import shutil
+import time
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from benchmarks.harness import COMMAND, Unavailable, dataset, measure
+from bovwdist.store import files
+from tests.support import Exchange, Minio, Proxy, free_port
+
+_SECONDS_A_REQUEST = 0.03
+
+
+def round_trips(scratch: Path) -> Iterator[str]:
+    """Requests in series at 30 ms each, for 128 Corel images and for a first search. Needs minio."""
+    if not shutil.which("minio"):
+        raise Unavailable("minio")
+    corel = dataset("corel10k")
+    images = sorted(path for number in range(4) for path in sorted(corel.glob(f"{number}_*"))[:32])
+    with zipfile.ZipFile(scratch / "images.zip", "w") as archive:
+        for path in images:
+            archive.write(path, path.name)
+    os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy-secret", AWS_EC2_METADATA_DISABLED="true")
+    (minio := Minio(scratch / "data", free_port())).start()
+    try:
+        with Proxy(minio.port) as proxy:
+            os.environ["AWS_ENDPOINT_URL"] = proxy.url
+            files.write_many({f"s3://bucket/images/{path.name}": path.read_bytes() for path in images})
+            files.write("s3://bucket/images.zip", (scratch / "images.zip").read_bytes())
+            for name in ("images", "images.zip"):
+                command = ["run", f"s3://bucket/{name}", "--out", f"s3://bucket/of-{name}", "--workers", 2]
+                yield f"run on {name}: {_cost(proxy, command)}"
+            yield f"search, 16 shards: {_cost(proxy, ['search', 's3://bucket/of-images', images[0]])}"
+            measure([*COMMAND, "update", "s3://bucket/of-images", "--add", corel, "--json"])
+            yield f"search, 56 shards: {_cost(proxy, ['search', 's3://bucket/of-images', images[0]])}"
+    finally:
+        minio.stop()
+
+
+def _cost(proxy: Proxy, arguments: Sequence[object]) -> str:
+    proxy.log.clear()
+    with proxy.refusing(lambda method, path: time.sleep(_SECONDS_A_REQUEST)):
+        seconds = measure([*COMMAND, *arguments, "--json"]).seconds
+    fetched = sum(exchange.bytes_fetched for exchange in proxy.log if exchange.path.startswith("/bucket/images"))
+    return (
+        f"{len(proxy.log):,} requests, {_in_series(proxy.log)} in series, {seconds:.1f} s, {fetched:,} bytes of images"
+    )
+
+
+def _in_series(log: Sequence[Exchange]) -> int:
+    """The most requests of which each began after the one before had ended."""
+    count, last_end = 0, 0.0
+    for exchange in sorted(log, key=lambda exchange: exchange.ended):
+        if exchange.began >= last_end:
+            count, last_end = count + 1, exchange.ended
+    return count
