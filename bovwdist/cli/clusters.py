@@ -105,10 +105,16 @@ def worker(
 def node(
     arguments: Annotated[list[str], Argument(metavar="-- COMMAND...")],
     host: Annotated[str, Option(metavar="ADDRESS", help="Where the scheduler listens.")] = "0.0.0.0",
-    port: Port = 8786,
+    port: Annotated[int | None, Option(metavar="N", min=1, max=65535, help="By default, the job's own.")] = None,
     workers: o.Workers = None,
 ) -> None:
     """Be one node of a job from `submit`."""
-    from bovwdist.cluster.services import run_node
+    from bovwdist.cli.terminal import tell
+    from bovwdist.cluster.node import MAIN_NODE_LOST, MainNodeLost, run_node
 
-    raise typer.Exit(run_node(arguments, host, port, workers))
+    try:
+        status = run_node(arguments, host, port, workers)
+    except MainNodeLost as error:
+        tell(f"Error: {error}")
+        status = MAIN_NODE_LOST
+    raise typer.Exit(status)

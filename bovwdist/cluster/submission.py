@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bovwdist.cluster.kubernetes import Pods, Resource
+from bovwdist.cluster.node import MAIN_HOST_VARIABLE
 from bovwdist.cluster.security import SECRET_VARIABLE
-from bovwdist.cluster.services import MAIN_HOST_VARIABLE
 from bovwdist.errors import BovwError, InputError, lacks_extra
 
 _ATTEMPTS = 3  # a run resumes, so a second attempt costs only what was lost
@@ -52,7 +52,8 @@ def slurm_script(job: Submission) -> str:
     if job.nodes > 1:
         lines.append(f"export {SECRET_VARIABLE}=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \\n')")
         lines.append(f"export {MAIN_HOST_VARIABLE}=$(hostname)")
-        command = f"srun --cpus-per-task={job.cpus} --kill-on-bad-exit {command}"
+        # Without --wait=0, a site's WaitTime could kill the main node while it waits for one that started late.
+        command = f"srun --cpus-per-task={job.cpus} --kill-on-bad-exit --wait=0 {command}"
     return "\n".join([*lines, f"exec {command}", ""])
 
 
