@@ -8,7 +8,7 @@ finish the tasks that they have begun, and take no more.
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
 
@@ -49,6 +49,7 @@ class Survey(NamedTuple):
 
     alive: Collection[str]
     queued: Collection[str]  # those that only need time to bring workers, however long
+    faults: Mapping[str, str] = {}  # why a job that is alive cannot start; its system keeps trying
 
 
 class Load(NamedTuple):
@@ -145,11 +146,13 @@ class Autoscaler:
             return
         self._last_survey = now
         try:
-            alive, self._queued = self._pool.survey()
+            alive, self._queued, faults = self._pool.survey()
             ended = [job for job in absent if job.name not in alive]
         except BovwError as error:
             self._note(f"The state of the jobs is unknown: {error}.")
             ended = [job for job in absent if now - job.last_seen > _RESTART_SECONDS]
+        else:
+            self._report([faults[job.name] for job in absent if job.name in faults])
         for job in ended:
             self._cancel(job.name)
         if any(job.has_joined for job in ended):
@@ -158,6 +161,13 @@ class Autoscaler:
             self._false_starts += 1
             if self._false_starts == _FALSE_STARTS:
                 raise BovwError(f"jobs keep ending before any of their workers joins; {self._pool.advice}")
+
+    def _report(self, faults: Sequence[str]) -> None:
+        """The run goes on for as long as some job has workers, or may yet bring them."""
+        if faults and len(faults) == len(self._jobs):
+            raise BovwError(f"no worker can start: {faults[0]}")
+        if faults:
+            self._note(f"Some workers could not start: {faults[0]}.")
 
     def _choose_to_drain(self, wanted: int, now: float) -> None:
         running = [job for job in self._jobs.values() if job.addresses and not job.is_draining]
