@@ -1,4 +1,3 @@
-import contextlib
 import json
 import subprocess
 import sys
@@ -90,30 +89,6 @@ def test_a_worker_of_another_version_is_refused_by_name(images, tmp_path):
                 summary = json.loads(driver.communicate()[0])
     assert any("the worker late has bovwdist 0.0.1" in note for note in summary["notes"])
     assert summary["images"]["ok"] == 36
-
-
-def test_the_nodes_of_a_batch_job_find_one_another(cli, model, images, minio, tmp_path):
-    flags = ["--nodes", 2, "--cpus", 1, "--queue", "q", "--job-definition", "d", "--dry-run"]
-    request = cli("submit", "aws-batch", "s3://bucket/IMAGES", "--out", "s3://bucket/batch", *SMALL_FLAGS, *flags).json
-    node, *rest = request["nodeOverrides"]["nodePropertyOverrides"][0]["containerOverrides"]["command"]
-    command = [
-        *COMMAND,
-        node,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        free_port(),
-        *(images if "IMAGES" in own else own for own in rest),
-    ]
-    job = {SECRET_VARIABLE: SECRET, "AWS_BATCH_JOB_MAIN_NODE_INDEX": "0", "AWS_BATCH_JOB_NUM_NODES": "2"}
-    child = {"AWS_BATCH_JOB_NODE_INDEX": "1", "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS": "127.0.0.1"}
-    main = {"AWS_BATCH_JOB_NODE_INDEX": "0", "BOVWDIST_MAIN_HOST": "127.0.0.1"}
-    with contextlib.ExitStack() as stack:
-        nodes = [stack.enter_context(started(command, job | role, **QUIET)) for role in (child, main)]
-        assert [own.wait(120) for own in reversed(nodes)] == [0, 0]
-    summary = bovwdist.load("s3://bucket/batch").summary
-    assert [worker["address"][:6] for worker in summary["workers"]] == ["tls://"] * 2
-    assert summary["results"][0]["accuracy"] == 1
 
 
 @pytest.mark.parametrize(

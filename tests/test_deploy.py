@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from importlib.resources import files
 from pathlib import Path
@@ -13,8 +14,9 @@ import yaml
 from botocore.validate import validate_parameters
 from support import tool
 
-from bovwdist.cluster import kubernetes
 from bovwdist.cluster.cluster_file import read_cluster_file
+from bovwdist.cluster.kubernetes.cluster import cluster_resource, worker_resource
+from bovwdist.cluster.kubernetes.pods import Pods
 
 ROOT = Path(__file__).parents[1]
 JOB = ["s3://bucket/a $(HOME)", "--out", "s3://bucket/store", "--dry-run", "--nodes"]
@@ -61,12 +63,42 @@ def test_kubernetes_manifests_and_submitted_jobs(cli, tmp_path):
 
 
 def test_the_operators_resources():
-    pods = kubernetes.Pods(**read_cluster_file(str(ROOT / "configs/clusters/kubernetes.toml")).options)
+    pods = Pods(**read_cluster_file(str(ROOT / "configs/clusters/kubernetes.toml")).options)
     definitions = files("dask_kubernetes") / "operator/deployment/helm/dask-kubernetes-operator/crds"
-    for resource in (kubernetes.cluster_resource("c", pods), kubernetes.worker_resource("c", "w", pods)):
+    for resource in (cluster_resource("c", pods), worker_resource("c", "w", pods)):
         definition = yaml.load((definitions / f"{resource['kind'].lower()}.yaml").read_text(), yaml.CSafeLoader)
         jsonschema.Draft7Validator(definition["spec"]["versions"][0]["schema"]["openAPIV3Schema"]).validate(resource)
         assert "tls://c-scheduler" in json.dumps(resource)
+
+
+def test_pods_are_placed_alike_by_submit_and_by_the_shipped_file(cli, tmp_path):
+    flags = ["--pull-secret", "registry", "--node-selector", "kubernetes.io/arch=amd64"]
+    flags += ["--toleration", "dedicated=batch:NoSchedule", "--toleration", "spot"]
+    job = cli("submit", "kubernetes", *JOB, 1, "--image", "own", *flags).json
+    text = (ROOT / "configs/clusters/kubernetes.toml").read_text()
+    (tmp_path / "all.toml").write_text(re.sub(r"(?m)^# (?=\w+ = )", "", text))
+    cluster = cluster_resource("c", Pods(**read_cluster_file(str(tmp_path / "all.toml")).options))["spec"]
+    for pod in (job["spec"]["template"]["spec"], cluster["scheduler"]["spec"], cluster["worker"]["spec"]):
+        assert pod["imagePullSecrets"] == [{"name": "registry"}]
+        assert pod["nodeSelector"] == {"kubernetes.io/arch": "amd64"}
+        assert pod["tolerations"] == [
+            {"key": "dedicated", "operator": "Equal", "value": "batch", "effect": "NoSchedule"},
+            {"key": "spot", "operator": "Exists"},
+        ]
+
+
+@pytest.mark.parametrize(
+    ("flag", "value", "message"),
+    [
+        ("--node-selector", "gpu", "KEY=VALUE"),
+        ("--toleration", "spot:Never", "NoSchedule"),
+        ("--toleration", "=x", "KEY[=VALUE][:EFFECT]"),
+        ("--namespace", "a/b", "namespace"),
+    ],
+)
+def test_mistakes_in_the_pods_options(cli, flag, value, message):
+    outcome = cli("submit", "kubernetes", *JOB, 1, "--image", "own", flag, value)
+    assert (outcome.status, message in outcome.err) == (2, True)
 
 
 @pytest.mark.parametrize(("nodes", "command"), [(1, "run"), (4, "node")])

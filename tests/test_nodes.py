@@ -1,4 +1,4 @@
-"""The nodes of a job, as local processes that are given Slurm's variables."""
+"""The nodes of a job, as local processes that are given the variables of Slurm or AWS Batch."""
 
 import contextlib
 import secrets
@@ -35,9 +35,12 @@ class Job:
         return (self._folder / f"{index}.log").read_text()
 
     def client(self, port):
-        wait_for(lambda: is_listening(port))
-        security = security_from(self.variables[SECRET_VARIABLE])
-        return Client(f"tls://127.0.0.1:{port}", security=security, set_as_default=False)
+        return client_of(port, self.variables[SECRET_VARIABLE])
+
+
+def client_of(port, secret):
+    wait_for(lambda: is_listening(port))
+    return Client(f"tls://127.0.0.1:{port}", security=security_from(secret), set_as_default=False)
 
 
 @pytest.fixture
@@ -145,6 +148,26 @@ def test_a_stopped_node_fails_and_a_mistake_ends_every_node_with_2(new_job, tmp_
     child_of(other := job.start(1), "worker")
     driver.resume()
     assert [main.wait(60), other.wait(60)] == [2, 2]
+
+
+def test_the_nodes_of_a_batch_job_find_one_another(cli, images, minio):
+    flags = ["--nodes", 2, "--cpus", 1, "--queue", "q", "--job-definition", "d", "--dry-run"]
+    request = cli("submit", "aws-batch", "s3://bucket/IMAGES", "--out", "s3://bucket/batch", *SMALL_FLAGS, *flags).json
+    node, *rest = request["nodeOverrides"]["nodePropertyOverrides"][0]["containerOverrides"]["command"]
+    command = [*COMMAND, node, "--host", "127.0.0.1", "--port", port := free_port()]
+    command += [images if "IMAGES" in argument else argument for argument in rest]
+    job = {SECRET_VARIABLE: SECRET, "AWS_BATCH_JOB_MAIN_NODE_INDEX": "0", "AWS_BATCH_JOB_NUM_NODES": "2"}
+    as_child = job | {"AWS_BATCH_JOB_NODE_INDEX": "1", "AWS_BATCH_JOB_MAIN_NODE_PRIVATE_IPV4_ADDRESS": "127.0.0.1"}
+    as_main = job | {"AWS_BATCH_JOB_NODE_INDEX": "0", MAIN_HOST_VARIABLE: "127.0.0.1"}
+    with started(command, as_child) as child, started(command, as_main) as main:
+        driver = hold(main)
+        with client_of(port, SECRET) as client:
+            wait_for(lambda: len(workers_of(client)) == 2)
+        driver.resume()
+        assert [main.wait(200), child.wait(60)] == [0, 0]
+    summary = bovwdist.load("s3://bucket/batch").summary
+    assert [worker["address"][:6] for worker in summary["workers"]] == ["tls://"] * 2
+    assert summary["results"][0]["accuracy"] == 1
 
 
 def test_a_worker_that_loses_its_scheduler_fails():

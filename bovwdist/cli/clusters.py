@@ -36,7 +36,7 @@ def submit(
     memory: Annotated[
         int | None, Option(metavar="GB", min=1, help="For each node. By default 2 per CPU, and 2 more.")
     ] = None,
-    hours: Annotated[int, Option(min=1, help="The job's time limit.")] = 24,
+    hours: Annotated[int, Option(min=1, help="The job's time limit. Submitting again resumes.")] = 24,
     queue: Annotated[str | None, Option(help="Slurm's partition, or the job queue of AWS Batch.")] = None,
     job_definition: Annotated[
         str | None, Option(help="AWS Batch: a stack's output from deploy/aws-batch.yaml.")
@@ -44,11 +44,22 @@ def submit(
     image: Annotated[str | None, Option(help="Kubernetes: the container image.")] = None,
     namespace: Annotated[str, Option(help="Kubernetes.")] = "default",
     env_from: Annotated[list[str] | None, Option(metavar="SECRET", help="Kubernetes: a Secret of variables.")] = None,
+    pull_secret: Annotated[
+        list[str] | None, Option(metavar="SECRET", help="Kubernetes: a Secret for the image's registry.")
+    ] = None,
+    node_selector: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Kubernetes: a label that the nodes must have.")
+    ] = None,
+    toleration: Annotated[
+        list[str] | None, Option(metavar="KEY[=VALUE][:EFFECT]", help="Kubernetes: a taint that the nodes may have.")
+    ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the job, and submit nothing.")] = False,
 ) -> None:
     """Send a run to Slurm, Kubernetes or AWS Batch, and detach."""
     from bovwdist.cli.terminal import say, tell
     from bovwdist.cluster import submission
+    from bovwdist.cluster.cluster_file import explaining
+    from bovwdist.cluster.kubernetes.pods import Pods
     from bovwdist.config import load_config, presets
     from bovwdist.images.schemes import is_scheme
     from bovwdist.store import files
@@ -68,14 +79,34 @@ def submit(
     arguments += [f"--path-column={path_column}"] if path_column else []
     arguments += [part for setting in settings or () for part in ("--set", setting)]
     load_config(config, settings or ())
-    job = submission.Submission(
-        arguments, nodes, cpus, memory or 2 * cpus + 2, hours, queue, image, job_definition, namespace, env_from or []
-    )
+    memory, pods = memory or 2 * cpus + 2, None
+    if image:
+        options = {
+            "image": image,
+            "namespace": namespace,
+            "cpus": cpus,
+            "memory": f"{memory}Gi",
+            "service_account": "bovwdist",
+            "env_from_secrets": env_from or [],
+            "image_pull_secrets": pull_secret or [],
+            "node_selector": dict(map(_label, node_selector or ())),
+            "tolerations": toleration or [],
+        }
+        with explaining("the pods' options"):
+            pods = Pods.model_validate(options)
+    job = submission.Submission(arguments, nodes, cpus, memory, hours, queue, job_definition, pods)
     if dry_run:
-        sys.stdout.buffer.write(submission.render(target, job).encode(errors="surrogateescape"))
+        sys.stdout.buffer.write(submission.render(target, job, tell).encode(errors="surrogateescape"))
         return
-    say(submission.submit(target, job))
+    say(submission.submit(target, job, tell))
     tell(f"Once it has started, follow it with: bovwdist status {shlex.quote(files.absolute(out))}")
+
+
+def _label(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        raise InputError(f"--node-selector takes KEY=VALUE, not {text!r}")
+    return key, value
 
 
 @commands.command()

@@ -85,11 +85,11 @@ def connect(placement: Placement, note: Callable[[str], None]) -> Iterator[Conne
 
 @contextlib.contextmanager
 def _scaled_cluster(cluster_file: str, note: Callable[[str], None]) -> Iterator[Connection]:
-    from bovwdist.cluster.kubernetes import kubernetes_cluster
+    from bovwdist.cluster.kubernetes.cluster import kubernetes_cluster
 
     settings = read_cluster_file(cluster_file)
-    start = kubernetes_cluster if settings.kind == "kubernetes" else queue_cluster
-    with start(settings) as (client, pool), Autoscaler(client, pool, settings, note) as autoscaler:
+    cluster = kubernetes_cluster(settings, note) if settings.kind == "kubernetes" else queue_cluster(settings)
+    with cluster as (client, pool), Autoscaler(client, pool, settings, note) as autoscaler:
         yield Connection(client, autoscaler)
 
 

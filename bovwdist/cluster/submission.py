@@ -7,16 +7,17 @@ import secrets
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from bovwdist.cluster.kubernetes import Pods, Resource
+from bovwdist.cluster.kubernetes.job import SHARED_TLS_SECRET, KubernetesJob
+from bovwdist.cluster.kubernetes.pods import Pods
 from bovwdist.cluster.node import MAIN_HOST_VARIABLE
 from bovwdist.cluster.security import SECRET_VARIABLE
 from bovwdist.errors import BovwError, InputError, lacks_extra
 
-_ATTEMPTS = 3  # a run resumes, so a second attempt costs only what was lost
-_TLS_SECRET = "bovwdist-cluster"
+_BATCH_ATTEMPTS = 10  # the most that Batch allows; it counts a reclaimed Spot instance like any other failure
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,8 @@ class Submission:
     memory_gb: int
     hours: int
     queue: str | None = None
-    image: str | None = None
     job_definition: str | None = None
-    namespace: str = "default"
-    env_from_secrets: list[str] = field(default_factory=list)
+    pods: Pods | None = None
     name: str = field(default_factory=lambda: f"bovwdist-{secrets.token_hex(4)}")
 
     @property
@@ -57,35 +56,10 @@ def slurm_script(job: Submission) -> str:
     return "\n".join([*lines, f"exec {command}", ""])
 
 
-def kubernetes_resources(job: Submission) -> list[Resource]:
-    """An indexed Job, whose pod 0 is the main node, and a Service that gives the pods names."""
-    if not job.image:
+def kubernetes_job(job: Submission) -> KubernetesJob:
+    if not job.pods:
         raise InputError("a Kubernetes job needs --image")
-    pods = Pods(
-        image=job.image,
-        namespace=job.namespace,
-        cpus=job.cpus,
-        memory=f"{job.memory_gb}Gi",
-        service_account="bovwdist",
-        env_from_secrets=job.env_from_secrets,
-    )
-    pod: Resource = pods.spec("bovwdist", job.command, _TLS_SECRET if job.nodes > 1 else None) | {
-        "restartPolicy": "Never"
-    }
-    mistake = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [2]}}
-    eviction = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
-    spec: dict[str, Any] = {"backoffLimit": _ATTEMPTS * job.nodes, "podFailurePolicy": {"rules": [eviction, mistake]}}
-    spec |= {"activeDeadlineSeconds": 3600 * job.hours, "template": {"spec": pod}}
-    metadata = {"name": job.name, "namespace": job.namespace}
-    resources = [{"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}]
-    if job.nodes > 1:
-        pod["subdomain"] = job.name
-        pod["containers"][0]["env"].append({"name": MAIN_HOST_VARIABLE, "value": f"{job.name}-0.{job.name}"})
-        spec |= {"completionMode": "Indexed", "completions": job.nodes, "parallelism": job.nodes}
-        spec["successPolicy"] = {"rules": [{"succeededIndexes": "0"}]}
-        service = {"clusterIP": "None", "publishNotReadyAddresses": True, "selector": {"job-name": job.name}}
-        resources.append({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": service})
-    return resources
+    return KubernetesJob(job.name, job.command, job.nodes, job.hours, job.pods)
 
 
 def batch_request(job: Submission) -> dict[str, Any]:
@@ -93,9 +67,10 @@ def batch_request(job: Submission) -> dict[str, Any]:
         raise InputError("an AWS Batch job needs --queue and --job-definition")
     needs = [{"type": "VCPU", "value": str(job.cpus)}, {"type": "MEMORY", "value": str(1024 * job.memory_gb)}]
     container = {"command": job.command, "resourceRequirements": needs}
-    retries = [{"onExitCode": "2", "action": "EXIT"}]
+    # The first rule that matches decides, and a failure that matches none is retried.
+    retries = [{"onStatusReason": "Host EC2*", "action": "RETRY"}, {"onExitCode": "2", "action": "EXIT"}]
     request: dict[str, Any] = {"jobName": job.name, "jobQueue": job.queue, "jobDefinition": job.job_definition}
-    request |= {"retryStrategy": {"attempts": _ATTEMPTS, "evaluateOnExit": retries}}
+    request |= {"retryStrategy": {"attempts": _BATCH_ATTEMPTS, "evaluateOnExit": retries}}
     request |= {"timeout": {"attemptDurationSeconds": 3600 * job.hours}}
     if job.nodes == 1:
         return request | {"containerOverrides": container}
@@ -103,36 +78,63 @@ def batch_request(job: Submission) -> dict[str, Any]:
     return request | {"nodeOverrides": {"numNodes": job.nodes, "nodePropertyOverrides": every_node}}
 
 
-def render(target: str, job: Submission) -> str:
+def render(target: str, job: Submission, note: Callable[[str], None]) -> str:
     if target == "slurm":
         return slurm_script(job)
     if target == "kubernetes":
-        return "---\n".join(f"{json.dumps(resource, indent=2)}\n" for resource in kubernetes_resources(job))
+        resources = kubernetes_job(job).resources()
+        if job.nodes > 1:
+            command = (
+                f'kubectl create secret generic {SHARED_TLS_SECRET} --from-literal=secret="$(openssl rand -hex 32)"'
+            )
+            note(f"To apply this yourself, its namespace needs a Secret: {command}")
+        return "---\n".join(f"{json.dumps(resource, indent=2)}\n" for resource in resources)
     return json.dumps(batch_request(job), indent=2) + "\n"
 
 
-def submit(target: str, job: Submission) -> str:
+def submit(target: str, job: Submission, note: Callable[[str], None]) -> str:
     """The job's id."""
-    script = render(target, job)
+    if target == "slurm":
+        return _submit_to_slurm(slurm_script(job))
+    if target == "kubernetes":
+        return kubernetes_job(job).submit(note)
+    return _submit_to_batch(batch_request(job))
+
+
+def _submit_to_slurm(script: str) -> str:
     try:
-        if target == "slurm":
-            done = subprocess.run(["sbatch", "--parsable"], input=os.fsencode(script), capture_output=True, check=True)
-            return done.stdout.decode().strip()
-        if target == "kubernetes":
-            from kr8s.objects import Job, Service
-
-            resource, *services = kubernetes_resources(job)
-            (created := Job(resource)).create()
-            owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": created.metadata.uid}
-            for service in services:
-                Service(service | {"metadata": service["metadata"] | {"ownerReferences": [owner]}}).create()
-            return job.name
-        import botocore.session
-
-        return botocore.session.get_session().create_client("batch").submit_job(**batch_request(job))["jobId"]
-    except ImportError as error:
-        raise lacks_extra(f"submitting to {target}", "kubernetes" if target == "kubernetes" else "s3") from error
+        done = subprocess.run(["sbatch", "--parsable"], input=os.fsencode(script), capture_output=True, check=True)
     except subprocess.CalledProcessError as error:
         raise BovwError(f"Slurm refused the job: {error.stderr.decode(errors='replace').strip()}") from error
-    except Exception as error:  # each client library has its own
-        raise BovwError(f"cannot submit to {target}: {error}") from error
+    except FileNotFoundError as error:
+        raise InputError("sbatch is not on the PATH; submit from a login node") from error
+    return done.stdout.decode().strip()
+
+
+def _submit_to_batch(request: dict[str, Any]) -> str:
+    try:
+        import botocore.session
+        from botocore import exceptions
+    except ImportError as error:
+        raise lacks_extra("submitting to aws-batch", "s3") from error
+
+    try:
+        client = botocore.session.get_session().create_client("batch", region_name=_batch_region(request))
+        return client.submit_job(**request)["jobId"]
+    except exceptions.NoRegionError as error:
+        raise InputError("AWS Batch needs a region: give --queue as an ARN, or set AWS_REGION") from error
+    except exceptions.ClientError as error:
+        is_mistake = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403, 404)
+        raise (InputError if is_mistake else BovwError)(f"AWS Batch refused the job: {error}") from error
+    except (exceptions.ProfileNotFound, exceptions.NoCredentialsError, ValueError) as error:  # the last for a region
+        raise InputError(f"cannot submit to AWS Batch: {error}") from error
+    except exceptions.BotoCoreError as error:
+        raise BovwError(f"cannot submit to AWS Batch: {error}") from error
+
+
+def _batch_region(request: dict[str, Any]) -> str | None:
+    """None leaves it to botocore, which reads AWS_DEFAULT_REGION and the profile, but not AWS_REGION."""
+    for name in (request["jobQueue"], request["jobDefinition"]):
+        if arn := re.match(r"arn:[^:]+:batch:([^:]+):", name):
+            return arn[1]
+    return os.environ.get("AWS_REGION") or None
