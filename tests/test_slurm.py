@@ -1,4 +1,4 @@
-"""A real Slurm of one node, in a network namespace of its own.
+"""A real Slurm of two nodes, in a network namespace of its own.
 
 BOVWDIST_FULL_WAITS=1 runs these with Slurm's own walltimes, and with queues and tasks that last minutes.
 """
@@ -31,9 +31,9 @@ SlurmUser=root
 AuthInfo=socket={folder}/munge.socket
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
 StateSaveLocation={folder}/state
-SlurmdSpoolDir={folder}/spool
+SlurmdSpoolDir={folder}/spool-%n
 SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdPidFile={folder}/slurmd.pid
+SlurmdPidFile={folder}/slurmd-%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MailProg=/bin/true
@@ -41,7 +41,8 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
-NodeName={host} NodeAddr=127.0.0.1 CPUs=4 RealMemory=8000
+NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.1 Port=7001 CPUs=2 RealMemory=8000
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.1 Port=7002 CPUs=2 RealMemory=8000
 PartitionName=p Nodes=ALL Default=YES State=UP
 """
 
@@ -107,13 +108,14 @@ def slurm():
                 ("seed-file", "seed"),
             )
         ]
-        for daemon, *flags in (["munged", "-F", "--force", *munge], ["slurmctld", "-D"], ["slurmd", "-D"]):
+        nodes = [["slurmd", "-D", "-N", node] for node in ("n1", "n2")]
+        for daemon, *flags in (["munged", "-F", "--force", *munge], ["slurmctld", "-D"], *nodes):
             stack.enter_context(
                 started([*inside, tool(daemon), *flags], env, stderr=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
             )
             wait_for((folder / "munge.socket").exists)
         slurm = Slurm(inside, env, folder)
-        wait_for(lambda: "idle" in slurm("sinfo"))
+        wait_for(lambda: slurm("sinfo", "--noheader", "--format=%D %t").split() == ["2", "idle"])
         yield slurm
 
 
@@ -200,3 +202,13 @@ def test_submit_detaches_and_the_job_finishes(slurm, images, tmp_path):
     assert job.strip().isdecimal()
     wait_for(lambda: not slurm.jobs())
     assert bovwdist.load(store).summary["results"][0]["accuracy"] == 1
+
+
+def test_two_jobs_of_two_nodes_share_them(slurm, images, tmp_path):
+    flags = [*SMALL_FLAGS, "--nodes", 2, "--cpus", 1, "--memory", 2]
+    with slurm.held():
+        jobs = [slurm(*COMMAND, "submit", "slurm", images, "--out", tmp_path / name, *flags).strip() for name in "ab"]
+    wait_for(lambda: sorted(slurm.jobs("running")) == sorted(jobs))
+    wait_for(lambda: not slurm.jobs(), 200)
+    assert set(jobs) <= set(slurm.jobs("completed"))
+    assert [bovwdist.load(tmp_path / name).summary["results"][0]["accuracy"] for name in "ab"] == [1, 1]
