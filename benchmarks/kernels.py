@@ -17,12 +17,14 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import best_times, dataset, folder, versus
 from bovwdist import SIFT, BagOfWords, DenseSIFT, FisherVector, nearest_neighbors
-from bovwdist.cluster.blocks import minibatch_centres
-from bovwdist.features import describe
-from bovwdist.kernels import padded
-from bovwdist.settings import Channel, Features
-from bovwdist.vocabulary import BLOCK_ROWS, refine, start_mixture, sum_block, sum_blocks
+from bovwdist.artifacts.variant import Channel
+from bovwdist.engine.blocks import minibatch_centres
+from bovwdist.settings import Features
+from bovwdist.simd import padded
+from bovwdist.storage.faults import describe
+from bovwdist.vocabulary import start_mixture, sum_blocks
 from bovwdist.vocabulary.kmeans import Codebook, seed_centres
+from bovwdist.vocabulary.words import BLOCK_ROWS, block_statistics, refine
 
 cv2.setNumThreads(1)
 
@@ -95,11 +97,11 @@ def gmm(_: Path) -> Iterator[str]:
     peer = GaussianMixture(256, covariance_type="diag", max_iter=10, tol=0, weights_init=weights, **given)
 
     def ours() -> None:
-        fitted["ours"] = reduce(lambda words, _: words.improved(total(words)), range(10), start)
+        fitted["ours"] = reduce(lambda words, _: words.m_step(total(words)), range(10), start)
 
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
         times = best_times([ours, partial(peer.fit, rows)], 1)
-    likelihoods = sum_block(padded(held_out), fitted["ours"]).mean_objective, peer.score(held_out)
+    likelihoods = block_statistics(padded(held_out), fitted["ours"]).mean_objective, peer.score(held_out)
     yield versus("fit", times[0], "scikit-learn", times[1])
     yield "held-out log-likelihood {:.3f}; scikit-learn {:.3f}".format(*likelihoods)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.harness import COMMAND, Unavailable, dataset, measure
-from bovwdist.store import files
+from bovwdist.storage import files
 from tests.support import Exchange, Minio, Proxy, free_port
 
 _SECONDS_A_REQUEST = 0.03

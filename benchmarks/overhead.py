@@ -9,25 +9,29 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import measure
-from bovwdist.cluster import engine as engine_module
-from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
-from bovwdist.cluster.tasks import Job
-from bovwdist.evaluation.splits import lots, partition
-from bovwdist.images.labels import label_images
-from bovwdist.settings import Encoding, Features, Limits, Split
-from bovwdist.stages.collection import inspect
-from bovwdist.stages.descriptors import Describer
+from bovwdist.artifacts.split import Split
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.encoding.base import Encoding
+from bovwdist.engine import executor as engine_module
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.progress import Progress
+from bovwdist.engine.tasks import Job
+from bovwdist.evaluation.splits import partition, split_hashes
+from bovwdist.inputs.labels.labelling import label_images
+from bovwdist.inputs.listing import Listing
+from bovwdist.inputs.survey import Survey
+from bovwdist.launch.connect import Placement
+from bovwdist.settings import Features, Limits
+from bovwdist.stages.encoding import EncodeRequest, encode
+from bovwdist.stages.extraction import Describer
 from bovwdist.stages.index import project
-from bovwdist.stages.sample import some_rows
-from bovwdist.stages.scan import Survey, scan
-from bovwdist.stages.vectors import Encoded, EncodeRequest, encode
+from bovwdist.stages.inspection import inspect
+from bovwdist.stages.sampling import some_rows
+from bovwdist.stages.scan import scan
 from bovwdist.store import Store
 from bovwdist.store.arrays import ArraySpec
 from bovwdist.store.columns import File, Files
 from bovwdist.store.outputs import Output, Result
-from bovwdist.store.sources import Listing
 
 
 def ten_million(scratch: Path) -> Iterator[str]:
@@ -76,7 +80,7 @@ def _rehearse(root: str, count: int) -> dict[str, float]:
         lap("scan")
         collection = inspect(engine, manifest, limits)
         lap("inspect")
-        split = partition(collection.labels, lots(manifest.ids, 0), manifest.sides, Split())
+        split = partition(collection.labels, split_hashes(manifest.ids, 0), manifest.sides, Split())
         some_rows(manifest, split.trainable, 2000, 0)
         lap("split")
         requests = [EncodeRequest(Describer(Features(step=n), 640, {}), Encoding(), manifest.output) for n in (1, 2, 3)]

@@ -11,15 +11,17 @@ import numpy as np
 
 from benchmarks.harness import compile_kernels, dataset, measure, run, size_of
 from bovwdist import load
-from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
-from bovwdist.kernels import unit_rows
+from bovwdist.artifacts.index import Index
+from bovwdist.artifacts.vectors import Vectors
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.progress import Progress
+from bovwdist.launch.connect import Placement
+from bovwdist.normalization import unit_rows
 from bovwdist.retrieval.metrics import METRICS
-from bovwdist.stages.index import Index, compress
-from bovwdist.stages.vectors import Vectors
+from bovwdist.stages.index import compress
+from bovwdist.stages.manifest import SHARD_IMAGES
 from bovwdist.store import Store
-from bovwdist.store.manifest import SHARD_IMAGES, Manifest
+from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Result
 
 
@@ -117,8 +119,8 @@ def search_among_mixes(real: np.ndarray, scratch: Path, count: int) -> Iterator[
 
 def _ask(root: str) -> list[float]:
     """In a process of its own, so that its memory can be told."""
-    from bovwdist.retrieval.search import best_first
-    from bovwdist.stages.searching import Similarity
+    from bovwdist.evaluation.ranking import best_first
+    from bovwdist.serving.searching import Similarity
 
     saved = Store(root).read_record("asked.json")
     index = Index(dict(enumerate(saved["shards"])), {}, saved["quantizer"], dict(enumerate(saved["codes"])))

@@ -1,20 +1,36 @@
 """Classify and search images with bags of visual words. Names load on first use, so the command starts quickly."""
 
 import importlib
+import logging
 from typing import TYPE_CHECKING, Any
 
 from bovwdist.errors import BovwError, BovwWarning, InputError
 from bovwdist.version import __version__
 
 if TYPE_CHECKING:
-    from bovwdist.estimators import SIFT, VLAD, BagOfWords, DenseSIFT, FisherVector
+    from bovwdist.encoding.base import Encoding
+    from bovwdist.estimators.encoders import VLAD, BagOfWords, FisherVector
+    from bovwdist.estimators.extractors import SIFT, DenseSIFT
+    from bovwdist.features.base import Extractor
+    from bovwdist.features.descriptors import Descriptors
     from bovwdist.model import Model, load, run
+    from bovwdist.retrieval.modes.base import Scored, SearchMode
     from bovwdist.retrieval.neighbours import nearest_neighbors, pairwise_distances
+    from bovwdist.vocabulary.gmm import Mixture
+    from bovwdist.vocabulary.kmeans import Codebook
 
 _HOMES = {
-    "estimators": ("SIFT", "DenseSIFT", "BagOfWords", "VLAD", "FisherVector"),
+    "estimators.extractors": ("SIFT", "DenseSIFT"),
+    "estimators.encoders": ("BagOfWords", "VLAD", "FisherVector"),
     "model": ("Model", "load", "run"),
     "retrieval.neighbours": ("nearest_neighbors", "pairwise_distances"),
+    # For plug-ins.
+    "features.base": ("Extractor",),
+    "features.descriptors": ("Descriptors",),
+    "encoding.base": ("Encoding",),
+    "vocabulary.kmeans": ("Codebook",),
+    "vocabulary.gmm": ("Mixture",),
+    "retrieval.modes.base": ("SearchMode", "Scored"),
 }
 __all__ = [
     "SIFT",
@@ -22,16 +38,25 @@ __all__ = [
     "BagOfWords",
     "BovwError",
     "BovwWarning",
+    "Codebook",
     "DenseSIFT",
+    "Descriptors",
+    "Encoding",
+    "Extractor",
     "FisherVector",
     "InputError",
+    "Mixture",
     "Model",
+    "Scored",
+    "SearchMode",
     "__version__",
     "load",
     "nearest_neighbors",
     "pairwise_distances",
     "run",
 ]
+
+logging.getLogger(__name__).addHandler(logging.NullHandler())
 
 
 def __getattr__(name: str) -> Any:

@@ -1,44 +1,45 @@
 """The Python interface: `run`, `load`, and the fitted model that labels and searches."""
 
 import contextlib
-import io
 import os
 import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, partial
+from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bovwdist import export, pipeline, updating
-from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.engine import Engine, Owner
-from bovwdist.cluster.progress import Progress
-from bovwdist.config import ConfigSource, load_config
-from bovwdist.destinations import Destination
+from bovwdist.arguments import Image, checked_image, images_in, locations_in
+from bovwdist.artifacts.model import Catalogue
+from bovwdist.artifacts.vectors import Vectors
+from bovwdist.classifiers.knn import Knn
+from bovwdist.config.loading import ConfigSource, load_config
+from bovwdist.engine.executor import Engine, Owner
+from bovwdist.engine.progress import Progress
 from bovwdist.errors import BovwWarning, InputError, OutOfReach, UnreadableImage
-from bovwdist.features.plugins import require_trusted
+from bovwdist.inputs.contents import read_named
+from bovwdist.inputs.decoding.pixels import Content
+from bovwdist.inputs.survey import LabelRequest, Location
+from bovwdist.launch.connect import Placement, PlacementOptions
+from bovwdist.pipeline import run as running
+from bovwdist.pipeline import update as updating
+from bovwdist.pipeline.duplicates import Duplicates, find_duplicates
+from bovwdist.pipeline.saved import read_catalogue, read_model
 from bovwdist.retrieval.metrics import require_metric
-from bovwdist.stages import queries
+from bovwdist.serving import export
+from bovwdist.serving.destinations import Destination
+from bovwdist.serving.prediction import predict_sources
+from bovwdist.serving.queries import Prediction, predict_contents
+from bovwdist.serving.searching import Hit, Searcher
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
-from bovwdist.stages.prediction import predict_sources
-from bovwdist.stages.queries import Content
-from bovwdist.stages.saved import Catalogue, Fitted
-from bovwdist.stages.scan import LabelRequest, Location
-from bovwdist.stages.searching import Searcher
-from bovwdist.stages.vectors import Vectors
-from bovwdist.store import Store, current, files, layout, migration, runs
-from bovwdist.store.contents import read_named
+from bovwdist.storage import files
+from bovwdist.store import Store, current, layout, migration, runs
 from bovwdist.store.outputs import DamagedOutput
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 from bovwdist.text import counted, examples, natural_key
 
-if TYPE_CHECKING:
-    from bovwdist.stages.duplicates import Duplicates
-
 Value = TypeVar("Value")
-Image = Location | Content
 _MOST_NEIGHBOURS = 1000
 
 
@@ -52,87 +53,181 @@ def run(
     path_column: str | None = None,
     overrides: Iterable[str] | Mapping[str, Any] = (),
     progress: Progress | None = None,
-    **placement: Any,
+    **placement: Unpack[PlacementOptions],
 ) -> "Model":
-    """Train, evaluate and index. `placement` is one of `workers`, `scheduler`, `cluster` and `client`."""
-    where, settings, progress = Placement(**placement), load_config(config, overrides), progress or Progress()
+    """Train, evaluate and index. Calling it again resumes, and computes only what has changed.
+
+    Parameters
+    ----------
+    images : path or URL, or several
+        Folders, archives or files. They are only read.
+    out : path or URL
+        The store, which holds all results.
+    config : str, path or dict, default "photos"
+        A preset's name, a TOML file, or its tables.
+    labels : str or path, optional
+        "folder", "prefix", "name", "blocks:N", "cls", "none", or a table. By default the scheme is guessed, where that
+        is safe.
+    label_column, path_column : str, optional
+        The table's columns, if they cannot be told by their headers.
+    overrides : dict or list of str
+        Settings to change, as ``{"svm.kernel": "linear"}`` or ``["svm.kernel=linear"]``. A list as a value is a sweep.
+    progress : Progress, optional
+        For the command line, which draws it.
+    **placement
+        At most one of `workers`, the number to start here; `scheduler`, an address; `cluster`, a cluster file; and
+        `client`, a `distributed.Client`. By default this machine gets a worker for each core.
+
+    Returns
+    -------
+    Model
+
+    Raises
+    ------
+    InputError
+        For a mistake in the call, the config or the input.
+    BovwError
+        If the work could not be done. What was finished is kept.
+
+    Examples
+    --------
+    >>> model = bovwdist.run("photos/", out="work/", overrides={"svm.c": [1, 10]})
+    >>> model.summary["headline"]["accuracy"]
+    """
+    where, progress = Placement(**placement), progress or Progress()
+    settings = load_config(config, overrides)
     store = Store.at(out)
-    found = pipeline.prepare(_locations(images), settings, LabelRequest.of(labels, path_column, label_column), progress)
-    pipeline.run(store, found, settings, where, progress)
-    named = {channel.features.kind for variant in settings.variants for channel in variant.channels.values()}
-    return Model(store, runs.read_result(store, progress.run), named)
+    label_request = LabelRequest.of(labels, path_column, label_column)
+    survey = running.prepare(locations_in(images), settings, label_request, progress)
+    running.run(store, survey, settings, where, progress)
+    plugins = {kind.kind for variant in settings.variants for kind in variant.kinds}
+    return Model(store, runs.read_result(store, progress.run), plugins)
 
 
-def load(store: Location, run: str | None = None, *, plugins: Collection[str] = ()) -> "Model":
-    """The current run of a store or an exported model. `plugins` names extractors that may be imported."""
+def load(store: Location, run: str | None = None, *, plugins: Iterable[str] = ()) -> "Model":
+    """Open a finished run.
+
+    Parameters
+    ----------
+    store : path or URL
+        A store, or an exported model.
+    run : str, optional
+        A run's id. By default, the current run.
+    plugins : list of str
+        Plug-ins that the model names, and that may be imported. Installed ones need not be listed.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> bovwdist.load("work/").predict("new.jpg")
+    """
     opened = Store.open(store)
     return Model(opened, current.answering(opened, run), plugins, is_named=run is not None)
 
 
-def _locations(given: Location | Iterable[Location]) -> list[str]:
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | Content | io.IOBase)
-    locations: list[Any] = list(given) if is_many else [given]  # type: ignore[arg-type]
-    for location in locations:
-        if not isinstance(location, str | os.PathLike):
-            raise InputError(f"images to index are given by their paths, and not as {type(location).__name__}")
-    return list(map(files.absolute, locations))
-
-
-def _each_image(given: Any) -> list[Any]:
-    is_stack = isinstance(given, np.ndarray) and (given.ndim == 4 or given.dtype.kind in "OU")
-    is_many = isinstance(given, Iterable) and not isinstance(given, str | Content | io.IOBase | Mapping)
-    return [_checked(image) for image in (given if is_stack or is_many else [given])]
-
-
-def _checked(image: Any) -> Any:
-    if not isinstance(image, str | os.PathLike | Content):
-        kinds = "a path, a file's bytes, a NumPy array or a PIL image"
-        raise InputError(f"an image must be {kinds}, not {type(image).__name__}")
-    return image
-
-
 class Model:
-    def __init__(self, store: Store, summary: Summary, plugins: Collection[str] = (), is_named: bool = False) -> None:
-        self.store, self.summary, self.run, self._plugins = store, summary, summary["run"], plugins
+    """A finished run, which labels and searches. `run` and `load` make one.
+
+    The methods that may need workers take `progress` and `**placement` as `run` does.
+
+    Attributes
+    ----------
+    run : str
+        The run's id.
+    summary : RunSummary
+        A dictionary of its settings, its scores and what became of each file.
+    classes : list of str
+        Those that the classifier knows. It is empty if the run had no labels.
+    """
+
+    def __init__(self, store: Store, summary: RunSummary, plugins: Iterable[str] = (), is_named: bool = False) -> None:
+        self.store, self.summary, self.run = store, summary, summary["run"]
+        self._plugins = list(plugins)
         self._is_named = is_named  # the user chose this very run, by its id
-        self.fitted = Fitted.read(store, self.run)
+        self.fitted = read_model(store, self.run, self._plugins)
 
     def __repr__(self) -> str:
         return f"Model({self.store.root!r}, run={self.run!r})"
 
     @property
     def classes(self) -> list[str]:
+        """Those that the classifier knows."""
         return self.fitted.classifier.classes if self.fitted.classifier else []
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        if self.summary["command"] == "export":
-            raise InputError(f"{self.store.root} is an exported model: it can predict, but it holds no images")
-        return Catalogue.read(self.store, self.run, self.fitted.variant)
+        """The run's images, their vectors and their index. An exported model has none."""
+        return read_catalogue(self.store, self.summary, self.fitted.variant)
 
     @cached_property
     def searcher(self) -> Searcher:
-        return Searcher(self._trusted(), self.catalogue)
+        """It holds the index once a search has loaded it."""
+        self.fitted.variant.require_usable()
+        return Searcher(self.fitted, self.catalogue)
 
     def predict(
-        self, images: Image | Iterable[Image], *, progress: Progress | None = None, **placement: Any
-    ) -> list[dict[str, Any]]:
-        """A row for each image in these files, folders and archives; or for each array, PIL image or bytes."""
-        fitted, where = self._trusted(), Placement(**placement)
-        if fitted.classifier is None:
+        self,
+        images: Image | Iterable[Image],
+        *,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> list[Prediction]:
+        """Label images.
+
+        Parameters
+        ----------
+        images : one or several
+            Either paths and URLs of files, folders and archives; or files' bytes, PIL images and uint8 arrays of shape
+            (height, width) or (height, width, 3).
+
+        Returns
+        -------
+        list of dict
+            For each image, its `path`, `label`, `score`, `status`, `runner_up`, `runner_up_score` and `reason`. The
+            score is a calibrated probability. An image whose status is not "ok" has no label.
+
+        Examples
+        --------
+        >>> [(row["path"], row["label"]) for row in model.predict("inbox/")]
+        """
+        self.fitted.variant.require_usable()
+        engine = Engine(self.store, Placement(**placement), progress or Progress())
+        if self.fitted.classifier is None:
             raise InputError(f"run {self.run} has no classifier, since it had fewer than two classes; search works")
-        given = _each_image(images)
+        given = images_in(images)
         with self._revoking_damage():
             if all(isinstance(image, Content) for image in given):
-                return queries.predict_contents(given, fitted)
+                return predict_contents(given, self.fitted)
             if any(isinstance(image, Content) for image in given):
                 raise InputError("give predict either paths, or images in memory, not a mix")
-            return predict_sources(Engine(self.store, where, progress or Progress()), _locations(given), fitted)
+            return predict_sources(engine, locations_in(given), self.fitted)
 
-    def search(
-        self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False
-    ) -> list[dict[str, Any]]:
-        """The best hits first. An image without features has none."""
+    def search(self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False) -> list[Hit]:
+        """Find the run's images that are most like a query.
+
+        Parameters
+        ----------
+        image : path, URL, bytes, PIL image or uint8 array
+        top : int
+            How many hits.
+        mode : {"similar", "class-colour", "blend"}, optional
+            By default, the config's.
+        verify : bool
+            Re-rank by geometrically matched keypoints. This reads the hits' files.
+
+        Returns
+        -------
+        list of dict
+            Each hit's `path`, `label`, `score` and `row`, the best first, and with `verify` its `inliers`. An image
+            without features has none.
+
+        Examples
+        --------
+        >>> model.search("query.jpg", top=5, mode="blend")[0]["path"]
+        """
         with self._revoking_damage():
             try:
                 return self.searcher.search(self.content_of(image), top, mode, verify)
@@ -141,9 +236,10 @@ class Model:
                 raise UnreadableImage(f"{name}: {error}") from None
 
     def content_of(self, image: Image) -> Content:
+        """An image in memory as it is, or else the bytes of the file that it names."""
         if isinstance(image, Content):
             return image
-        return read_named(files.absolute(_checked(image)), self.fitted.variant.limits)
+        return read_named(files.absolute(checked_image(image)), self.fitted.variant.limits)
 
     def neighbors(
         self,
@@ -152,25 +248,50 @@ class Model:
         normalize: bool | None = None,
         *,
         progress: Progress | None = None,
-        **placement: Any,
+        **placement: Unpack[PlacementOptions],
     ) -> Iterator[tuple[str, str, int, float]]:
-        """The exact k-NN graph, as (path, neighbor, rank, distance). It is kept in the store."""
+        """Compute the exact k-NN graph of the run's images. It is kept in the store.
+
+        Parameters
+        ----------
+        k : int
+            Neighbours for each image, up to 1,000.
+        metric : str, optional
+            As for `pairwise_distances`. By default that of the run's k-NN classifier, or else "cosine".
+        normalize : bool, optional
+            Bring the vectors to unit length first. By default, as the run's k-NN classifier does.
+
+        Returns
+        -------
+        iterator of (path, neighbor, rank, distance)
+            Ranks count from 1.
+        """
         variant = self.fitted.variant
-        require_metric(metric := metric or variant.knn.metric)
+        defaults = variant.classifier if isinstance(variant.classifier, Knn) else Knn()
+        metric = metric or defaults.metric
+        require_metric(metric)
         variant.require_suited_metric(metric)
-        measure = Measure.of(metric, variant.knn.normalize if normalize is None else normalize)
+        measure = Measure.of(metric, defaults.normalize if normalize is None else normalize)
         graph = self._graph("neighbors", self.catalogue.vectors, measure, k, Placement(**placement), progress)
         return self._guarded(export.graph_rows(graph, self.catalogue.collection.manifest))
 
-    def duplicates(self, *, progress: Progress | None = None, **placement: Any) -> list[list[str]]:
-        """Groups of paths that are copies of one picture."""
-        from bovwdist.stages.duplicates import find_duplicates
+    def duplicates(self, *, progress: Progress | None = None, **placement: Unpack[PlacementOptions]) -> list[list[str]]:
+        """Find copies among the run's images: exact, resized, cropped, rotated or mirrored. It reads their files.
 
-        collection, described = self.catalogue.collection, self.catalogue.vectors.described
+        Returns
+        -------
+        list of list of str
+            Groups of paths that show one picture.
+
+        Warns
+        -----
+        BovwWarning
+            If some files have changed or gone since the run. They are left out.
+        """
+        collection = self.catalogue.collection
+        work = partial(find_duplicates, collection=collection, described=self.catalogue.vectors.described)
         try:
-            groups, unread = self._compute(
-                "duplicates", lambda e: find_duplicates(e, collection, described), Placement(**placement), progress
-            )
+            groups, unread = self._compute("duplicates", work, Placement(**placement), progress)
         except OutOfReach as error:
             advice = f"{self.catalogue.if_moved}. If some were deleted, just update the store"
             raise OutOfReach(f"{error}. {advice}") from error
@@ -184,10 +305,8 @@ class Model:
             warnings.warn(caveat, BovwWarning, stacklevel=2)
         return [[paths[row] for row in group] for group in groups]
 
-    def known_duplicates(self) -> "Duplicates | None":
-        """If `duplicates` has been run."""
-        from bovwdist.stages.duplicates import Duplicates
-
+    def known_duplicates(self) -> Duplicates | None:
+        """What `duplicates` last found, by row. `None` if it has not been called."""
         try:
             saved = self.store.read_record(f"runs/{self.run}/{layout.DUPLICATES}")
         except FileNotFoundError:
@@ -204,22 +323,50 @@ class Model:
         path_column: str | None = None,
         force: bool = False,
         progress: Progress | None = None,
-        **placement: Any,
+        **placement: Unpack[PlacementOptions],
     ) -> "Model":
-        """Take in added, changed, renamed and removed images, as a new run with the same model."""
-        labelling = LabelRequest.of(labels, path_column, label_column)
-        request = updating.Request(_locations(images), _locations(add), labelling, force)
-        store, progress = self.store, progress or Progress()
-        updating.update(store, self.summary, self._is_named, self._base, request, Placement(**placement), progress)
-        return Model(store, runs.read_result(store, progress.run), self._plugins)
+        """Take in added, changed, renamed and removed images, as a new run with the same model.
 
-    def _base(self, summary: Summary) -> updating.Base:
-        model = Model(self.store, summary, self._plugins)
-        return updating.Base(summary, model._trusted(), model.catalogue)
+        Parameters
+        ----------
+        images : path or URL, or several
+            All the sources, if they are not the run's own.
+        add : path or URL, or several
+            Sources to join the present ones.
+        labels, label_column, path_column : optional
+            As for `run`. By default, images are labelled as the run labelled them.
+        force : bool
+            Remove images even if they are most of them, or their folder cannot be seen.
+
+        Returns
+        -------
+        Model
+            Of the new run. Its summary has the `changes`.
+
+        Examples
+        --------
+        >>> model = model.update(add="more-photos/")
+        """
+        label_request = LabelRequest.of(labels, path_column, label_column)
+        request = updating.UpdateRequest(locations_in(images), locations_in(add), label_request, force, self._plugins)
+        progress = progress or Progress()
+        updating.update(self.store, self.summary, self._is_named, request, Placement(**placement), progress)
+        return Model(self.store, runs.read_result(self.store, progress.run), self._plugins)
 
     def export(
         self, vectors: Location | None = None, table: Location | None = None, model: Location | None = None
     ) -> None:
+        """Write results for other tools.
+
+        Parameters
+        ----------
+        vectors : path or URL, optional
+            A .npy file of float32, with shape (images, length). An image that is not "ok" has zeros.
+        table : path or URL, optional
+            A CSV file of each image's path, label and status, in the same order.
+        model : path or URL, optional
+            A folder for the vocabularies and the classifier, which `load` opens.
+        """
         vectors_file, table_file = Destination.each_checked([vectors, table], self.store)
         folder = export.model_folder(os.fspath(model)) if model else None
         with self._revoking_damage():
@@ -228,12 +375,27 @@ class Model:
             if table_file:
                 export.write_table(table_file, ("path", "label", "status"), export.table_rows(self.catalogue))
             if folder:
-                export.write_model(folder, self.fitted, self.summary)
+                export.export_model(folder, self.fitted, self.summary)
 
     def export_pairs(
-        self, pairs: Location, k: int = 10, *, progress: Progress | None = None, **placement: Any
+        self, pairs: Location, k: int = 10, *, progress: Progress | None = None, **placement: Unpack[PlacementOptions]
     ) -> tuple[str, list[str]]:
-        """Each image with its `k` most similar, for COLMAP and hloc. Returns the image root, and the paths left out."""
+        """Write each image with its most similar ones, as COLMAP and hloc read them.
+
+        Parameters
+        ----------
+        pairs : path or URL
+            The text file to write.
+        k : int
+            Pairs for each image.
+
+        Returns
+        -------
+        root : str
+            The folder that the names in the file are relative to.
+        left_out : list of str
+            Paths that the format cannot hold, such as those with a space.
+        """
         destination = Destination.checked(pairs, self.store)
         projected = Vectors(self.catalogue.collection.manifest, [self.catalogue.index.shards])
         graph = self._graph("pairs", projected, Measure.of("cosine", False), k, Placement(**placement), progress)
@@ -245,25 +407,19 @@ class Model:
     ) -> Graph:
         if not 1 <= k <= _MOST_NEIGHBOURS:
             raise InputError(f"k must be from 1 to {_MOST_NEIGHBOURS:,}, not {k}")
-
-        def build(engine: Engine) -> Graph:
-            rows = np.flatnonzero(self.catalogue.vectors.described)
-            return build_graphs(engine, [GraphRequest(vectors, rows, [measure], k)])[0][measure]
-
-        return self._compute(f"{purpose}-{measure.metric}-{measure.normalize:d}-{k}", build, where, progress)
+        request = GraphRequest(vectors, np.flatnonzero(self.catalogue.vectors.described), [measure], k)
+        name = f"{purpose}-{measure.metric}-{measure.normalize:d}-{k}"
+        [graphs] = self._compute(name, partial(build_graphs, requests=[request]), where, progress)
+        return graphs[measure]
 
     def _compute(
         self, purpose: str, work: Callable[[Engine], Value], where: Placement, progress: Progress | None
     ) -> Value:
+        """Work on a finished run, whose outputs are kept for as long as that run is."""
         migration.make_writable(self.store)
         engine = Engine(self.store, where, progress or Progress(), Owner(self.run, purpose))
         with threadpool_limits(1), engine:
             return engine.complete(lambda: work(engine))
-
-    def _trusted(self) -> Fitted:
-        for channel in self.fitted.variant.channels.values():
-            require_trusted(channel.features, self._plugins)
-        return self.fitted
 
     def _guarded(self, rows: Iterator[Value]) -> Iterator[Value]:
         with self._revoking_damage():
@@ -271,6 +427,7 @@ class Model:
 
     @contextlib.contextmanager
     def _revoking_damage(self) -> Iterator[None]:
+        """So that the next run computes it again."""
         try:
             yield
         except DamagedOutput as damage:

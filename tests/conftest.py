@@ -13,7 +13,7 @@ from support import COMMAND, SMALL, Minio, Proxy, free_port, is_listening, start
 
 import bovwdist
 from bovwdist.cli import main
-from bovwdist.cluster.connect import Placement, connect
+from bovwdist.launch.connect import Placement, connect
 
 # Before any worker starts, so that no S3 client of any test looks beyond loopback, or at real credentials.
 S3_PORT = free_port()

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_IMPORTS = ["bovwdist.cli", "bovwdist.model", "bovwdist.report.tables", "bovwdist.cluster.worker", "s3fs", "zarr"]
+_IMPORTS = ["bovwdist.cli", "bovwdist.model", "bovwdist.report.tables", "bovwdist.launch.worker", "s3fs", "zarr"]
 STALLED_AFTER_SECONDS = 0.4
 OUTAGE_SECONDS = 1
 
@@ -38,7 +38,8 @@ class Command:
 
 def _main(arguments, environment, log):
     from bovwdist.cli import main
-    from bovwdist.store import faults, runs
+    from bovwdist.storage import faults
+    from bovwdist.store import runs
 
     os.environ.update(environment)
     runs.HEARTBEAT_SECONDS, runs.STALLED_AFTER_SECONDS = 0.1, STALLED_AFTER_SECONDS

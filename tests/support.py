@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 import pytest
 
-from bovwdist.config import leaves
+from bovwdist.config.tables import leaves
 
 SMALL = {
     "features": {"kind": "dense-sift", "step": 4, "bin_size": 4, "scales": 2},

@@ -28,11 +28,12 @@ from s3fs.errors import translate_boto_error
 from support import SMALL_FLAGS, free_port, wait_for
 
 import bovwdist
-from bovwdist import BovwError, InputError, pipeline
+from bovwdist import BovwError, InputError
 from bovwdist.errors import OutOfMemory, OutOfReach, StorageError
-from bovwdist.images import isolated
-from bovwdist.store import faults, files
-from bovwdist.store.faults import Fault
+from bovwdist.inputs.decoding import isolated
+from bovwdist.pipeline import run as pipeline
+from bovwdist.storage import faults, files
+from bovwdist.storage.faults import Fault
 
 
 def of_s3(status, code):
@@ -242,11 +243,11 @@ def test_an_archive_is_not_blamed_for_its_storage(proxy, through_proxy, images, 
 @pytest.fixture
 def after_inspection(monkeypatch):
     def after_inspection(event):
-        def prepare(*arguments, prepare_trials=pipeline.prepare_trials):
+        def prepare(*arguments, split_images=pipeline.split_images, **options):
             event()
-            return prepare_trials(*arguments)
+            return split_images(*arguments, **options)
 
-        monkeypatch.setattr(pipeline, "prepare_trials", prepare)
+        monkeypatch.setattr(pipeline, "split_images", prepare)
 
     return after_inspection
 
@@ -313,7 +314,7 @@ def test_a_decoder_that_is_killed_is_not_the_files_fault(monkeypatch):
 
 UNDER_A_LIMIT = """
 import resource, sys, psutil
-from bovwdist.images.decode import decode
+from bovwdist.inputs.decoding.decode import decode
 data = open(sys.argv[1], "rb").read()
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 100_000_000,) * 2)
 decode(data, 64, 250)

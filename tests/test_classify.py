@@ -8,7 +8,7 @@ from bovwdist.classify import calibration, kernels, svm, voting
 from bovwdist.evaluation import scores
 from bovwdist.evaluation.ranking import precisions
 from bovwdist.evaluation.splits import partition
-from bovwdist.settings import Split
+from bovwdist.settings import SplitSettings
 
 
 def blobs(count=600, classes=5, width=40):
@@ -110,7 +110,7 @@ def test_calibration_recovers_the_true_sharpness():
     random = np.random.default_rng(0)
     margins = random.normal(size=(5000, 6))
     labels = (3 * margins + random.gumbel(size=margins.shape)).argmax(axis=1)
-    assert calibration.fit_sharpness(margins, labels) == pytest.approx(3, rel=0.06)
+    assert calibration.fit_inverse_temperature(margins, labels) == pytest.approx(3, rel=0.06)
 
 
 def test_scores_equal_scikit_learns():
@@ -127,7 +127,10 @@ def test_scores_equal_scikit_learns():
     assert interval == pytest.approx([0.7112, 0.8666], abs=1e-4)
 
 
-@pytest.mark.parametrize("split", [Split(), Split(train_per_class=5), Split(test_per_class=2), Split(kind="k-fold")])
+@pytest.mark.parametrize(
+    "split",
+    [SplitSettings(), SplitSettings(train_per_class=5), SplitSettings(test_per_class=2), SplitSettings(kind="k-fold")],
+)
 def test_a_split_trains_every_class_and_never_parts_copies(split):
     for seed in range(20):
         random = np.random.default_rng(seed)

@@ -6,8 +6,9 @@ import pytest
 from pictures import collection, save, texture
 from support import computed
 
-from bovwdist import pipeline
-from bovwdist.store import Store, cleaning, current, runs
+from bovwdist.pipeline import run as pipeline
+from bovwdist.store import Store, current, runs
+from bovwdist.upkeep import cleaning
 
 
 class Stopped(Exception):

@@ -21,7 +21,7 @@ from support import (
 
 import bovwdist
 from bovwdist import InputError
-from bovwdist.cluster.security import SECRET_VARIABLE, security_from
+from bovwdist.launch.security import SECRET_VARIABLE, security_from
 
 QUIET = {"stderr": subprocess.DEVNULL}
 OLD_WORKER = (

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from bovwdist import InputError
-from bovwdist.config import leaves, load_config, parse_override, presets
-from bovwdist.settings import Channel, Variant
+from bovwdist.config.keys import known_keys
+from bovwdist.config.loading import load_config, parse_override, presets
+from bovwdist.config.variants import tables_of, variant_of
 
 
 def test_the_presets_and_their_sweeps():
@@ -83,5 +84,40 @@ def test_a_config_from_a_windows_editor(tmp_path):
 
 def test_every_setting_is_documented():
     page = (Path(__file__).parents[1] / "docs/config.md").read_text()
-    defaults = Variant(channels={"main": Channel()}).model_dump(exclude={"channels"}) | Channel().model_dump()
-    assert [key for key, _ in leaves(defaults) if f"`{'.'.join(key)}`" not in page] == []
+    assert [key for key in known_keys() if f"`{'.'.join(key)}`" not in page] == []
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "message"),
+    [
+        ("fisher-2017", ["features.max_points=5"], "features.max_points applies to no channel: .* of dense-sift"),
+        ("photos", ["channels.colour.features.root=true"], "channels.colour.features.root applies to no channel"),
+        ("photos", ["encoding.counts=true"], "not a setting of fisher or mean"),
+        ("photos", ["channels.palette.vocabulary.words=8"], "not a setting of mean"),
+        ("objects", ["features.options={a=1}"], "features.options applies to no channel"),
+        ({"features": {"kind": "orb", "contrast": 0.1}}, ["seed=1"], "features.contrast applies to no channel"),
+        ("fisher-2017", ["features.kind=sift", "features.step=2"], "features.step applies to no channel"),
+    ],
+)
+def test_a_setting_that_no_channel_takes_is_an_error(config, overrides, message):
+    with pytest.raises(InputError, match=message):
+        load_config(config, overrides)
+
+
+@pytest.mark.parametrize(
+    ("config", "overrides", "variants"),
+    [
+        ("photos", ["features.root=false"], 1),  # two of its four channels take it
+        ("fisher-2017", ["features.kind=sift"], 1),  # the preset's own `step` has lost its use
+        ("photos", ["channels.colour.weight=0"], 1),
+        ("fisher-2017", ["features.kind=[sift,dense-sift]", "features.max_points=[5,9]"], 3),
+    ],
+)
+def test_a_setting_may_be_for_only_some_channels_or_variants(config, overrides, variants):
+    assert len(load_config(config, overrides).variants) == variants
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_a_variant_comes_back_from_its_saved_form(preset):
+    for variant in load_config(preset).variants[::50]:
+        assert variant_of(json.loads(json.dumps(tables_of(variant))), allowed=()) == variant

@@ -8,7 +8,8 @@ from support import SMALL
 
 import bovwdist
 from bovwdist.dashboard import app
-from bovwdist.store import Store, files, runs
+from bovwdist.storage import files
+from bovwdist.store import Store, runs
 
 TOKEN = "a token for the tests"
 

@@ -10,9 +10,9 @@ from pictures import encoded, scene, tiff
 from PIL import Image, ImageCms, ImageOps
 
 from bovwdist.errors import UnreadableImage
-from bovwdist.images import isolated
-from bovwdist.images.decode import decode, from_memory
-from bovwdist.images.isolated import decode_isolated
+from bovwdist.inputs.decoding import isolated
+from bovwdist.inputs.decoding.decode import decode, from_memory
+from bovwdist.inputs.decoding.isolated import decode_isolated
 
 PICTURE = cv2.GaussianBlur(scene(0, (96, 64)), (0, 0), 1.5)
 GRAY = PICTURE[..., 1].copy()

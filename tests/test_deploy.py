@@ -14,9 +14,9 @@ import yaml
 from botocore.validate import validate_parameters
 from support import tool
 
-from bovwdist.cluster.cluster_file import read_cluster_file
-from bovwdist.cluster.kubernetes.cluster import cluster_resource, worker_resource
-from bovwdist.cluster.kubernetes.pods import Pods
+from bovwdist.launch.cluster_file import read_cluster_file
+from bovwdist.launch.kubernetes.cluster import cluster_resource, worker_resource
+from bovwdist.launch.kubernetes.pods import Pods
 
 ROOT = Path(__file__).parents[1]
 JOB = ["s3://bucket/a $(HOME)", "--out", "s3://bucket/store", "--dry-run", "--nodes"]

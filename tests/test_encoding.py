@@ -5,14 +5,14 @@ from sklearn.decomposition import PCA
 from sklearn.mixture import GaussianMixture
 
 from bovwdist import FisherVector, InputError
-from bovwdist.encoding import Encoder
+from bovwdist.encoding import ENCODINGS
+from bovwdist.encoding.encoder import Encoder
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.kernels import padded
-from bovwdist.settings import Encoding
-from bovwdist.vocabulary import sum_block
+from bovwdist.simd import padded
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.projection import Moments, Projection
+from bovwdist.vocabulary.words import block_statistics
 
 
 def case(seed):
@@ -25,9 +25,9 @@ def case(seed):
     )
 
 
-def encode(found, words, **settings):
+def encode(found, words, kind="fisher", **settings):
     unchanged = Projection.fit(Moments.of(found.rows), 0, False, 0)
-    return Encoder(Encoding(**settings), unchanged, words).encode(found)
+    return Encoder(ENCODINGS.build(kind, settings), unchanged, words).encode(found)
 
 
 def log_densities(rows, mixture):
@@ -50,7 +50,8 @@ def test_fisher_vector_and_likelihood_equal_their_formulas(seed):
     q, weights = softmax(logs, axis=1)[..., None], mixture.weights[:, None]
     expected = [(q * z).mean(axis=0) / np.sqrt(weights), (q * (z**2 - 1)).mean(axis=0) / np.sqrt(2 * weights)]
     assert encode(found, mixture, kind="fisher") @ unit(root(np.ravel(expected))) > 0.9995
-    likelihood = sum_block(padded(found.rows), mixture).objective
+    np.testing.assert_allclose(mixture.posteriors(padded(found.rows[:100])), q[:100, :, 0], atol=0.02)
+    likelihood = block_statistics(padded(found.rows), mixture).objective
     assert likelihood == pytest.approx(logsumexp(logs, axis=1).sum(), rel=1e-5)
 
 
@@ -68,22 +69,24 @@ def test_vq_and_vlad_equal_their_formulas(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_words_far_narrower_than_the_data_are_told_apart(seed):
-    """Rounded scores alone would pick among each cluster's words at random."""
+    """Quantized scores alone would pick among each cluster's words at random."""
     random = np.random.default_rng(seed)
     means = (3000 * random.normal(size=(5, 1, 30)) + random.normal(size=(5, 14, 30))).reshape(70, 30).astype("f4")
     rows = (means[random.integers(70, size=500)] + 3 * random.normal(size=(500, 30))).astype("f4")
     mixture = Mixture(means, np.full_like(means, 9), np.full(70, 1 / 70, "f4"))
     logs = log_densities(rows, mixture)[1]
     np.testing.assert_array_equal(Codebook(means).nearest(padded(rows)), logs.argmax(axis=1))
-    np.testing.assert_allclose(sum_block(padded(rows), mixture).mass[0], softmax(logs, axis=1).sum(axis=0), atol=0.02)
+    np.testing.assert_allclose(
+        block_statistics(padded(rows), mixture).mass[0], softmax(logs, axis=1).sum(axis=0), atol=0.02
+    )
 
 
 def test_a_descriptor_far_outside_the_vocabulary_still_finds_its_word():
     found, mixture = case(0)
     rows = found.rows[:50] * np.float32(1e12)  # its fourth power overflows
     expected = np.bincount(log_densities(rows, mixture)[1].argmax(axis=1), minlength=len(mixture.means))
-    np.testing.assert_allclose(sum_block(padded(rows), mixture).mass[0], expected, atol=1e-3)
-    assert sum_block(padded(rows * np.float32(1e12)), mixture).mass.sum() <= 50
+    np.testing.assert_allclose(block_statistics(padded(rows), mixture).mass[0], expected, atol=1e-3)
+    assert block_statistics(padded(rows * np.float32(1e12)), mixture).mass.sum() <= 50
 
 
 def test_a_pyramid_joins_the_vectors_of_its_regions():

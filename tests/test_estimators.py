@@ -1,4 +1,6 @@
+import inspect
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,8 +10,15 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
+from sklearn.utils import estimator_checks
 
+import bovwdist
 from bovwdist import SIFT, VLAD, BagOfWords, DenseSIFT, FisherVector, InputError
+from bovwdist.config.loading import load_config
+from bovwdist.stages.vocabulary import incremental_pass
+from bovwdist.vocabulary.gmm import Mixture
+from bovwdist.vocabulary.kmeans import Codebook
+from bovwdist.vocabulary.training import initial_centres, partial_fits
 
 
 # With a word for each texture, offsets from the words would be mere noise.
@@ -52,3 +61,48 @@ def test_mistakes_are_named():
         VLAD(words=2).fit(rows).transform([rows[0][:, :5]])
     with pytest.raises(InputError, match="uint8"):
         DenseSIFT().transform([np.zeros((50, 50))])
+
+
+@pytest.mark.parametrize("estimator", [SIFT(), DenseSIFT(), BagOfWords(), VLAD(), FisherVector()], ids=repr)
+@pytest.mark.parametrize(
+    "check",
+    [  # those that do not pass a matrix of samples, as these take lists of arrays
+        estimator_checks.check_estimator_cloneable,
+        estimator_checks.check_estimator_repr,
+        estimator_checks.check_no_attributes_set_in_init,
+        estimator_checks.check_parameters_default_constructible,
+        estimator_checks.check_get_params_invariance,
+        estimator_checks.check_set_params,
+        estimator_checks.check_do_not_raise_errors_in_init_or_set_params,
+        estimator_checks.check_mixin_order,
+        estimator_checks.check_valid_tag_types,
+    ],
+)
+def test_scikit_learns_own_checks(estimator, check):
+    check(type(estimator).__name__, estimator)
+
+
+@pytest.mark.parametrize(("estimator", "kind"), [(BagOfWords(), "vq"), (VLAD(), "vlad"), (FisherVector(), "fisher")])
+def test_the_defaults_are_a_runs(estimator, kind):
+    settings = load_config({"encoding": {"kind": kind}}).variants[0].channels["main"].vocabulary
+    shared = {name: value or 0 for name, value in estimator.get_params().items() if name in dict(settings)}
+    assert len(shared) >= 4
+    assert shared == settings.model_dump(include=set(shared))
+
+
+def test_the_mini_batch_pass_is_the_same_with_and_without_dask_ml():
+    blocks = [partial(np.copy, block) for block in np.random.default_rng(0).random((5, 300, 16), np.float32)]
+    plain, wrapped = (initial_centres(Codebook, blocks, (40, 16), 0, own) for own in (partial_fits, incremental_pass))
+    np.testing.assert_array_equal(plain, wrapped)
+    assert not np.array_equal(plain, initial_centres(Mixture, blocks, (40, 16), 0))
+
+
+def test_every_public_name_has_a_docstring():
+    public = [getattr(bovwdist, name) for name in bovwdist.__all__ if name != "__version__"]
+    methods = [
+        member
+        for owner in (bovwdist.Model, SIFT, FisherVector)
+        for name, member in inspect.getmembers(owner, inspect.isfunction)
+        if not name.startswith("_")
+    ]
+    assert [item for item in (*public, *methods) if not inspect.getdoc(item)] == []

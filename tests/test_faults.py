@@ -25,7 +25,9 @@ from support import (
 )
 
 import bovwdist
-from bovwdist.store import Store, current, files, verification
+from bovwdist.storage import files
+from bovwdist.store import Store, current
+from bovwdist.upkeep import verification
 
 FLAGS = [*SMALL_FLAGS, "--set", "features.side=160", "--set", "features.step=1"]  # long enough to interrupt
 

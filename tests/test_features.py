@@ -7,13 +7,21 @@ import pytest
 from pictures import scene
 from scipy.ndimage import convolve1d
 
-from bovwdist.features import describe, describe_lazily, extract, plugins, to_gray
-from bovwdist.features.colour import dense_colour, paper_histogram
-from bovwdist.features.dense_sift import dense_sift
-from bovwdist.features.keypoints import mirrored, orb_rows
+from bovwdist.features import EXTRACTORS, function
+from bovwdist.features.base import to_gray
+from bovwdist.features.dense_colour import DenseColour
+from bovwdist.features.dense_sift import DenseSift
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.function import FunctionExtractor
+from bovwdist.features.orb import Orb
+from bovwdist.features.paper_colour import paper_histogram
 from bovwdist.features.resizing import resized, shrunk
+from bovwdist.features.sift import Sift, mirrored
 from bovwdist.retrieval.geometry import matches
-from bovwdist.settings import FEATURE_KINDS, Features
+
+
+def dense_sift(gray, step, bin_size, scales, root):
+    return DenseSift(step=step, bin_size=bin_size, scales=scales, root=root).compute(np.dstack([gray] * 3))
 
 
 def naive_dense_sift(gray, step, size, root):
@@ -62,12 +70,12 @@ def test_a_sample_from_patches_has_the_bits_of_the_whole(seed):
     random = np.random.default_rng(seed)
     step, size, scales = random.integers(1, 10, 3).tolist()
     kind, root = ("dense-sift", "dense-colour")[seed % 3 == 0], seed % 2 == 0
-    features = Features(kind=kind, step=step, bin_size=size, scales=scales, root=root)
+    features = EXTRACTORS.build(kind, {"step": step, "bin_size": size, "scales": scales, "root": root})
     image = random.integers(256, size=(*random.integers(150, 200, 2), 3), dtype=np.uint8)
-    whole = describe(image, features)
+    whole = features.describe(image)
     last = len(whole.rows) - 1
     for indices in ([0, 1, 2, last - 1, last], *random.integers(last, size=(8, 5))):
-        lazy = describe_lazily(image, features)
+        lazy = features.describe_lazily(image)
         for found, expected in zip(lazy.take(np.array(indices)), whole.take(indices), strict=True):
             np.testing.assert_array_equal(found, expected)
         assert lazy._rows is None
@@ -85,7 +93,7 @@ def test_shrinking_equals_opencvs(seed):
 
 
 def test_the_papers_image_size_gives_its_descriptor_count():
-    assert describe(scene(0, (400, 300)), Features()).rows.shape == (21_085, 128)
+    assert DenseSift().describe(scene(0, (400, 300))).rows.shape == (21_085, 128)
 
 
 def naive_bin(red, green, blue):
@@ -114,25 +122,23 @@ def test_dense_colour_equals_its_formula(step, cell):
         for x in range(0, 45 - 4 * cell + 1, step):
             cells = [lab[y + i * cell :, x + j * cell :][:cell, :cell].reshape(-1, 3) for i, j in np.ndindex(4, 4)]
             expected.append(np.ravel([[own.mean(axis=0), own.std(axis=0)] for own in cells]))
-    np.testing.assert_allclose(dense_colour(image, step, cell, 1).rows, expected, atol=1e-5)
+    np.testing.assert_allclose(DenseColour(step=step, bin_size=cell, scales=1).compute(image).rows, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", FEATURE_KINDS)
+@pytest.mark.parametrize("kind", EXTRACTORS.built_in)
 @pytest.mark.parametrize("image", [np.full((64, 64, 3), 200, np.uint8), scene(0, (1, 1)), scene(0, (300, 5))])
 def test_blank_and_tiny_images_have_no_features(kind, image):
-    assert len(describe(image, Features(kind=kind, side=128)).rows) == 0
+    assert len(EXTRACTORS.build(kind, {"side": 128}).describe(image).rows) == 0
 
 
 def test_keypoints_are_opencvs_own():
     gray = to_gray(scene(2))
-    np.testing.assert_array_equal(
-        extract(gray, Features(kind="sift")).rows, cv2.SIFT.create().detectAndCompute(gray, None)[1]
-    )
-    assert len(extract(gray, Features(kind="sift", max_points=17)).rows) == 17
+    np.testing.assert_array_equal(Sift().extract(gray).rows, cv2.SIFT.create().detectAndCompute(gray, None)[1])
+    assert len(Sift(max_points=17).extract(gray).rows) == 17
 
 
 def test_mirrored_keypoints_are_those_of_the_mirrored_image():
-    original, flipped = (extract(image, Features(kind="sift")) for image in (scene(3), scene(3)[:, ::-1].copy()))
+    original, flipped = (Sift().extract(image) for image in (scene(3), scene(3)[:, ::-1].copy()))
     ours, theirs = matches(mirrored(original), flipped)
     assert len(ours) > 0.6 * len(np.unique(original.points, axis=0))
     assert np.median(np.abs(ours - theirs)) < 0.005
@@ -140,7 +146,7 @@ def test_mirrored_keypoints_are_those_of_the_mirrored_image():
 
 def test_distance_between_orb_rows_is_hamming_distance():
     packed = np.random.default_rng(0).integers(256, size=(2, 32), dtype=np.uint8)
-    first, second = orb_rows(packed)
+    first, second = Orb().unpack(Descriptors(packed, np.zeros((2, 2)))).rows
     assert 64 * np.sum((first - second) ** 2) == np.bitwise_count(packed[0] ^ packed[1]).sum()
 
 
@@ -151,8 +157,8 @@ def test_a_plug_in_may_reuse_its_arrays(monkeypatch):
         rows[0], points[0] = image[0, 0], image[0, 0, 0] / 255
         return rows, points
 
-    monkeypatch.setattr(plugins, "extractor_for", lambda features: first_pixel)
+    monkeypatch.setattr(function, "_build", lambda name, options: first_pixel)
     images = [np.random.default_rng(seed).integers(256, size=(20, 20, 3), dtype=np.uint8) for seed in range(3)]
-    found = [extract(image, Features(kind="own:extractor")) for image in images]
+    found = [FunctionExtractor(kind="own:extractor").extract(image) for image in images]
     np.testing.assert_array_equal([own.rows[0] for own in found], [image[0, 0] for image in images])
     np.testing.assert_allclose([own.points[0, 0] for own in found], [image[0, 0, 0] / 255 for image in images])

@@ -13,10 +13,11 @@ from pictures import CLASSES, collection, encoded, save, scene, texture
 from support import SMALL_FLAGS, computed, vectors_of
 
 from bovwdist import InputError
-from bovwdist.cluster.progress import Progress
+from bovwdist.engine.progress import Progress
+from bovwdist.inputs.listing import list_images
+from bovwdist.inputs.survey import LabelRequest
 from bovwdist.settings import Limits
-from bovwdist.stages.scan import LabelRequest, survey
-from bovwdist.store.sources import list_images
+from bovwdist.stages.listing import survey_images
 
 ODD_NAMES = [
     "café/靴 (1).jpg",
@@ -160,7 +161,7 @@ def test_a_file_past_a_limit_is_taken_in_once_the_limit_is_raised(run, tmp_path)
 
 
 def listed(*sources):
-    return survey(sources, LabelRequest(), Limits(), Progress())
+    return survey_images(sources, LabelRequest(), Limits(), Progress())
 
 
 def test_recycle_bins_and_raw_files_are_ignored_by_name(tmp_path):

@@ -7,8 +7,8 @@ import pytest
 from pictures import collection, save, scene, texture
 from support import assert_same_run, computed
 
-from bovwdist.evaluation.splits import stretch
-from bovwdist.stages import sample
+from bovwdist.evaluation.splits import draw_by_content
+from bovwdist.stages import sampling as sample
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_a_new_image_costs_only_its_own_inspection_and_descriptors(run, tmp_path
 
 def test_the_draw_of_images_is_fair_and_hardly_moves_when_one_is_added():
     ids = np.random.default_rng(0).integers(256, size=(1001, 16), dtype=np.uint8)
-    draws = [(stretch(ids[:1000], 100, seed), stretch(ids, 100, seed)) for seed in range(400)]
+    draws = [(draw_by_content(ids[:1000], 100, seed), draw_by_content(ids, 100, seed)) for seed in range(400)]
     assert 0.8 < np.mean([np.array_equal(*pair) for pair in draws]) < 0.97
     times = np.bincount(np.concatenate([before for before, _ in draws]), minlength=1000)
     assert 15 < times.min() <= times.max() < 75

@@ -8,7 +8,7 @@ import pytest
 
 SCRIPT = """
 import json, numba
-from bovwdist.kernels import kernel, target
+from bovwdist.simd import kernel, target
 
 @kernel
 def ours(x):

@@ -18,8 +18,8 @@ import bovwdist
 # The product's pauses, shortened.
 IMPATIENT = """
 import os
-from bovwdist.cluster import autoscaler
-from bovwdist.cluster.kubernetes import cluster, diagnosis
+from bovwdist.launch import autoscaler
+from bovwdist.launch.kubernetes import cluster, diagnosis
 autoscaler.IDLE_SECONDS = diagnosis.SETTLING_SECONDS = 1
 cluster.OPERATOR_SECONDS = int(os.environ.get("OPERATOR_SECONDS", 120))
 """
@@ -27,7 +27,7 @@ CLI = "from bovwdist.cli import main; main()"
 # Keeps the cluster busy for as long as a file exists, and then idle until its input ends.
 LOAD = """
 import sys, time
-from bovwdist.cluster.connect import Placement, connect
+from bovwdist.launch.connect import Placement, connect
 
 def work(number, path):
     while os.path.exists(path):

@@ -7,9 +7,9 @@ from pictures import CLASSES, save, texture
 from support import SMALL_FLAGS
 
 from bovwdist import InputError
-from bovwdist.images.label_table import LabelTable
-from bovwdist.images.labels import Source, label_images
-from bovwdist.images.table_columns import ColumnNames
+from bovwdist.inputs.labels.label_table import LabelTable
+from bovwdist.inputs.labels.labelling import Source, label_images
+from bovwdist.inputs.labels.table_columns import ColumnNames
 
 FILES = ["a/1.jpg", "a/é 2.jpg", "b/1.jpg", "b/3.jpg"]
 CLEAN = "path,label\na/1.jpg,007\na/é 2.jpg,NA\nb/1.jpg,None\nb/3.jpg,7\n"

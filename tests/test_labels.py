@@ -3,7 +3,7 @@ import random
 import pytest
 
 from bovwdist import InputError
-from bovwdist.images.labels import Source, label_images
+from bovwdist.inputs.labels.labelling import Source, label_images
 
 NAMES = ["cat", "café", "靴", "007", "NA", "[2024] trip", "a#1?", "=1+1", "<b>x", "two words", "v1.2", "None"]
 

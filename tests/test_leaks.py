@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from bovwdist.artifacts.headline import headline
 from bovwdist.dashboard.app import create_app
-from bovwdist.evaluation.headline import headline
-from bovwdist.images.decode import decode
+from bovwdist.inputs.decoding.decode import decode
 from bovwdist.retrieval import resaved
 
 ALTERATIONS = {

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from bovwdist.cluster import machine
-from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.local import default_workers
+from bovwdist.launch import machine
+from bovwdist.launch.connect import Placement
+from bovwdist.launch.local import default_workers
 
 GIB = 2**30
 V2 = ["/ {}/unified rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"]
@@ -112,6 +112,6 @@ def test_a_jobs_allocation(host, monkeypatch, variables, expected, workers):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity")
 def test_affinity():
-    script = "import os; from bovwdist.cluster.machine import usable_cores\n"
+    script = "import os; from bovwdist.launch.machine import usable_cores\n"
     script += "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); print(usable_cores())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

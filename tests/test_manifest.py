@@ -5,12 +5,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from bovwdist.images.labels import Labelling
+from bovwdist.inputs.labels.labelling import Labelling
+from bovwdist.inputs.listing import Listing
+from bovwdist.stages.manifest import SHARD_IMAGES, Identified, build_manifest
 from bovwdist.store import Store
 from bovwdist.store.columns import File, Files
-from bovwdist.store.manifest import SHARD_IMAGES, Identified, Manifest, build_manifest
+from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Result
-from bovwdist.store.sources import Listing
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -36,7 +37,7 @@ def test_rows_go_by_content_and_slots_keep_theirs_whatever_happens_to_the_files(
         assert {manifest.file(r): (ids[r], manifest.label(r) or "") for r in np.flatnonzero(manifest.present)} == {
             listed[i]: (found.ids[i].tobytes(), labelling.labels[i]) for i in np.flatnonzero(readable)
         }
-        assert manifest.twins.tolist() == [ids.index(own) for own in ids]
+        assert manifest.first_copy.tolist() == [ids.index(own) for own in ids]
         assert ids == sorted(ids)
         assert manifest.bounds[-1] == len(manifest.slot_ids)
         assert set(np.diff(manifest.bounds)) <= set(range(1, SHARD_IMAGES + 1))

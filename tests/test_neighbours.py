@@ -3,9 +3,9 @@ import pytest
 from support import vectors_of
 
 from bovwdist import InputError, nearest_neighbors, pairwise_distances
-from bovwdist.cluster.connect import Placement
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.progress import Progress
+from bovwdist.launch.connect import Placement
 from bovwdist.retrieval import neighbours
 from bovwdist.retrieval.metrics import METRICS
 from bovwdist.stages.neighbours import GraphRequest, Measure, build_graphs, read_graph

@@ -12,8 +12,8 @@ from distributed import Client
 from support import COMMAND, SECRET, SMALL_FLAGS, family, free_port, is_gone, is_listening, kill, started, wait_for
 
 import bovwdist
-from bovwdist.cluster.node import MAIN_HOST_VARIABLE, MAIN_NODE_LOST, node_role
-from bovwdist.cluster.security import SECRET_VARIABLE, security_from
+from bovwdist.launch.node import MAIN_HOST_VARIABLE, MAIN_NODE_LOST, node_role
+from bovwdist.launch.security import SECRET_VARIABLE, security_from
 
 
 class Job:

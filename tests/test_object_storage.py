@@ -12,8 +12,8 @@ from pictures import CLASSES, collection
 from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vectors_of
 
 import bovwdist
-from bovwdist.stages import packs
-from bovwdist.store import files, manifest
+from bovwdist.stages import manifest, packs
+from bovwdist.storage import files
 
 CONFIG = b"".join(
     f"[{name}]\n".encode() + b"".join(f"{key} = {value!r}\n".encode() for key, value in table.items())

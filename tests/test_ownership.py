@@ -25,7 +25,7 @@ def test_clean_and_verify_leave_all_that_others_put_in_the_store(run, cli, image
         "current/notes.json",
         f"runs/{dropped.run}/report.html",
         f"runs/{dropped.run}/uses/mine.json",
-        f"{dropped.fitted.classifier.fit.folder}/weights/notes.txt",
+        f"{dropped.fitted.classifier.fit.parameters.folder}/weights/notes.txt",
     ]
     own = {save(store / name, b"mine"): b"mine" for name in strays} | contents_of(inside)
     (store / "data/linked").symlink_to(images)

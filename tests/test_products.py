@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from bovwdist.kernels import aligned, padded
-from bovwdist.kernels.product import BLOCK, Affine, Rounded, dot_products, integer_products, multiply
+from bovwdist.simd import aligned, padded
+from bovwdist.simd.product import BLOCK, Affine, Quantized, dot_products, integer_products, multiply
 
 
 def uneven_rows(random, count, width):
@@ -17,7 +17,7 @@ def test_an_affine_map_stays_within_its_error_bound(seed):
     random = np.random.default_rng(seed)
     count, width, outputs = random.integers(1, (BLOCK, 200, 100))
     rows, weights = uneven_rows(random, count, width), uneven_rows(random, outputs, width)
-    affine, rounded = Affine.of(np.zeros(width), weights, np.zeros(outputs)), Rounded.of(np.zeros((BLOCK, width)))
+    affine, rounded = Affine.of(np.zeros(width), weights, np.zeros(outputs)), Quantized.of(np.zeros((BLOCK, width)))
     multiply(padded(rows), affine, rounded, out := aligned(count, len(affine.steps)))
     errors = np.abs(out[:, :outputs] - rows.astype(float) @ weights.T)
     assert (errors <= np.outer(rounded.steps[:count], affine.errors[:outputs])).all()

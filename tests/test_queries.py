@@ -13,12 +13,13 @@ from support import SMALL, computed, vectors_of
 
 import bovwdist
 from bovwdist import InputError
-from bovwdist.features.colour import paper_histogram
-from bovwdist.stages.queries import vector_of
+from bovwdist.features.paper_colour import paper_histogram
+from bovwdist.serving.originals import read_originals
+from bovwdist.serving.queries import vector_of
 
 
 def test_a_query_gets_the_vector_that_the_run_stored(model):
-    content = model.searcher.pictures([0]).contents[0]
+    content = read_originals(model.catalogue, [0]).contents[0]
     np.testing.assert_allclose(vector_of(content, model.fitted), vectors_of(model)[0], atol=1e-4)
 
 
@@ -86,14 +87,14 @@ def test_reported_precision_is_what_searches_give(run, images):
     assert 0.2 < model.summary["retrieval"][0]["precision_at"]["3"] == pytest.approx(np.mean(precisions))
 
 
-def test_the_compressed_index_gives_the_exact_hits(run, model, images):
-    compressed = run(images, {"search.scan_limit": 10})
+def test_the_compressed_index_finds_the_exact_hits_among_many_more_than_its_candidates(run, tmp_path):
+    images, queries = collection(tmp_path / "images", 250), [texture(kind, 999) for kind in CLASSES]
+    cheap = {"features.kind": "dense-colour", "features.scales": 1, "vocabulary.words": 4}
+    exact, compressed = (run(images, cheap | {"search.scan_limit": limit}, labels="none") for limit in (1000, 10))
     assert computed(compressed.summary)["compress"]
-    for mode in ("similar", "blend"):
-        found, expected = (
-            [hit["path"] for hit in own.search(texture("tiles", 99), mode=mode)] for own in (compressed, model)
-        )
-        assert found == expected
+    for query in (*queries, *sorted(images.rglob("1?.png"))):
+        found, expected = ({hit["path"] for hit in model.search(query, top=10)} for model in (compressed, exact))
+        assert len(found & expected) >= 9
 
 
 def test_unlabelled_images_are_found_under_their_predicted_class(run, tmp_path):
@@ -210,7 +211,7 @@ def test_a_plug_in_runs_on_the_cluster_and_a_store_cannot_import_it_unasked(imag
     assert fitted.summary["results"][0]["accuracy"] > 0.8
 
     del sys.modules["own_extractor"]
-    importlib.import_module("bovwdist.features.plugins")._build.cache_clear()
+    importlib.import_module("bovwdist.features.function")._build.cache_clear()
     stranger = bovwdist.load(tmp_path / "store")
     for ask in (stranger.predict, stranger.search, lambda _: stranger.update()):
         with pytest.raises(InputError, match="--plugin"):

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import pytest
 
 from bovwdist import InputError
-from bovwdist.cluster.cluster_file import read_cluster_file
-from bovwdist.cluster.jobqueue import queue_cluster
-from bovwdist.cluster.queues import QUEUES
+from bovwdist.launch.cluster_file import read_cluster_file
+from bovwdist.launch.jobqueue import queue_cluster
+from bovwdist.launch.queues import QUEUES
 
 SHIPPED = read_cluster_file(str(Path(__file__).parents[1] / "configs/clusters/slurm.toml"))
 
@@ -65,9 +65,9 @@ def test_a_job_is_submitted_found_and_cancelled(kind, tmp_path, monkeypatch):
         script = submit.with_suffix(".got").read_text()
         worker = ["tls://127.0.0.1", f"--name {name} --nthreads 1", "--nworkers 8", f"--tls-key {tmp_path}"]
         assert [part for part in (*system.directives, *worker) if part not in script] == []
-        assert (pool.workers_per_job, pool.walltime, pool.survey().alive) == (8, 4 * 3600, [name])
+        assert (pool.workers_per_job, pool.walltime, pool.poll().alive) == (8, 4 * 3600, [name])
         stand_in(listing, system.listing.replace("41", "141"))
-        assert pool.survey().alive == []
+        assert pool.poll().alive == []
         pool.cancel(name)
         assert cancel.with_suffix(".got").read_text().split()[0] in ("41", "41.0")
 

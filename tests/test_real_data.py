@@ -1,13 +1,20 @@
 """Public datasets, found through BOVWDIST_DATA. docs/benchmarks.md has the runs at full size."""
 
-from bovwdist.cluster.progress import Progress
+from bovwdist.engine.progress import Progress
+from bovwdist.inputs.survey import LabelRequest
 from bovwdist.settings import Limits
-from bovwdist.stages.scan import LabelRequest, survey
+from bovwdist.stages.listing import survey_images
 
 
 def test_corel_and_ghim_have_120_classes(data):
     assert (
-        len(set(survey([data / "corel10k", data / "ghim200"], LabelRequest(), Limits(), Progress()).labelling.labels))
+        len(
+            set(
+                survey_images(
+                    [data / "corel10k", data / "ghim200"], LabelRequest(), Limits(), Progress()
+                ).labelling.labels
+            )
+        )
         == 120
     )
 

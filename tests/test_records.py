@@ -10,10 +10,12 @@ from pictures import CLASSES, collection, save, texture
 from support import SMALL, contents_of
 
 import bovwdist
-from bovwdist import BovwWarning, updating
-from bovwdist.cluster.progress import Progress
+from bovwdist import BovwWarning
+from bovwdist.engine.progress import Progress
 from bovwdist.errors import Damage
-from bovwdist.store import Store, current, files, records
+from bovwdist.pipeline import update as updating
+from bovwdist.storage import files
+from bovwdist.store import Store, current, records
 
 
 @pytest.fixture(scope="module")
@@ -98,7 +100,7 @@ def test_naming_a_run_mends_the_record_of_the_current_one(cli, two_runs, store, 
 
 def test_verify_covers_older_runs_until_they_are_mended(cli, run, two_runs, store):
     older = two_runs[0]
-    next((store / older.fitted.classifier.fit.folder).glob("weights/c.*")).unlink()
+    next((store / older.fitted.classifier.fit.parameters.folder).glob("weights/c.*")).unlink()
     assert cli("verify", store).status == 1
     assert older.run in cli("verify", store).out  # though the receipt has gone
     run(older.catalogue.sources, labels="folder")
@@ -160,11 +162,11 @@ def test_an_update_that_a_refit_overtakes_builds_on_the_refit(run, tmp_path, cli
     images, refits = collection(tmp_path / "images", 4), []
     model = run(images)
 
-    def overtaken(*arguments, take_in=updating._take_in):
-        catalogue = take_in(*arguments)
+    def overtaken(*arguments, take_in=updating._take_in, **options):
+        outcome = take_in(*arguments, **options)
         if not refits:
             refits.append(run(images, {"svm.c": 5}))
-        return catalogue
+        return outcome
 
     monkeypatch.setattr(updating, "_take_in", overtaken)
     more = save(tmp_path / "more/rings/new.png", texture("rings", 50))

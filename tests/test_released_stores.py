@@ -20,7 +20,8 @@ from released import (
 from support import computed, contents_of
 
 import bovwdist
-from bovwdist.store import FORMAT, Store, files, migration
+from bovwdist.storage import files
+from bovwdist.store import FORMAT, Store, migration
 
 
 @pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz"))

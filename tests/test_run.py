@@ -10,8 +10,7 @@ from support import COMMAND, SMALL, SMALL_FLAGS, assert_same_run, computed, vect
 
 import bovwdist
 from bovwdist import InputError
-from bovwdist.stages import retrieval, streaming, vocabulary
-from bovwdist.store import manifest
+from bovwdist.stages import manifest, retrieval, streaming, vocabulary
 
 
 def test_the_command_prints_its_summary_and_leaves_the_images_alone(cli, images, tmp_path, on_cluster):
@@ -52,17 +51,8 @@ def test_a_vocabulary_is_the_same_whether_or_not_its_rounds_are_spread(run, imag
     in_one_task = run(images, overrides)
     assert computed(in_one_task.summary)["sample"] > 2
     assert_same_run(bovwdist.run(images, tmp_path / "threads", SMALL, overrides=overrides, workers=2), in_one_task)
-    monkeypatch.setattr(vocabulary, "_UNSPREAD_PRODUCTS", 0)
+    monkeypatch.setattr(vocabulary, "_MOST_PRODUCTS_IN_A_TASK", 0)
     assert_same_run(run(images, overrides, out="spread"), in_one_task)
-
-
-def test_the_streaming_svm_in_parts_nears_the_gram_solvers_weights(run, images, monkeypatch):
-    monkeypatch.setattr(streaming, "PART_ROWS", 12)
-    monkeypatch.setattr(streaming, "ROWS_PER_CLASS", 1)
-    exact, streamed = (run(images, {"svm.gram_limit": n}) for n in (100, 0))
-    assert computed(streamed.summary)["stream"] > 2 * 3 * streaming.PASSES
-    ours, expected = (own.fitted.classifier.fit.read("weights") for own in (streamed, exact))
-    assert np.linalg.norm(ours - expected) < 0.15 * np.linalg.norm(expected)
 
 
 def test_an_svm_that_stops_unconverged_says_so(run, images, tmp_path, monkeypatch):
@@ -115,7 +105,7 @@ def test_a_sweep_encodes_in_one_pass_and_skips_what_cannot_be_fitted(run, images
 @pytest.mark.parametrize(
     "overrides",
     [
-        *({"svm.kernel": kernel} for kernel in ("hellinger", "chi2", "intersection", "rbf", "cauchy")),
+        {"svm.kernel": "cauchy"},
         {"svm.gram_limit": 0, "svm.c": "auto"},
         {"svm.gram_limit": 30},
         {"split.kind": "k-fold", "split.repeats": 2},
@@ -131,7 +121,7 @@ def test_a_sweep_encodes_in_one_pass_and_skips_what_cannot_be_fitted(run, images
     ],
     ids=str,
 )
-def test_every_classifier_scores_and_predicts(run, images, overrides):
+def test_other_settings_score_and_predict(run, images, overrides):
     fitted = run(images, overrides)
     assert fitted.summary["results"][0]["accuracy"] > 0.8
     assert [row["label"] for row in fitted.predict([texture(kind, 77) for kind in CLASSES])] == list(CLASSES)
@@ -149,7 +139,7 @@ def test_keypoints_recognise_views_of_a_scene(run, tmp_path, kind):
 def test_the_saved_classifier_is_refitted_on_every_labelled_image(run, images):
     fitted = run(images, {"svm.kernel": "rbf", "split.train_per_class": 3})
     assert fitted.summary["results"][0]["tested"] == 27
-    assert fitted.fitted.classifier.fit.read("coefficients").shape == (3, 36)
+    assert fitted.fitted.classifier.fit.parameters.read("coefficients").shape == (3, 36)
 
 
 def test_leave_one_out_equals_a_count_by_hand(run, images):

@@ -19,7 +19,8 @@ from support import SMALL_FLAGS
 
 import bovwdist
 from bovwdist.errors import Damage
-from bovwdist.store import files, layout
+from bovwdist.storage import files
+from bovwdist.store import layout
 
 STEPS = 6
 PROBES = [texture(kind, 999) for kind in CLASSES]
@@ -240,7 +241,7 @@ class World:
         model = bovwdist.load(self.store)
         hits = model.search(PROBES[0], top=1000, mode="similar")
         labels = {hit["path"]: hit["label"] for hit in hits}
-        found = Answers(model.fitted.variant.svm.c, model.classes, labels, model.catalogue.sources)
+        found = Answers(model.fitted.variant.classifier.c, model.classes, labels, model.catalogue.sources)
         assert found in allowed
         predictions = model.predict(PROBES)
         assert self.predictions.setdefault(found.c, predictions) == predictions

@@ -74,10 +74,10 @@ def test_damage_that_only_the_refit_meets_is_mended(run, model, images, tmp_path
     store = shutil.copytree(model.store.root, tmp_path / "store")
     for tile in store.glob("data/gram/*"):
         shutil.rmtree(tile)
-    (store / f"receipts/svm/{model.fitted.classifier.fit.key}.json").unlink()
+    (store / f"receipts/svm/{model.fitted.classifier.fit.parameters.key}.json").unlink()
     mended = run(images)
     assert computed(mended.summary) == {"gram": 3, "svm": 1}
-    assert mended.fitted.classifier.fit.digest == model.fitted.classifier.fit.digest
+    assert mended.fitted.classifier.fit.parameters.digest == model.fitted.classifier.fit.parameters.digest
 
 
 def test_clean_removes_only_what_no_kept_run_needs(run, cli, images, tmp_path):

@@ -8,7 +8,7 @@ from pictures import scene
 from support import lacking
 
 from bovwdist import DenseSIFT, FisherVector
-from bovwdist.features import to_gray
+from bovwdist.features.base import to_gray
 
 POINTER, SIZE = ctypes.c_void_p, ctypes.c_uint64
 # VlDsiftFilter's accessors are inline, so its fields are reached by their offsets.

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bovwdist.kernels import signed_root, unit_rows
-from bovwdist.kernels.product import dot_products
+from bovwdist.normalization import signed_root, unit_rows
 from bovwdist.retrieval.neighbours import pairwise_distances
+from bovwdist.simd.product import dot_products
 
 EXPLICIT = ("linear", "hellinger", "chi2")  # have a feature map, so a model is one weight vector per class
 RADIAL = ("rbf", "cauchy")  # functions of the linear kernel

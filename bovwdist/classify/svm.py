@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.kernels import kernel
-from bovwdist.kernels.product import dot_products
+from bovwdist.simd import kernel
+from bovwdist.simd.product import dot_products
 
 TOLERANCE = 0.01  # the largest violation of the optimality conditions that is left
 _NEWCOMERS = 384  # violators admitted to a class's working set in one round

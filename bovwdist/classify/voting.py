@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bovwdist.kernels import kernel
+from bovwdist.simd import kernel
 
 
 @kernel

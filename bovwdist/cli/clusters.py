@@ -57,12 +57,12 @@ def submit(
 ) -> None:
     """Send a run to Slurm, Kubernetes or AWS Batch, and detach."""
     from bovwdist.cli.terminal import say, tell
-    from bovwdist.cluster import submission
-    from bovwdist.cluster.cluster_file import explaining
-    from bovwdist.cluster.kubernetes.pods import Pods
-    from bovwdist.config import load_config, presets
-    from bovwdist.images.schemes import is_scheme
-    from bovwdist.store import files
+    from bovwdist.config.loading import load_config, presets
+    from bovwdist.inputs.labels.schemes import is_scheme
+    from bovwdist.launch import submission
+    from bovwdist.launch.cluster_file import explaining
+    from bovwdist.launch.kubernetes.pods import Pods
+    from bovwdist.storage import files
 
     def located(location: str) -> str:
         if files.is_local(url := files.absolute(location)):
@@ -78,7 +78,7 @@ def submit(
     arguments += [f"--label-column={label_column}"] if label_column else []
     arguments += [f"--path-column={path_column}"] if path_column else []
     arguments += [part for setting in settings or () for part in ("--set", setting)]
-    load_config(config, settings or ())
+    load_config(config, settings or (), allowed=())  # its plug-ins need only be where the job runs
     memory, pods = memory or 2 * cpus + 2, None
     if image:
         options = {
@@ -115,7 +115,7 @@ def scheduler(
     port: Port = 8786,
 ) -> None:
     """Start a Dask scheduler. It uses mutual TLS if BOVWDIST_CLUSTER_SECRET is set."""
-    from bovwdist.cluster.services import serve_scheduler
+    from bovwdist.launch.services import serve_scheduler
 
     serve_scheduler(host, port)
 
@@ -127,7 +127,7 @@ def worker(
     name: Annotated[str | None, Option(help="As the dashboard shows it.")] = None,
 ) -> None:
     """Join this machine's cores to a scheduler."""
-    from bovwdist.cluster.services import serve_workers
+    from bovwdist.launch.services import serve_workers
 
     serve_workers(address, workers, name)
 
@@ -141,7 +141,7 @@ def node(
 ) -> None:
     """Be one node of a job from `submit`."""
     from bovwdist.cli.terminal import tell
-    from bovwdist.cluster.node import MAIN_NODE_LOST, MainNodeLost, run_node
+    from bovwdist.launch.node import MAIN_NODE_LOST, MainNodeLost, run_node
 
     try:
         status = run_node(arguments, host, port, workers)

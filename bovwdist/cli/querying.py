@@ -25,12 +25,12 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Label new images."""
+    from bovwdist.artifacts.status import by_reason, require_most_readable
     from bovwdist.cli import terminal
-    from bovwdist.destinations import Destination
-    from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report import tables
-    from bovwdist.stages.status import by_reason, require_most_readable
+    from bovwdist.serving.destinations import Destination
+    from bovwdist.serving.export import write_table
 
     model = load(store, run, plugins=plugins or ())
     table = Destination.checked(csv, model.store, images) if csv else None
@@ -43,7 +43,7 @@ def predict(
         terminal.print_json(rows)
     elif not csv:
         terminal.print_table(tables.predictions(rows))
-    failed = {row["path"]: row["reason"] for row in rows if row["status"] == "failed"}
+    failed = {str(row["path"]): str(row["reason"]) for row in rows if row["status"] == "failed"}
     require_most_readable(len(rows) - len(failed), by_reason(failed))
 
 
@@ -61,9 +61,9 @@ def search(
 ) -> None:
     """Find the images most like a query."""
     from bovwdist.cli import terminal
-    from bovwdist.destinations import Destination
     from bovwdist.model import load
     from bovwdist.report import tables
+    from bovwdist.serving.destinations import Destination
 
     model = load(store, run, plugins=plugins or ())
     page = Destination.checked(html, model.store, [image]) if html else None
@@ -97,10 +97,10 @@ def neighbors(
 ) -> None:
     """Compute the exact k-NN graph of the whole collection."""
     from bovwdist.cli import terminal
-    from bovwdist.destinations import Destination
-    from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report.tables import Table
+    from bovwdist.serving.destinations import Destination
+    from bovwdist.serving.export import write_table
 
     model, header = load(store, run), ("path", "neighbor", "rank", "distance")
     table = Destination.checked(csv, model.store) if csv else None
@@ -132,9 +132,9 @@ def duplicates(
 ) -> None:
     """List groups of copies: resized, cropped, rotated or mirrored. Deletes nothing."""
     from bovwdist.cli import terminal
-    from bovwdist.destinations import Destination
-    from bovwdist.export import write_table
     from bovwdist.model import load
+    from bovwdist.serving.destinations import Destination
+    from bovwdist.serving.export import write_table
     from bovwdist.text import counted
 
     model = load(store, run)
@@ -170,8 +170,8 @@ def export(
 ) -> None:
     """Write vectors, the table of images, the model or image pairs."""
     from bovwdist.cli import terminal
-    from bovwdist.destinations import Destination
     from bovwdist.model import load
+    from bovwdist.serving.destinations import Destination
     from bovwdist.text import counted, examples
 
     if not (vectors or table or model or pairs):

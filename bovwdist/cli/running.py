@@ -24,8 +24,8 @@ def demo(
     from bovwdist import demo as photographs
     from bovwdist import model
     from bovwdist.cli import summary, terminal
-    from bovwdist.destinations import Destination
     from bovwdist.report import pages, tables
+    from bovwdist.serving.destinations import Destination
 
     folder = out or Path(tempfile.mkdtemp(prefix="bovwdist-demo-"))
     images, query = photographs.make_demo(folder)
@@ -34,7 +34,7 @@ def demo(
         fitted = model.run(images, folder / "store", workers=workers, progress=progress)
     hits = fitted.search(query, top=6)
     Destination.checked(folder / "hits.html", fitted.store).write(pages.hits_page(fitted, query, hits))
-    summary.print_summary(fitted.summary | {"search": hits}, as_json)
+    summary.print_summary(fitted.summary, as_json, search=hits)
     if not as_json:
         terminal.print_table(tables.hits(hits, f"Search for {query}, a new view of the pagoda"))
     terminal.tell("The views of a class overlap, so these scores show that the parts work, and no more.")
@@ -57,7 +57,7 @@ def run(
     as_json: o.Json = False,
 ) -> None:
     """Train, evaluate and index. Running it again resumes."""
-    from bovwdist.cluster.head_start import forked_workers
+    from bovwdist.launch.head_start import forked_workers
 
     with contextlib.nullcontext() if scheduler or cluster else forked_workers():
         from bovwdist import model
@@ -83,17 +83,18 @@ def plan(
     as_json: o.Json = False,
 ) -> None:
     """Show what a run would reuse and compute, and estimate its cost."""
-    from bovwdist import pipeline, planning
     from bovwdist.cli import terminal
-    from bovwdist.cluster.progress import Progress
-    from bovwdist.config import load_config
+    from bovwdist.config.loading import load_config
+    from bovwdist.engine.progress import Progress
+    from bovwdist.inputs.survey import LabelRequest
+    from bovwdist.pipeline import plan as planning
+    from bovwdist.pipeline.run import prepare
     from bovwdist.report import tables
-    from bovwdist.stages.scan import LabelRequest
     from bovwdist.store import Store
     from bovwdist.text import counted
 
     chosen, store = load_config(config, settings or ()), Store.at(out)
-    found = pipeline.prepare(images, chosen, LabelRequest.of(labels, path_column, label_column), Progress())
+    found = prepare(images, chosen, LabelRequest.of(labels, path_column, label_column), Progress())
     result = planning.plan(store, found, chosen, workers)
     if as_json:
         return terminal.print_json(result)
@@ -117,8 +118,14 @@ def status(
     from bovwdist.store import Store, current
 
     opened = Store.open(store)
-    summary = current.of_interest(opened, run) | {"current_run": current.known_current_run(opened)}
-    print_summary(summary, as_json, paths_shown=1000 if everything else 20, with_stages=True)
+    summary = current.of_interest(opened, run)
+    print_summary(
+        summary,
+        as_json,
+        paths_shown=1000 if everything else 20,
+        with_stages=True,
+        current_run=current.known_current_run(opened),
+    )
 
 
 @commands.command()

@@ -1,27 +1,33 @@
 """A run's summary, as people read it."""
 
+from typing import Any
+
+from bovwdist.artifacts.headline import headline, headline_row
 from bovwdist.cli.terminal import print_json, print_table, say, tell
-from bovwdist.evaluation.headline import headline, headline_json
 from bovwdist.report import papers, tables
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 from bovwdist.text import duration, percent
 
 _MOST_ROWS = 20
 _LIVE_ONLY = ("timeline", "driver")
 
 
-def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_stages: bool = False) -> None:
+def print_summary(
+    summary: RunSummary, as_json: bool, paths_shown: int = 5, with_stages: bool = False, **more: Any
+) -> None:
+    """`more` is added to the JSON."""
     if as_json:
         for note in summary["notes"]:
             tell(note)
         print_json(
             {name: value for name, value in summary.items() if name not in _LIVE_ONLY}
-            | {"headline": headline_json(summary)}
+            | {"headline": headline_row(summary)}
+            | more
         )
         return
     say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
-    if summary.get("current_run") not in (None, summary["run"]):
-        say(f"Commands answer from run {summary['current_run']}.")
+    if more.get("current_run") not in (None, summary["run"]):
+        say(f"Commands answer from run {more['current_run']}.")
     if summary.get("error"):
         say(f"Cause: {summary['error']}")
     say("Images: " + ", ".join(f"{count:,} {status}" for status, count in summary["images"].items()))
@@ -33,8 +39,8 @@ def print_summary(summary: Summary, as_json: bool, paths_shown: int = 5, with_st
         say(f"Failed, {group['count']:,}: {group['reason']}")
         for path in group["paths"][:paths_shown]:
             say(f"  {path}")
-        if (more := group["count"] - len(group["paths"][:paths_shown])) > 0:
-            say(f"  and {more:,} more")
+        if (unlisted := group["count"] - len(group["paths"][:paths_shown])) > 0:
+            say(f"  and {unlisted:,} more")
     if with_stages and summary["stages"]:
         print_table(tables.stages(summary))
     if summary["command"] != "update":

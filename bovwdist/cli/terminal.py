@@ -15,9 +15,9 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 
-from bovwdist.cluster.progress import Progress
+from bovwdist.engine.progress import Progress
 from bovwdist.report.tables import Table
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary, StageRow
 from bovwdist.text import duration, printable
 
 _LOG_SECONDS = 15
@@ -72,12 +72,12 @@ def watched() -> Iterator[Progress]:
         thread.join()
 
 
-def _invitation(summary: Summary) -> list[str]:
+def _invitation(summary: RunSummary) -> list[str]:
     """Once a run has passed its checks and has a store."""
     return [printable(f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}")] if "store" in summary else []
 
 
-def _bars(summary: Summary) -> Group:
+def _bars(summary: RunSummary) -> Group:
     grid = Grid.grid(padding=(0, 2))
     for stage in summary["stages"]:
         if stage["total"] or stage["active"]:
@@ -87,7 +87,7 @@ def _bars(summary: Summary) -> Group:
     return Group(*_invitation(summary), grid)
 
 
-def _pace(stage: dict[str, Any]) -> list[str]:
+def _pace(stage: StageRow) -> list[str]:
     count = f"{stage['done']:,}/{stage['total']:,} {stage['unit']}"
     if stage["reused"] and not stage["computed"] and not stage["active"]:
         return [count, "reused", ""]

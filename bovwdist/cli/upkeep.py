@@ -20,10 +20,10 @@ def report(
 ) -> None:
     """Write a run's scores, tables and figures as one HTML file."""
     from bovwdist.cli.terminal import tell
-    from bovwdist.destinations import Destination
-    from bovwdist.export import write_table
     from bovwdist.model import load
     from bovwdist.report import pages
+    from bovwdist.serving.destinations import Destination
+    from bovwdist.serving.export import write_table
 
     model = load(store, run, plugins=plugins or ())
     page, tables = Destination.checked(html, model.store), pages.all_tables(model.summary) if csv else []
@@ -52,8 +52,8 @@ def dashboard(
 def verify(store: o.StoreArgument, as_json: o.Json = False) -> None:
     """Check all that the store's runs rely on, and say how to mend what is damaged."""
     from bovwdist.cli import terminal
-    from bovwdist.store import verification
     from bovwdist.text import counted
+    from bovwdist.upkeep import verification
 
     findings = verification.verify(store)
     if as_json:
@@ -79,8 +79,9 @@ def clean(
 ) -> None:
     """Remove what no kept run refers to. By default every finished run is kept, and all that can be resumed."""
     from bovwdist.cli import terminal
-    from bovwdist.store import Store, cleaning
+    from bovwdist.store import Store
     from bovwdist.text import byte_size, counted
+    from bovwdist.upkeep import cleaning
 
     result = cleaning.clean(Store.open(store), keep, named or (), dry_run)
     for summary in result.spared:

@@ -5,8 +5,8 @@ import secrets
 import socket
 from collections.abc import Callable, Collection
 
-from bovwdist.cluster.security import is_loopback
 from bovwdist.errors import InputError
+from bovwdist.launch.security import is_loopback
 from bovwdist.store import Store
 
 TOKEN_VARIABLE = "BOVWDIST_DASHBOARD_TOKEN"

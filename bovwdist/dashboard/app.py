@@ -15,16 +15,19 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
 
-from bovwdist.config import leaves
+from bovwdist.artifacts.headline import headline_row, saved_row
+from bovwdist.artifacts.vocabulary import word_frequencies
+from bovwdist.config.tables import leaves
 from bovwdist.dashboard import metrics
 from bovwdist.dashboard.guard import Guard
 from bovwdist.dashboard.patches import patches_for
 from bovwdist.dashboard.reader import Missing, Reader
 from bovwdist.errors import BovwError, Damage, InputError
-from bovwdist.evaluation.headline import headline_json, saved_row
 from bovwdist.report import pages
 from bovwdist.report.figures import figures
+from bovwdist.serving.originals import read_originals
 from bovwdist.store import Store, current
+from bovwdist.store.summary import RunSummary
 
 UPLOAD_BYTES = 50_000_000
 _IMAGES_PER_PAGE, _GROUPS_PER_PAGE, _MATCHED_HITS = 96, 30, 2
@@ -108,7 +111,7 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
         answering = current.known_current_run(reader.store)
         rows = [
             {key: s.get(key) for key in brief}
-            | {"saved": saved_row(s), "headline": headline_json(s), "current": s["run"] == answering}
+            | {"saved": saved_row(s), "headline": headline_row(s), "current": s["run"] == answering}
             for s in reader.summaries()
         ]
         return _json(rows)
@@ -122,7 +125,7 @@ def _add_monitoring(app: FastAPI, reader: Reader) -> None:
         return PlainTextResponse(metrics.exposition(reader.summaries()), media_type="text/plain; version=0.0.4")
 
 
-def _settings(summary: dict[str, Any]) -> dict[str, str]:
+def _settings(summary: RunSummary) -> dict[str, str]:
     given = {".".join(key): value for key, value in leaves(summary["config"]["tables"])}
     given = {
         "config": summary["config"]["name"],
@@ -179,8 +182,11 @@ def _add_results(app: FastAPI, reader: Reader) -> None:
     @app.get("/runs/{run}/vocabulary")
     def vocabulary(run: str, channel: str | None = None, word: int | None = None) -> Response:
         model = reader.model(run)
-        usage = {name: own.read("mass") for name, own in model.fitted.vocabularies.items() if "mass" in own.specs}
-        shares = {name: (mass / mass.sum()).tolist() for name, mass in usage.items()}
+        shares = {
+            name: word_frequencies(model.fitted.vocabularies[name]).tolist()
+            for name, described in model.fitted.variant.channels.items()
+            if described.encoding.words_class
+        }
         if word is not None and not 0 <= word < len(shares.get(channel or "", ())):
             raise Missing("This run has no such word.")
         values: dict[str, Any] = {
@@ -206,16 +212,24 @@ def _add_search(app: FastAPI, reader: Reader) -> None:
     def shown(run: str, content: bytes, image: dict[str, Any] | None, caveat: str | None = None) -> Response:
         model, found = reader.model(run), answer(run, content, image["row"] if image else None)
         best = found["modes"]["similar"][:_MATCHED_HITS]
-        originals = model.searcher.pictures(hit["row"] for hit in best)
+        originals = read_originals(model.catalogue, [hit["row"] for hit in best])
         found |= {"matches": pages.matches(model, content, best, originals), "caveat": caveat or originals.caveat}
-        return _page(reader, "search", run, query=pages.picture(model, content), image=image, **found)
+        return _page(
+            reader,
+            "search",
+            run,
+            query=pages.picture(model, content),
+            image=image,
+            offered=model.searcher.modes,
+            **found,
+        )
 
     @app.get("/runs/{run}/search")
     def search(run: str, row: int | None = None, page: int = 1) -> Response:
         model = reader.model(run)
         if row is not None:
             image = reader.image(run, row)
-            query = model.searcher.pictures([row])
+            query = read_originals(model.catalogue, [row])
             return shown(run, query.contents[row], image, query.caveat)
         rows, paging = _paged(np.flatnonzero(model.catalogue.vectors.described), page, _IMAGES_PER_PAGE // 2)
         return _page(reader, "search", run, paging=paging, images=[reader.image(run, own) for own in rows.tolist()])

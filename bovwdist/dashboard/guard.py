@@ -7,7 +7,7 @@ from urllib.parse import quote, unquote
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
-from bovwdist.cluster.security import is_loopback
+from bovwdist.launch.security import is_loopback
 
 _COOKIE = "bovwdist-token"
 _HEADERS = {

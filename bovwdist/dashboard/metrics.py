@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator, Sequence
 
-from bovwdist.evaluation.headline import headline
-from bovwdist.store.runs import Summary
+from bovwdist.artifacts.headline import headline
+from bovwdist.store.summary import RunSummary
 
 _STATES = ("running", "stalled", "failed", "damaged", "finished")
 _HELP = {
@@ -22,7 +22,7 @@ _HELP = {
 }
 
 
-def exposition(summaries: Sequence[Summary]) -> str:
+def exposition(summaries: Sequence[RunSummary]) -> str:
     shown = [summary for index, summary in enumerate(summaries) if not index or summary["state"] == "running"]
     lines = {name: [f"# HELP bovwdist_{name} {text}", f"# TYPE bovwdist_{name} gauge"] for name, text in _HELP.items()}
     for summary in shown:
@@ -35,7 +35,7 @@ def exposition(summaries: Sequence[Summary]) -> str:
     return "".join(f"{line}\n" for own in lines.values() for line in own)
 
 
-def _samples(summary: Summary) -> Iterator[tuple[str, dict[str, str], float]]:
+def _samples(summary: RunSummary) -> Iterator[tuple[str, dict[str, str], float]]:
     yield from (("run_state", {"state": state}, int(summary["state"] == state)) for state in _STATES)
     yield "run_seconds", {}, summary["seconds"]
     yield "heartbeat_timestamp_seconds", {}, summary["started"] + summary["seconds"]

@@ -9,8 +9,9 @@ import numpy as np
 
 from bovwdist.errors import BovwError, InputError
 from bovwdist.model import Model
+from bovwdist.serving.originals import read_originals
 from bovwdist.store import Store, current, layout, runs
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 
 _NEWEST_RUNS = 100
 
@@ -22,17 +23,17 @@ class Missing(InputError):
 class Reader:
     def __init__(self, store: Store, plugins: Collection[str]) -> None:
         self.store, self._plugins = store, plugins
-        self._finished: dict[str, Summary] = {}
+        self._finished: dict[str, RunSummary] = {}
         self._model, self._loading = lru_cache(maxsize=2)(self._load), threading.Lock()
 
-    def summaries(self) -> list[Summary]:
+    def summaries(self) -> list[RunSummary]:
         found = []
         for run in self.store.run_ids()[:_NEWEST_RUNS]:
             with contextlib.suppress(Missing):
                 found.append(self.summary(run))
         return found
 
-    def summary(self, run: str) -> Summary:
+    def summary(self, run: str) -> RunSummary:
         if run not in self._finished:
             summary = runs.read_summary(self.store, run) if layout.is_run_id(run) else None
             if summary is None:
@@ -62,6 +63,7 @@ class Reader:
         """Load the current run's index and kernels before anyone asks for them."""
         with contextlib.suppress(BovwError, OSError):
             model = self.model(current.answering(self.store, None)["run"])
-            [content] = model.searcher.pictures([int(np.argmax(model.catalogue.vectors.described))]).contents.values()
+            first_row = int(np.argmax(model.catalogue.vectors.described))
+            [content] = read_originals(model.catalogue, [first_row]).contents.values()
             for mode in model.searcher.modes:
                 model.search(content, mode=mode)

@@ -1,12 +1,25 @@
 """Scores of a classifier. A prediction of -1 stands for an image without features, and is always wrong."""
 
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
 from bovwdist.evaluation.ranking import precisions
 
 _Z = 1.96
+
+
+class Scores(TypedDict, total=False):
+    """One variant's, on the images that it was tested on. There are none if no image could be held out."""
+
+    accuracy: float
+    interval: list[float]  # Wilson's, at 95%
+    tested: int
+    map: float  # the mean of the classes' average precisions
+    validation: float | None  # the accuracy within the training images
+    c: float
+    converged: bool
+    non_exclusive: "Scores"  # on images that were also trained on
 
 
 def credit(truth: np.ndarray, per_class: bool) -> np.ndarray:
@@ -20,7 +33,7 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> float
     return round(float(credit(truth, per_class) @ (truth == predicted)), 12)
 
 
-def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> dict[str, Any]:
+def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> Scores:
     """With Wilson's 95% interval. Uneven weights count as the fewer equal ones that would be as noisy."""
     share, count = accuracy(truth, predicted, per_class), 1 / float(np.sum(credit(truth, per_class) ** 2))
     centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)

@@ -10,13 +10,15 @@ The sums are in integers: floats would drift, and a flat region would no longer 
 
 import math
 from functools import cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from bovwdist.features.grid import DenseDescriptors, Grid
-from bovwdist.kernels import inline, kernel, octet, simd
-from bovwdist.kernels.simd import LANES, load, store
+from bovwdist.features.base import is_blank, to_gray
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
+from bovwdist.features.grid import DenseDescriptors, DenseExtractor, Grid
+from bovwdist.simd import inline, kernel, octet, simd
+from bovwdist.simd.simd import LANES, load, store
 
 WIDTH = 128
 _ORIENTATIONS = octet.SIZE
@@ -26,13 +28,27 @@ _EPSILON = _WHITE * float(np.finfo(np.float32).eps)
 _FLAT = (_WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
 
 
-def dense_sift(gray: np.ndarray, step: int, bin_size: int, scales: int, root: bool) -> DenseDescriptors:
-    """Unit-length descriptors of an 8-bit grey image; zeros where it is flat."""
+class DenseSift(DenseExtractor):
+    """Descriptors of unit length, and zeros where the image is flat."""
 
-    def fill(level: np.ndarray, step: int, out: np.ndarray) -> None:
-        _describe(level, step, bin_size, root, _window(bin_size), out)
+    kind: str = "dense-sift"
+    root: bool = False
 
-    return DenseDescriptors(gray, scales, Grid(WIDTH, step, 3 * bin_size + 1, margin=bin_size), fill)
+    width: ClassVar[int] = WIDTH
+
+    def compute(self, rgb: np.ndarray) -> LazyDescriptors:
+        gray = to_gray(rgb)
+        if is_blank(gray):
+            return Descriptors.none(WIDTH)
+        grid = Grid(WIDTH, self.step, span=3 * self.bin_size + 1, margin=self.bin_size)
+        return DenseDescriptors(gray, self.scales, grid, self._fill)
+
+    @property
+    def patch_side(self) -> int:
+        return 5 * self.bin_size
+
+    def _fill(self, level: np.ndarray, step: int, out: np.ndarray) -> None:
+        _describe(level, step, self.bin_size, self.root, _window(self.bin_size), out)
 
 
 @cache

@@ -1,26 +1,45 @@
-"""What every extractor returns, and the contract that it keeps."""
+"""What every extractor returns."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 
 class Descriptors(NamedTuple):
-    rows: np.ndarray  # (n, width) float32
-    points: np.ndarray  # (n, 2) float32: x and y as fractions of the image's width and height
+    """An image's local descriptors, and where each lies.
+
+    Attributes
+    ----------
+    rows : ndarray of float32, shape (n, width)
+    points : ndarray of float32, shape (n, 2)
+        x and y, as fractions of the image's width and height.
+    """
+
+    rows: np.ndarray
+    points: np.ndarray
 
     @classmethod
     def none(cls, width: int = 0) -> "Descriptors":
         return cls(np.zeros((0, width), np.float32), np.zeros((0, 2), np.float32))
 
-    @property
-    def nbytes(self) -> int:
-        return self.rows.nbytes
+    @classmethod
+    def joined(cls, parts: Sequence["Descriptors"]) -> "Descriptors":
+        if not parts:
+            return cls.none()
+        return cls(np.concatenate([part.rows for part in parts]), np.concatenate([part.points for part in parts]))
 
     def take(self, indices: np.ndarray | slice) -> "Descriptors":
         return Descriptors(self.rows[indices], self.points[indices])
 
 
-class Extractor(Protocol):
-    def __call__(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From an upright 8-bit image, (height, width, 3) in RGB order, to `rows` and `points` as above."""
+class LazyDescriptors(Protocol):
+    """As `Descriptors`, but the rows may be computed only when they are asked for."""
+
+    @property
+    def rows(self) -> np.ndarray: ...
+
+    @property
+    def points(self) -> np.ndarray: ...
+
+    def take(self, indices: np.ndarray) -> Descriptors: ...

@@ -5,16 +5,37 @@ from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, Self
 
 import numpy as np
+from pydantic import Field
 
+from bovwdist.features.base import Extractor
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.resizing import shrunk
-from bovwdist.kernels import aligned
+from bovwdist.simd import aligned
 
 Fill = Callable[[np.ndarray, int, np.ndarray], None]  # (float32 image, step, room for its descriptors in reading order)
 _CALL_PIXELS = 800  # describing this many takes as long as a call does
+
+
+class DenseExtractor(Extractor):
+    """Dense descriptors are quick to compute and large to keep. Their values lie in [0, 1], so bytes can hold them."""
+
+    step: Annotated[int, Field(ge=1, le=256)] = 3
+    bin_size: Annotated[int, Field(ge=1, le=64)] = 8
+    scales: Annotated[int, Field(ge=1, le=16)] = 5
+
+    is_worth_storing: ClassVar[bool] = False
+
+    def pack(self, computed: Descriptors) -> Descriptors:
+        return Descriptors(np.rint(computed.rows * 255).astype(np.uint8), computed.points)
+
+    def unpack(self, stored: Descriptors) -> Descriptors:
+        return Descriptors(stored.rows / np.float32(255), stored.points)
+
+    def at_one_scale(self) -> Self:
+        return self.model_copy(update={"scales": 1})
 
 
 class Grid(NamedTuple):
@@ -37,7 +58,7 @@ class DenseDescriptors:
         factors = [2 ** (-scale / 2) for scale in range(scales)]
         self._levels = [shrunk(image, own) for own in factors if round(min(image.shape[:2]) * own) >= grid.span]
         self._starts, self.points = _layout(tuple(level.shape[:2] for level in self._levels), grid)
-        self._grid, self._fill, self.nbytes = grid, fill, sum(level.nbytes for level in self._levels)
+        self._grid, self._fill = grid, fill
         self._rows: np.ndarray | None = None
 
     @property

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from bovwdist.kernels import kernel
+from bovwdist.simd import kernel
 
 
 def resized(image: np.ndarray, long_side: int) -> np.ndarray:

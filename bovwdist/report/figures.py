@@ -7,10 +7,10 @@ from functools import partial
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from bovwdist.evaluation.headline import meaning_of_accuracy
+from bovwdist.artifacts.headline import meaning_of_accuracy
 from bovwdist.report.papers import paper_of, scored
 from bovwdist.report.tables import Row
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 from bovwdist.text import encodable
 
 _INK = "#7d8590"  # readable on white and on black
@@ -42,12 +42,12 @@ class Figure(NamedTuple):
         return buffer.getvalue()
 
 
-def figures(summary: Summary) -> list[Figure]:
+def figures(summary: RunSummary) -> list[Figure]:
     meaning = meaning_of_accuracy(summary)
     return [figure._replace(title=f"{figure.title} (accuracy is {meaning})") for figure in _figures(summary)]
 
 
-def _figures(summary: Summary) -> list[Figure]:
+def _figures(summary: RunSummary) -> list[Figure]:
     if paper_of(summary) == "knn-2012" and (rows := [row for row in scored(summary, "knn") if row["k"] <= 3]):
         return _figures_2012(rows, scored(summary, "knn"))
     rows = sorted(scored(summary, "svm") + scored(summary, "knn"), key=lambda row: -row["accuracy"])[:_MOST_BARS]

@@ -13,15 +13,17 @@ import numpy as np
 from markupsafe import Markup
 
 from bovwdist import text
+from bovwdist.arguments import Image
+from bovwdist.artifacts.headline import headline
 from bovwdist.errors import InputError
-from bovwdist.evaluation.headline import headline
-from bovwdist.images.decode import jpeg_bytes
-from bovwdist.model import Image, Model
+from bovwdist.inputs.decoding.decode import jpeg_bytes
+from bovwdist.inputs.decoding.pixels import Content, pixels_of
+from bovwdist.model import Model
 from bovwdist.report import figures, papers, tables
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
-from bovwdist.stages.queries import Content, pixels_of
-from bovwdist.stages.searching import Pictures
-from bovwdist.store.runs import Summary
+from bovwdist.serving.originals import Originals, matched_points, read_originals
+from bovwdist.serving.searching import Hit
+from bovwdist.store.summary import RunSummary
 
 _PICTURE_SIDE = 400
 _MATCHED_HITS, _DRAWN_MATCHES = 6, 60
@@ -53,7 +55,7 @@ def _csv(table: tables.Table) -> Markup:
     return data_url(buffer.getvalue(), "text/csv")
 
 
-def all_tables(summary: Summary) -> list[tables.Table]:
+def all_tables(summary: RunSummary) -> list[tables.Table]:
     makers = (tables.results, tables.retrieval, tables.classes, tables.confusion)
     return [table for table in (*papers.tables(summary), *(make(summary) for make in makers)) if table.rows]
 
@@ -74,11 +76,12 @@ def report_page(model: Model) -> bytes:
 def _sample_searches(model: Model) -> tuple[list[dict[str, Any]], str | None]:
     """Rows are in order of content hash, so the first few are a fair draw."""
     try:
-        searcher, catalogue = model.searcher, model.catalogue
+        model.fitted.variant.require_usable()
+        catalogue = model.catalogue
     except InputError:  # an exported model, or a plug-in that has not been allowed
         return [], None
     manifest, searches = catalogue.collection.manifest, []
-    queries = searcher.pictures(np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist())
+    queries = read_originals(catalogue, np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist())
     queries.warn()
     for row, content in queries.contents.items():
         hits = [hit for hit in model.search(content, top=8) if hit["row"] != row][:7]
@@ -88,11 +91,16 @@ def _sample_searches(model: Model) -> tuple[list[dict[str, Any]], str | None]:
     return searches, queries.caveat
 
 
-def hits_page(model: Model, image: Image, hits: Sequence[dict[str, Any]], mode: str | None = None) -> bytes:
+def hits_page(model: Model, image: Image, hits: Sequence[Hit], mode: str | None = None) -> bytes:
     content = model.content_of(image)
     name = "the query" if isinstance(image, Content) else os.fspath(image)
-    values = {"query": picture(model, content), "name": name, "mode": mode or model.searcher.modes[0], "hits": hits}
-    originals = model.searcher.pictures(hit["row"] for hit in hits[:_MATCHED_HITS])
+    values = {
+        "query": picture(model, content),
+        "name": name,
+        "mode": mode or next(iter(model.searcher.modes)),
+        "hits": hits,
+    }
+    originals = read_originals(model.catalogue, [hit["row"] for hit in hits[:_MATCHED_HITS]])
     originals.warn()
     matched = matches(model, content, hits[:_MATCHED_HITS], originals)
     return _render("hits.html", model, matches=matched, caveat=originals.caveat, **values)
@@ -103,13 +111,13 @@ def picture(model: Model, content: Content) -> dict[str, Any]:
     return {"source": data_url(jpeg_bytes(pixels, 85)), "aspect": pixels.shape[1] / pixels.shape[0]}
 
 
-def matches(
-    model: Model, content: Content, hits: Sequence[dict[str, Any]], originals: Pictures
-) -> list[dict[str, Any]]:
+def matches(model: Model, content: Content, hits: Sequence[Hit], originals: Originals) -> list[dict[str, Any]]:
     """For the hits that geometry confirms: the picture, and the points to join."""
     found, pictures = [], [originals.contents[hit["row"]] for hit in hits]
-    for hit, original, points in zip(hits, pictures, model.searcher.matched_points(content, pictures), strict=True):
+    for hit, original, points in zip(
+        hits, pictures, matched_points(content, pictures, model.fitted.variant.limits), strict=True
+    ):
         if len(points) >= FEWEST_INLIERS:
             drawn = points[:: -(-len(points) // _DRAWN_MATCHES)].tolist()
-            found.append(hit | picture(model, original) | {"points": drawn, "count": len(points)})
+            found.append(dict(hit) | picture(model, original) | {"points": drawn, "count": len(points)})
     return found

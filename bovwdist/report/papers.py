@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bovwdist.evaluation.headline import meaning_of_accuracy
+from bovwdist.artifacts.headline import meaning_of_accuracy
 from bovwdist.report.tables import Row, Table, of_records
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 from bovwdist.text import percent
 
 _ENCODERS = {"fisher": "Fisher", "vq": "VQ", "vlad": "VLAD"}
@@ -56,15 +56,15 @@ _TABLE_3_2012 = {
 }
 
 
-def paper_of(summary: Summary) -> str | None:
+def paper_of(summary: RunSummary) -> str | None:
     return summary.get("config", {}).get("paper")
 
 
-def scored(summary: Summary, classifier: str) -> list[Row]:
+def scored(summary: RunSummary, classifier: str) -> list[Row]:
     return [row for row in summary["results"] if row["classifier"] == classifier and row["accuracy"] is not None]
 
 
-def tables(summary: Summary) -> list[Table]:
+def tables(summary: RunSummary) -> list[Table]:
     makers = {"fisher-2017": _tables_2017, "knn-2012": _tables_2012}
     paper = paper_of(summary)
     found = [table for table in makers[paper](summary) if table.rows] if paper in makers else []
@@ -75,7 +75,7 @@ def tables(summary: Summary) -> list[Table]:
     ]
 
 
-def _ours(summary: Summary) -> str:
+def _ours(summary: RunSummary) -> str:
     return f"this run has {summary['images']['ok']:,} images in {len(summary.get('classes', []))} classes"
 
 
@@ -84,7 +84,7 @@ def _best(rows: Sequence[Row], **wanted: Any) -> Row:
     return max(matching, key=lambda row: row["accuracy"], default={})
 
 
-def _tables_2017(summary: Summary) -> Iterator[Table]:
+def _tables_2017(summary: RunSummary) -> Iterator[Table]:
     rows = scored(summary, "svm")
     differences = f"The paper had 20,000 images of Corel-10K and GHIM-10K in 120 classes; {_ours(summary)}."
     for (title, score, non_exclusive), published in _TABLES_2017.items() if rows else ():
@@ -104,7 +104,7 @@ def _tables_2017(summary: Summary) -> Iterator[Table]:
         yield of_records(title, records, note, **dict.fromkeys(list(records[0])[1:], percent))
 
 
-def _tables_2012(summary: Summary) -> Iterator[Table]:
+def _tables_2012(summary: RunSummary) -> Iterator[Table]:
     knn, svm = scored(summary, "knn"), scored(summary, "svm")
     differences = f"The paper had 200 photos of shoes in 5 classes; {_ours(summary)}."
     sides = {False: "raw", True: "normalised"}

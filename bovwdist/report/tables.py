@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from bovwdist.evaluation.headline import average_of, meaning_of_accuracy
-from bovwdist.store.runs import Summary
+from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
+from bovwdist.store.summary import RunSummary
 from bovwdist.text import byte_size, duration, percent
 
 Row = Mapping[str, Any]
@@ -56,7 +56,7 @@ def of_records(title: str, records: Sequence[Row], note: str = "", **formats: Ca
     return Table(title, header, [[record.get(key) for key in header] for record in records], note, formats)
 
 
-def results(summary: Summary, most: int | None = None) -> Table:
+def results(summary: RunSummary, most: int | None = None) -> Table:
     rows, notes = summary["results"], [f"Accuracy is {meaning_of_accuracy(summary)}."]
     if most and len(rows) > most:
         notes.append(f"The best {most} of {len(rows):,} variants; the report has all.")
@@ -71,7 +71,7 @@ def results(summary: Summary, most: int | None = None) -> Table:
     return of_records("Results", records, " ".join(notes), **shares)
 
 
-def _origin(summary: Summary) -> Row:
+def _origin(summary: RunSummary) -> Row:
     """An update is not scored. It shows the scores of the run that fitted its model."""
     return {"scores of run": summary.get("model_run")}
 
@@ -94,7 +94,7 @@ def _result(row: Row, is_sweep: bool, average: str) -> Row:
     return record | {"saved": "saved" if is_sweep and row["saved"] else None}
 
 
-def retrieval(summary: Summary) -> Table:
+def retrieval(summary: RunSummary) -> Table:
     records = [
         {"mode": row["mode"]}
         | {f"precision@{k}": value for k, value in row["precision_at"].items()}
@@ -107,19 +107,19 @@ def retrieval(summary: Summary) -> Table:
     )
 
 
-def classes(summary: Summary) -> Table:
+def classes(summary: RunSummary) -> Table:
     names = {"name": "class", "average_precision": "average precision"}
     records = [{names.get(key, key): value for key, value in row.items()} for row in summary.get("classes", [])]
     return of_records("Classes", records, "", **dict.fromkeys(("recall", "precision", "average precision"), percent))
 
 
-def confusion(summary: Summary) -> Table:
+def confusion(summary: RunSummary) -> Table:
     names = [*(row["name"] for row in summary.get("classes", [])), None]  # -1 is an image without features
     cells = [(names[true], names[predicted], count) for true, predicted, count in summary.get("confusion", [])]
     return Table("Confusion matrix", ("class", "predicted", "images"), cells)
 
 
-def stages(summary: Summary) -> Table:
+def stages(summary: RunSummary) -> Table:
     records = [
         {"stage": row["name"], "done": f"{row['done']:,} of {row['total']:,} {row['unit']}"}
         | {"computed": row["computed"], "reused": row["reused"], "time": row["seconds"], "left": row["seconds_left"]}

@@ -6,9 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bovwdist.kernels import aligned, inline, kernel, simd
-from bovwdist.kernels.simd import LANES, load, store
-from bovwdist.kernels.target import CPU_FEATURES
 from bovwdist.retrieval.metrics import (
     CANBERRA,
     CHEBYSHEV,
@@ -21,6 +18,9 @@ from bovwdist.retrieval.metrics import (
     PEARSON,
     Prepared,
 )
+from bovwdist.simd import aligned, inline, kernel, simd
+from bovwdist.simd.simd import LANES, load, store
+from bovwdist.simd.target import CPU_FEATURES
 
 Method = Literal["gemm", "tiles", "used-words", "inverted"]
 PANEL = 4 * LANES  # columns whose values of one attribute lie side by side

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.keypoints import mirrored, sift_rows
+from bovwdist.features.sift import mirrored, sift_rows
 
 FEWEST_INLIERS = 10  # chance seldom gives a plausible homography this many
 _RATIO = 0.8  # Lowe's, between the nearest descriptor and the next

@@ -6,14 +6,15 @@ so no result depends on the kernel, the tile or the worker that met a pair.
 """
 
 from dataclasses import dataclass
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from bovwdist.errors import InputError
-from bovwdist.kernels import kernel, strict_kernel
-from bovwdist.settings import HISTOGRAM_METRICS, Metric
+from bovwdist.simd import kernel, strict_kernel
 
+Metric = Literal["euclidean", "manhattan", "chebyshev", "cosine", "pearson", "canberra", "normalized", "clark", "chi2"]
+HISTOGRAM_METRICS = ("normalized", "clark", "chi2")
 METRICS: tuple[str, ...] = get_args(Metric)
 EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, PEARSON, CANBERRA, NORMALIZED, CLARK, CHI2 = range(9)
 _EPSILON = 2.0**-23

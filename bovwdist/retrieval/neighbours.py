@@ -7,10 +7,10 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bovwdist.errors import InputError
-from bovwdist.kernels import aligned, inline, kernel, simd
-from bovwdist.kernels.simd import LANES, load
 from bovwdist.retrieval.estimates import PANEL, Method, Products, whole_panels
 from bovwdist.retrieval.metrics import EUCLIDEAN, Prepared, as_rows, column_weights, exact, prepare
+from bovwdist.simd import aligned, inline, kernel, simd
+from bovwdist.simd.simd import LANES, load
 
 TILE_ROWS = 4096
 NOBODY = -1

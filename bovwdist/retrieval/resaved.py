@@ -8,7 +8,7 @@ from functools import lru_cache
 import cv2
 import numpy as np
 
-from bovwdist.kernels import unit_rows
+from bovwdist.normalization import unit_rows
 from bovwdist.retrieval.geometry import disagreement
 
 _FREQUENCIES = 5  # along each axis

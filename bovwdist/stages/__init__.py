@@ -1,1 +1,1 @@
-"""The steps of a run. Each file holds one step's tasks, and the function that plans them on the driver."""
+"""The batch steps. Each turns artifacts into tasks, and their outputs into another artifact."""

@@ -4,23 +4,25 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bovwdist.classify.calibration import fit_sharpness
-from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.artifacts.classifier import Trial
+from bovwdist.classify.calibration import fit_inverse_temperature
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.evaluation import scores as measure
-from bovwdist.stages.trials import Trial
 from bovwdist.store.outputs import Output, Result
 
-ASSESS = Stage("assess", 2)
+ASSESS = Stage("assess", 3, Step.CLASSIFY)
 _CALIBRATION_IMAGES = 20_000
 
 
-def scored(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> Result:
+def class_scores(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> Result:
     """The form in which every classifier hands over its scores: a column for each of the classes that it knows."""
     return Result({"rows": rows, "scores": np.ascontiguousarray(scores, np.float32), "classes": classes})
 
 
-def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray, class_count: int) -> Task:
-    return Task(_assess, parts, tested, trial.data.labels[tested], class_count, trial.per_class)
+def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray) -> Task:
+    """`parts` are `class_scores` results that together cover the `tested` rows."""
+    class_count = len(trial.data.vectors.manifest.classes)
+    return Task(_assess, parts, tested, trial.data.split.labels[tested], class_count, trial.per_class)
 
 
 def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
@@ -43,6 +45,6 @@ def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_
         "scores": measure.accuracy_row(truth, predicted, per_class) | {"map": float(np.nanmean(precisions))},
         "classes": table,
         "confusion": measure.confusion(truth, predicted),
-        "sharpness": fit_sharpness(scores[calibrating], truth[calibrating]),
+        "inverse_temperature": fit_inverse_temperature(scores[calibrating], truth[calibrating]),
     }
     return Result({"rows": rows, "predicted": predicted, "scores": scores}, info)

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.vectors import Block, Vectors
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval import resaved
-from bovwdist.stages.collection import Collection
 from bovwdist.stages.reading import ShardReader
-from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.columns import Files
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result, read_from_each
 
-COPIES = Stage("copies", 1, "images")
+COPIES = Stage("copies", 1, Step.READ, "images")
 _PAIRS_PER_TASK = (16, 128)
 _TASKS = 16  # that a few hundred pairs are spread over
 
@@ -21,7 +21,7 @@ def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
     """For each row, the first that shows the same picture: with the same bytes, or resized or saved again."""
     manifest = collection.manifest
     rows = np.flatnonzero(collection.readable)
-    rows = rows[manifest.twins[rows] == rows]
+    rows = rows[manifest.first_copy[rows] == rows]
     signatures = Vectors(manifest, [collection.previews], array="signatures").block(rows)
     candidates = engine.run(COPIES, [Task(_closest, signatures, size=len(rows))])[0].read("pairs")
 
@@ -32,7 +32,7 @@ def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
     batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     outputs = engine.run(COPIES, [_comparison(collection, pairs) for pairs in batches])
     confirmed = [pairs[is_copy] for pairs, is_copy in zip(batches, read_from_each(outputs, "is_copy"), strict=True)]
-    return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.twins]
+    return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.first_copy]
 
 
 def _closest(signatures: Block) -> Result:

@@ -6,14 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from bovwdist.artifacts.vectors import Block
 from bovwdist.classify import kernels
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.stages.vectors import Block
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-GRAM = Stage("gram", 2, "tiles")
-TILE_ROWS = 2560
+GRAM = Stage("gram", 2, Step.CLASSIFY, "tiles")
+GRAM_TILE_ROWS = 2560
 
 
 @dataclass(frozen=True)

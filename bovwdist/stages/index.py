@@ -1,89 +1,96 @@
-"""From vectors to what search runs on: short projected vectors, their compressed codes, and a class per image."""
+"""Building the index: a projection to short vectors, their compressed codes, and a class for each unlabelled image."""
 
-from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
+from bovwdist.artifacts.classifier import TrainedClassifier
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.index import Index, load_projection
+from bovwdist.artifacts.model import FittedModel
+from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.vectors import Block, Encoded, Vectors
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval import approximate
-from bovwdist.retrieval.search import SearchProjection
-from bovwdist.settings import Search, Variant
-from bovwdist.stages.classifier import Classifier
-from bovwdist.stages.collection import Collection
+from bovwdist.retrieval.projection import SearchProjection
+from bovwdist.settings import SearchSettings
 from bovwdist.stages.packs import pack
-from bovwdist.stages.sample import some_rows
-from bovwdist.stages.status import PerShard
-from bovwdist.stages.vectors import Block, Encoded, Vectors
+from bovwdist.stages.sampling import some_rows
 from bovwdist.store.outputs import Output, Result
 
-PROJECTION, INDEX = Stage("projection", 1), Stage("index", 2, "images", kept_by_update=(1,))
-COMPRESS, LABEL = Stage("compress", 1, "images"), Stage("label", 1, "images")
+PROJECTION = Stage("projection", 1, Step.INDEX)
+INDEX = Stage("index", 2, Step.INDEX, "images")
+COMPRESS = Stage("compress", 1, Step.INDEX, "images")
+LABEL = Stage("label", 1, Step.INDEX, "images")
 _SAMPLE_BYTES = 512 << 20
 _SAMPLE_PER_DIMENSION = 10
 _QUANTIZER_ROWS = 100_000
 
 
-@dataclass(frozen=True)
-class Index:
-    shards: PerShard  # projected `vectors`
-    predicted: PerShard  # `classes` by the saved classifier, for shards that hold unlabelled images
-    quantizer: Output | None
-    codes: PerShard
-    packs: dict[str, PerShard] = field(default_factory=dict)  # by the name of an array that a search reads whole
-
-
-def fit_projection(engine: Engine, vectors: Encoded, settings: Search, seed: int) -> Output:
+def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, seed: int) -> Output:
     most = min(_SAMPLE_PER_DIMENSION * settings.dimensions, _SAMPLE_BYTES // (4 * vectors.width))
     sample = vectors.block(some_rows(vectors.manifest, vectors.described, most, seed))
-    return engine.run(PROJECTION, [Task(_fit, sample, settings.dimensions, settings.whitening, seed)])[0]
+    [projection] = engine.run(PROJECTION, [Task(_fit, sample, settings.dimensions, settings.whitening, seed)])
+    return projection
 
 
-@lru_cache(maxsize=2)
-def load_projection(output: Output) -> SearchProjection:
-    return SearchProjection(**output.read_all())
-
-
-def project(engine: Engine, vectors: Vectors, projection: Output) -> PerShard:
+def project(engine: Engine, vectors: Vectors, projection: Output, earlier: PerShard | None = None) -> PerShard:
+    """`earlier` has another run's outputs for shards whose vectors are the same as then."""
     blocks = {index: vectors.shard_block(index) for index in vectors.channels[0]}
-    return engine.run_keyed(INDEX, {i: Task(_project, own, projection, size=len(own)) for i, own in blocks.items()})
+    every_slot = {index: np.ones(len(block), bool) for index, block in blocks.items()}
+    [adopted] = engine.adopt(INDEX, [earlier], every_slot) if earlier else [{}]
+    tasks = {
+        index: Task(_project, block, projection, size=len(block))
+        for index, block in blocks.items()
+        if index not in adopted
+    }
+    return dict(sorted((adopted | engine.run_keyed(INDEX, tasks)).items()))
 
 
 def build_index(
     engine: Engine,
     collection: Collection,
     vectors: Encoded,
-    projection: Output,
-    classifier: Classifier | None,
-    variant: Variant,
+    projected: PerShard,
+    model: FittedModel,
     quantizer: Output | None = None,
 ) -> Index:
-    manifest, shards = vectors.manifest, project(engine, vectors, projection)
-    predicted: PerShard = {}
+    """An update gives the `quantizer` of the run that it builds on."""
+    manifest, variant = collection.manifest, model.variant
+    predicted = _predict_unlabelled(engine, vectors, model.classifier) if model.classifier else {}
+
     codes: PerShard = {}
-    if classifier and (unlabelled := manifest.spans(np.flatnonzero(vectors.described & (manifest.labels < 0)))):
-        blocks = {index: vectors.shard_block(index) for index in unlabelled}
-        predicted = engine.run_keyed(LABEL, {i: Task(_label, b, classifier, size=len(b)) for i, b in blocks.items()})
     if vectors.described.sum() <= variant.search.scan_limit:
-        quantizer, scanned = None, {"vectors": shards}
+        quantizer = None
     else:
-        quantizer, codes = compress(engine, Vectors(manifest, [shards]), vectors.described, variant.seed, quantizer)
-        scanned = {"codes": codes}
-    if classifier:
-        scanned |= {"classes": predicted, "colours": collection.previews}
-    return Index(shards, predicted, quantizer, codes, pack(engine, manifest, scanned))
+        quantizer, codes = compress(engine, Vectors(manifest, [projected]), vectors.described, variant.seed, quantizer)
+
+    read_whole = {"codes": codes} if quantizer else {"vectors": projected}
+    if model.classifier:
+        read_whole |= {"classes": predicted, "colours": collection.previews}
+    return Index(projected, predicted, quantizer, codes, pack(engine, manifest, read_whole))
 
 
 def compress(
     engine: Engine, projected: Vectors, described: np.ndarray, seed: int, quantizer: Output | None
 ) -> tuple[Output, PerShard]:
+    """The quantizer, which is trained unless it is given, and each shard's `codes`."""
     if quantizer is None:
         sample = projected.block(some_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
         [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, int(described.sum()), seed, size=0)])
-    shards = projected.channels[0]
-    tasks = {i: Task(_encode, own, quantizer, size=own.specs["vectors"].shape[0]) for i, own in shards.items()}
+    tasks = {
+        index: Task(_encode, output, quantizer, size=output.specs["vectors"].shape[0])
+        for index, output in projected.channels[0].items()
+    }
     return quantizer, engine.run_keyed(COMPRESS, tasks)
+
+
+def _predict_unlabelled(engine: Engine, vectors: Encoded, classifier: TrainedClassifier) -> PerShard:
+    unlabelled = np.flatnonzero(vectors.described & (vectors.manifest.labels < 0))
+    blocks = {index: vectors.shard_block(index) for index in vectors.manifest.spans(unlabelled)}
+    tasks = {index: Task(_label, block, classifier, size=len(block)) for index, block in blocks.items()}
+    return engine.run_keyed(LABEL, tasks) if tasks else {}
 
 
 def _fit(sample: Block, dimensions: int, whitening: float, seed: int) -> Result:
@@ -94,7 +101,7 @@ def _project(block: Block, projection: Output) -> Result:
     return Result({"vectors": load_projection(projection).apply_repeatably(block.read())})
 
 
-def _label(block: Block, classifier: Classifier) -> Result:
+def _label(block: Block, classifier: TrainedClassifier) -> Result:
     return Result({"classes": classifier.probabilities(block.read()).argmax(axis=1)})
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.kernels import unit_rows
+from bovwdist.artifacts.vectors import Block, Vectors
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.normalization import unit_rows
 from bovwdist.retrieval.metrics import column_weights, prepare
 from bovwdist.retrieval.neighbours import Neighbours, Side, nearest_in_tile, tile_pairs
-from bovwdist.stages.vectors import Block, Vectors
 from bovwdist.store.outputs import Output, Result, fingerprint, read_from_each
 
-NEIGHBOURS, MERGE = Stage("neighbors", 1, "tiles"), Stage("merge", 1)
+NEIGHBOURS, MERGE = Stage("neighbors", 1, Step.CLASSIFY, "tiles"), Stage("merge", 1, Step.CLASSIFY)
 _TILE_ROWS = (2560, 16_384)  # larger tiles for larger collections, since their number grows with the square
 
 

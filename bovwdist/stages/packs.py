@@ -1,20 +1,19 @@
 """Joining the shards' small arrays into a few large ones, so that a first search does not ask for each shard's.
 
-A pack holds consecutive slots, from the first of the shard that it is filed under. So a shard's own output is a pack
-of one shard, and both are read alike. Packs fill up in order, so an update makes only the last one again.
+Packs fill up in order, so an update makes only the last one again.
 """
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.stages.status import PerShard
+from bovwdist.artifacts.status import PerShard
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output, Result, read_from_each
 
-PACK = Stage("pack", 1)
+PACK = Stage("pack", 1, Step.INDEX)
 _FEW_SHARDS = 32  # are fetched in one round
 _PACK_BYTES = 16 << 20
 
@@ -30,20 +29,6 @@ def pack(engine: Engine, manifest: Manifest, arrays: dict[str, PerShard]) -> dic
     for (name, shard), output in (engine.run_keyed(PACK, tasks) if tasks else {}).items():
         packs.setdefault(name, {})[shard] = output
     return packs
-
-
-def read_by_row(manifest: Manifest, packs: PerShard, name: str, rows: np.ndarray) -> np.ndarray:
-    """The array's values for these rows, all of which the packs must hold."""
-    shards = sorted(packs)
-    starts, slots = manifest.bounds[shards], manifest.slots[rows]
-    parts = read_from_each([packs[shard] for shard in shards], name)
-    owners = np.searchsorted(starts, slots, side="right") - 1
-    values = np.empty((len(rows), *parts[0].shape[1:]), parts[0].dtype)
-    order = np.argsort(owners, kind="stable")
-    groups = np.split(order, np.searchsorted(owners[order], np.arange(1, len(parts))))
-    for start, places in zip(starts[::-1], reversed(groups), strict=True):
-        values[places] = parts.pop()[slots[places] - start]  # each part is freed as its copy is made
-    return values
 
 
 def _grouped(manifest: Manifest, outputs: PerShard, name: str) -> list[list[int]]:

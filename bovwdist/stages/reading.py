@@ -1,55 +1,33 @@
 """How a task gets at a shard's images, and accounts for those that it could not read."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from bovwdist.errors import OutOfMemory, OutOfReach, UnreadableFile, UnreadableImage
-from bovwdist.features import Described, describe_lazily, unpack
-from bovwdist.features.descriptors import Descriptors
-from bovwdist.images.decode import decode
-from bovwdist.settings import Features
-from bovwdist.store.archives import not_as_listed
-from bovwdist.store.contents import CHANGED, Withheld, is_unchanged, read_all
+from bovwdist.features.base import Extractor
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
+from bovwdist.inputs.archives import not_as_listed
+from bovwdist.inputs.contents import CHANGED, Withheld, is_unchanged, read_all
+from bovwdist.inputs.decoding.decode import decode
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
-
-Item = TypeVar("Item")
-_BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
-
-
-def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    batch: list[Item] = []
-    held = 0
-    for item in items:
-        batch.append(item)
-        if (held := held + size(item)) > _BATCH_BYTES or len(batch) == _BATCH_ITEMS:
-            yield batch
-            batch, held = [], 0
-    if batch:
-        yield batch
-
-
-def drawn_ahead(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[Item]:
-    """The same items, made a batch at a time. Small images gain by it, as the code that makes them stays in cache."""
-    for batch in batches(items, size):
-        batch.reverse()
-        while batch:
-            yield batch.pop()  # so that each is freed once it is used
 
 
 @dataclass(frozen=True)
 class DescriptorSource:
     """Where a shard's descriptors come from: its pixels, or the stored pieces that follow one another."""
 
-    features: Features
+    extractor: Extractor
     max_side: int
     pieces: Sequence[Output] = ()
 
 
 class ShardReader:
+    """Yields the wanted images by their position in the shard, and passes over those that fail."""
+
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
         self._failed: dict[int, str] = {}
@@ -83,39 +61,36 @@ class ShardReader:
         if not max_sides:
             yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
             return
-        contents = drawn_ahead(self.contents(), lambda own: len(own[1]))
-        decoded = (own for position, data in contents if (own := self._decoded(position, data, max_sides)))
-        yield from drawn_ahead(decoded, lambda own: sum(image.nbytes for image in own[1].values()))
+        for position, data in self.contents():
+            try:
+                images = {side: decode(data, side, self.shard.limits.megapixels) for side in max_sides}
+            except (UnreadableImage, OutOfMemory) as error:
+                self.fail(position, error)
+            else:
+                yield position, images
 
-    def _decoded(self, position: int, data: bytes, sides: Collection[int]) -> tuple[int, dict[int, np.ndarray]] | None:
-        try:
-            return position, {side: decode(data, side, self.shard.limits.megapixels) for side in sides}
-        except (UnreadableImage, OutOfMemory) as error:
-            self.fail(position, error)
-            return None
-
-    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, Described]]:
+    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, LazyDescriptors]]:
         """(position, index of the source, descriptors). Equal sources share the work."""
-        for position, indices, found in drawn_ahead(self._described(sources), lambda own: own[2].nbytes):
-            yield from ((position, index, found) for index in indices)
-
-    def _described(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, list[int], Described]]:
-        sharing: dict[str, list[int]] = {}
+        indices_by_key: dict[str, list[int]] = {}
         for index, source in enumerate(sources):
-            sharing.setdefault(fingerprint(source), []).append(index)
-        stored = {key: StoredDescriptors(sources[own[0]].pieces) for key, own in sharing.items()}
+            indices_by_key.setdefault(fingerprint(source), []).append(index)
+        groups = [(sources[indices[0]], indices) for indices in indices_by_key.values()]
+        stored = [StoredDescriptors(source.pieces) for source, _ in groups]
+
         for position, images in self.pixels({source.max_side for source in sources if not source.pieces}):
-            if reason := next(filter(None, (own.failed.get(position) for own in stored.values())), None):
-                self._failed[position] = reason
+            if reasons := [pieces.failed[position] for pieces in stored if position in pieces.failed]:
+                self._failed[position] = reasons[0]
                 continue
-            for key, indices in sharing.items():
-                source = sources[indices[0]]
+            for (source, indices), pieces in zip(groups, stored, strict=True):
+                found: LazyDescriptors
                 if source.pieces:
-                    yield position, indices, unpack(stored[key].at(position), source.features)
+                    found = source.extractor.unpack(pieces.at(position))
                 else:
-                    yield position, indices, describe_lazily(images[source.max_side], source.features)
+                    found = source.extractor.describe_lazily(images[source.max_side])
+                yield from ((position, index, found) for index in indices)
 
     def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:
+        """With the reasons for failures, and a gap at each image that a later run may yet read."""
         undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
         return Result(arrays, {**info, "failed": sorted(self._failed.items())}, sorted(undone - self._settled))
 

@@ -1,107 +1,39 @@
-"""From sources to the manifest: list the files, label them, and identify each new one by its content."""
+"""From the listed files to the manifest, identifying each new file by its content."""
 
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.progress import Progress
-from bovwdist.cluster.tasks import Call, Stage, Task
-from bovwdist.errors import InputError, UnreadableFile
-from bovwdist.images.label_table import LabelTable
-from bovwdist.images.labels import Labelling, label_images
-from bovwdist.images.schemes import is_scheme
-from bovwdist.images.table_columns import ColumnNames
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Call, Stage, Step, Task
+from bovwdist.errors import UnreadableFile
+from bovwdist.inputs import archives
+from bovwdist.inputs.contents import ID_BYTES, content_id, read_all
+from bovwdist.inputs.listing import Listing
+from bovwdist.inputs.survey import Survey
 from bovwdist.settings import Limits
-from bovwdist.store import Store, archives, faults, files, layout, runs
+from bovwdist.stages.manifest import Identified, build_manifest
+from bovwdist.storage import faults, files
+from bovwdist.storage.filesystems import overlapped
+from bovwdist.store import Store, layout, runs
 from bovwdist.store.columns import File, Files
-from bovwdist.store.contents import ID_BYTES, content_id, read_all
-from bovwdist.store.filesystems import overlapped
-from bovwdist.store.manifest import Identified, Manifest, build_manifest, located
+from bovwdist.store.manifest import Manifest, located
 from bovwdist.store.outputs import DamagedOutput, Result, read_from_each
-from bovwdist.store.sources import Listing, list_images
 
-LIST, INFLATE = Stage("list", 1, "files"), Stage("inflate", 1, "archives")
-SCAN, MANIFEST = Stage("scan", 1, "files"), Stage("manifest", 1)
+INFLATE = Stage("inflate", 1, Step.READ, "archives")
+SCAN = Stage("scan", 1, Step.READ, "files")
+MANIFEST = Stage("manifest", 1, Step.READ)
 _FILES_PER_TASK = 1024
 _FEWEST_TASKS = 8
-_QUERY_LEFT_OUT = "?"
-
-Location = str | os.PathLike[str]
 
 
-class LabelRequest(NamedTuple):
-    """Where the user says that the labels are."""
-
-    where: str | None = None  # a scheme, or the location of a table
-    columns: ColumnNames = ColumnNames()
-
-    @classmethod
-    def of(cls, labels: Location | None, path_column: str | None, label_column: str | None) -> "LabelRequest":
-        return cls(os.fspath(labels) if labels else None, ColumnNames(path_column, label_column))
-
-    def read(self) -> str | LabelTable:
-        if is_scheme(text := self.where or "auto"):
-            if any(self.columns):
-                raise InputError("--label-column and --path-column are for a table; name it with --labels FILE")
-            return text
-        url = files.absolute(text)
-        location = files.without_query(url)
-        if url == location + _QUERY_LEFT_OUT:
-            raise InputError(f"the query of {location} was not saved, as it may be a secret; give --labels again")
-        choices = "folder, prefix, name, blocks:N, cls, none or a table"
-        with faults.as_mistake(f"--labels takes {choices}, and {files.without_query(text)} is none of these"):
-            return LabelTable(location, files.read(url), self.columns, had_query=url != location)
-
-
-@dataclass(frozen=True)
-class Survey:
-    """What is known before any work starts."""
-
-    sources: list[str]
-    scheme: str | LabelTable  # as asked for
-    listing: Listing
-    labelling: Labelling
-
-    @property
-    def request(self) -> LabelRequest:
-        if not isinstance(table := self.scheme, LabelTable):
-            return LabelRequest(table)
-        return LabelRequest(table.location + _QUERY_LEFT_OUT * table.had_query, table.columns)
-
-    @property
-    def empty_sources(self) -> list[str]:
-        """Those that lead to no image, not even one that another source has listed already."""
-        barren = [root for root, found in self.listing.images.items() if not found]
-        return [root for root in barren if not any(file.path.startswith(f"{root}/") for file in self.listing.files)]
-
-
-def survey(images: Iterable[Location], labels: LabelRequest, limits: Limits, progress: Progress) -> Survey:
-    sources, scheme = [files.recordable(location) for location in images], labels.read()
-    listing = list_sources(sources, limits, progress)
-    return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
-
-
-def list_sources(
-    sources: Iterable[str], limits: Limits, progress: Progress, of_archives: Collection[str] = ()
-) -> Listing:
-    with progress.timing(LIST):
-        return list_images(sources, limits, counter_of_files(progress), of_archives)
-
-
-def counter_of_files(progress: Progress) -> Callable[[int], None]:
-    return lambda count: progress.count(LIST, done=count, total=count)
-
-
-def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:
+def scan(engine: Engine, survey: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:
     """The new manifest has the shards of the store's newest, or failing that of `base`."""
-    listing = _with_plain_tars(engine, found.listing)
-    previous = Manifest(head) if (head := runs.newest_manifest(engine.store)) else None
+    listing = _with_plain_tars(engine, survey.listing)
+    newest = runs.newest_manifest(engine.store)
+    previous = Manifest(newest) if newest else None
     try:
         if previous:
             previous.preload()
@@ -111,7 +43,7 @@ def scan(engine: Engine, found: Survey, limits: Limits, base: Manifest | None = 
     if base and not (previous and previous.extends(base)):
         previous = base
     identified = _identify(engine, listing, previous, limits)
-    manifest = Manifest(engine.keep(MANIFEST, build_manifest(listing, found.labelling, identified, previous)))
+    manifest = Manifest(engine.save(MANIFEST, build_manifest(listing, survey.labelling, identified, previous)))
     manifest.preload()
     return manifest
 

@@ -1,90 +1,109 @@
-"""Scoring every variant, choosing one without looking at the test images, and refitting it."""
+"""Scoring every variant, choosing one without looking at the test images, and training it on all of them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
-from bovwdist.cluster.engine import Engine
-from bovwdist.config import Config
-from bovwdist.evaluation.headline import headline_json
-from bovwdist.stages import svm
-from bovwdist.stages.classifier import Classifier, save_classifier
-from bovwdist.stages.knn import Votes
-from bovwdist.stages.nesting import nested_over_folds
-from bovwdist.stages.trials import Trial
-from bovwdist.stages.vocabulary import words_used
-from bovwdist.store.manifest import Manifest
+from bovwdist.artifacts.classifier import Assessment, Purpose, TrainedClassifier, Trial
+from bovwdist.artifacts.split import Representation
+from bovwdist.artifacts.variant import Config, Variant
+from bovwdist.artifacts.vocabulary import word_count
+from bovwdist.classify.calibration import DEFAULT_INVERSE_TEMPERATURE
+from bovwdist.engine.executor import Engine
+from bovwdist.evaluation.scores import Scores
+from bovwdist.stages.nesting import nested_estimate
+from bovwdist.store.outputs import Output
+from bovwdist.store.summary import ClassRow, Findings, ResultRow
 
 
-def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Trial:
-    manifest, repeats = trials[0].data.vectors.manifest, defaultdict(list)
+@dataclass(frozen=True)
+class Selection:
+    saved: Trial
+    details: Output | None  # the saved variant on the held-out images, from `stages.assess`
+    findings: Findings
+
+
+def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Selection:
+    repeats = defaultdict(list)
     for trial in trials:
-        repeats[trial.index].append(trial)
-    is_sweep, class_count = len(repeats) > 1, len(manifest.classes)
+        repeats[trial.variant_index].append(trial)
+    first_repeats = [group[0] for group in repeats.values()]
+    contenders = [trial for trial in first_repeats if _is_comparable(trial)] or first_repeats
+    assessments = _assess_all(engine, trials, contenders, is_sweep=len(repeats) > 1)
 
-    svms = [trial for trial in trials if trial.variant.classifier == "svm"]
-    folds = [fit for trial in svms for fit in svm.fold_fits(trial)]
-    if svms:
-        # Under leave-one-out, an SVM beside k-NN is for comparison only.
-        validate = is_sweep and (len(svms) == len(trials) or any(t.variant.split.kind != "leave-one-out" for t in svms))
-        # With nothing to choose, the refit need not wait for the scores.
-        svm.train(engine, folds, validate, later=[] if is_sweep else [svm.final_fit(svms[0])])
-        svm.assess_fits(engine, svms, folds, class_count)
-    voters = [trial for trial in trials if trial.variant.classifier == "knn"]
-    votes = Votes(engine, voters) if voters else None
+    rows = {}
+    for index, group in repeats.items():
+        scores = [assessments[trial].scores for trial in group]
+        rows[index] = _result_row(config.variants[index], group[0].data, scores) | {"settings": config.choices[index]}
+    saved = max(contenders, key=lambda trial: _merit(trial, rows[trial.variant_index]))
+    details = assessments[saved].details()
 
-    rows = {index: _result_row(own, config.choices[index]) for index, own in repeats.items()}
-    saved = repeats[max(rows, key=lambda index: _merit(repeats[index][0], rows[index]))][0]
-    engine.progress.update(results=[row | {"saved": index == saved.index} for index, row in rows.items()])
-
-    if votes and saved in voters:
-        votes.assess(saved, class_count)
-    if is_sweep and saved.variant.split.kind != "holdout" and rows[saved.index]["accuracy"] is not None:
-        if votes and saved.variant.split.kind == "leave-one-out":
-            nested: dict[str, Any] | None = votes.nested_estimate(saved)
-        else:
-            nested = nested_over_folds(saved, [own[0] for own in repeats.values()])
-        engine.progress.update(nested=nested)
-        remedy = " The headline is a nested estimate, which does not." if nested else ""
+    findings = _class_findings(saved.data, details)
+    findings["results"] = [row | {"saved": index == saved.variant_index} for index, row in rows.items()]
+    was_picked_on_its_score = len(repeats) > 1 and saved.data.split.settings.kind != "holdout"
+    if was_picked_on_its_score and rows[saved.variant_index]["accuracy"] is not None:
+        findings["nested"] = nested_estimate(engine, saved, {trial: assessments[trial] for trial in first_repeats})
+        remedy = " The headline is a nested estimate, which does not." if findings["nested"] else ""
         engine.progress.note(f"The saved variant was picked on the score in its row, which flatters it.{remedy}")
-    engine.progress.update(**_details(saved, manifest), headline=headline_json(engine.progress.snapshot()))
-    return saved
+    return Selection(saved, details, findings)
 
 
-def refit(engine: Engine, trial: Trial) -> Classifier:
-    if trial.variant.classifier == "knn":
-        return save_classifier(engine, trial, None)
-    svm.train(engine, [final := svm.final_fit(trial)], validate=False)
-    return save_classifier(engine, trial, final.outputs[0])
+def refit(engine: Engine, selection: Selection) -> TrainedClassifier:
+    """The saved variant's classifier, trained on the held-out images too."""
+    trial, data = selection.saved, selection.saved.data
+    classes = [data.vectors.manifest.classes[label] for label in np.unique(data.split.labels[data.usable])]
+    calibration = selection.details.info["inverse_temperature"] if selection.details else DEFAULT_INVERSE_TEMPERATURE
+    return TrainedClassifier(trial.classifier, trial.classifier.fit(engine, trial), classes, calibration)
 
 
-def _merit(trial: Trial, row: dict[str, Any]) -> tuple[bool, float]:
-    """An SVM cannot afford leave-one-out, so there its k-fold score is for comparison only."""
-    kind = trial.variant.split.kind
-    comparable = kind != "leave-one-out" or trial.variant.classifier == "knn"
-    return comparable, row.get("validation" if kind == "holdout" else "accuracy") or 0
+def _is_comparable(trial: Trial) -> bool:
+    return trial.data.split.settings.kind != "leave-one-out" or trial.classifier.can_leave_one_out
 
 
-def _result_row(repeats: Sequence[Trial], choice: dict[str, Any]) -> dict[str, Any]:
-    variant, (name, channel) = repeats[0].variant, next(iter(repeats[0].variant.channels.items()))
-    row: dict[str, Any] = {"encoding": channel.encoding.kind, "words": channel.vocabulary.words}
-    row |= {"words_used": words_used(repeats[0].data.vocabularies[name]), "classifier": variant.classifier}
-    if variant.classifier == "svm":
-        row["kernel"] = variant.svm.kernel
-    else:
-        row |= {"metric": variant.knn.metric, "normalize": variant.knn.normalize, "k": variant.knn.k}
+def _assess_all(
+    engine: Engine, trials: Sequence[Trial], contenders: Sequence[Trial], is_sweep: bool
+) -> dict[Trial, Assessment]:
+    by_class = defaultdict(list)
+    for trial in trials:
+        by_class[type(trial.classifier)].append(trial)
+    contending = {type(trial.classifier) for trial in contenders}
+    assessments: dict[Trial, Assessment] = {}
+    for kind, group in by_class.items():
+        purpose = Purpose.SELECT if kind in contending else Purpose.COMPARE
+        found = kind.assess(engine, group, purpose if is_sweep else Purpose.REPORT)
+        assessments |= dict(zip(group, found, strict=True))
+    return assessments
+
+
+def _merit(trial: Trial, row: ResultRow) -> float:
+    """Under a holdout, the test images have no say."""
+    return (row.get("validation") if trial.data.split.settings.kind == "holdout" else row["accuracy"]) or 0
+
+
+def _result_row(variant: Variant, data: Representation, repeats: Sequence[Scores]) -> ResultRow:
+    name, first_channel = next(iter(variant.channels.items()))
+    row: ResultRow = {
+        "encoding": first_channel.encoding.kind,
+        "words": first_channel.vocabulary.words,
+        "words_used": word_count(data.vocabularies[name], first_channel.encoding),
+        "classifier": variant.classifier.kind,
+    }
+    row |= variant.classifier.columns()
     if len(variant.channels) > 1:
         row["channels"] = list(variant.channels)
-    row |= {"accuracy": None} | _mean_scores([trial.scores for trial in repeats])
+    row["accuracy"] = None
+    row |= cast(ResultRow, _mean_scores(repeats))
     if len(repeats) > 1 and row["accuracy"] is not None:
-        spread = float(np.std([trial.scores["accuracy"] for trial in repeats], ddof=1))
-        row |= {"repeats": len(repeats), "deviation": spread}
-    return row | {"settings": choice}
+        row["repeats"] = len(repeats)
+        row["deviation"] = float(np.std([scores["accuracy"] for scores in repeats], ddof=1))
+    return row
 
 
-def _mean_scores(repeats: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _mean_scores(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """The number tested and the chosen C are the first repeat's."""
     means = dict(repeats[0])
     for name, first in repeats[0].items():
         values = [scores.get(name) for scores in repeats]
@@ -97,12 +116,11 @@ def _mean_scores(repeats: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return means
 
 
-def _details(saved: Trial, manifest: Manifest) -> dict[str, Any]:
-    labels = saved.data.labels
-    sizes = np.bincount(labels[labels >= 0], minlength=len(manifest.classes)).tolist()
-    info = saved.assessment.info if saved.assessment else {"classes": [{}] * len(sizes), "confusion": []}
-    classes = [
-        {"name": name, "images": size} | row
-        for name, size, row in zip(manifest.classes, sizes, info["classes"], strict=True)
-    ]
-    return {"classes": classes, "confusion": info["confusion"]}
+def _class_findings(data: Representation, details: Output | None) -> Findings:
+    names, labels = data.vectors.manifest.classes, data.split.labels
+    sizes = np.bincount(labels[labels >= 0], minlength=len(names)).tolist()
+    classes: list[ClassRow] = [{"name": name, "images": size} for name, size in zip(names, sizes, strict=True)]
+    if details is None:
+        return {"classes": classes, "confusion": []}
+    classes = [row | scores for row, scores in zip(classes, details.info["classes"], strict=True)]
+    return {"classes": classes, "confusion": details.info["confusion"]}

@@ -11,14 +11,14 @@ from functools import reduce
 
 import numpy as np
 
+from bovwdist.artifacts.vectors import Block, Vectors
 from bovwdist.classify import kernels, svm
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.stages.vectors import Block, Vectors
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 4, "images")
+STREAM = Stage("stream", 4, Step.CLASSIFY, "images")
 PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree

@@ -1,219 +1,226 @@
-"""From a sample to a vocabulary: a projection, starting words, then rounds summed over the workers."""
+"""From a sample to a vocabulary: a projection, starting centres, then rounds of training.
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+A small fit is one task for each of those steps, and all small fits run side by side. A large one keeps its sample
+spread over the workers, and is steered from the driver.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bovwdist.cluster.blocks import Blocks, ResidentBlocks, minibatch_centres
-from bovwdist.cluster.engine import Engine
-from bovwdist.cluster.tasks import Stage, Task
-from bovwdist.encoding import Encoder
+from bovwdist.artifacts.variant import SINGLE_CHANNEL
+from bovwdist.engine.blocks import Blocks, SpreadBlocks
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.errors import TooFewDescriptors
-from bovwdist.features.descriptors import Descriptors
-from bovwdist.settings import Encoding, Vocabulary
-from bovwdist.stages.sample import Sample
-from bovwdist.store.filesystems import overlapped
+from bovwdist.settings import VocabularySettings
+from bovwdist.stages.sampling import Sample
+from bovwdist.stages.splitting import Setup
+from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.outputs import Output, Result
-from bovwdist.vocabulary import Words, refine, start_mixture, sum_block
-from bovwdist.vocabulary.gmm import Mixture
-from bovwdist.vocabulary.kmeans import Codebook, seed_centres, too_few_message
+from bovwdist.vocabulary.kmeans import too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
-from bovwdist.vocabulary.sums import Sums
+from bovwdist.vocabulary.training import CHECKPOINT_ROUNDS, begin, initial_centres, partial_fits, train
+from bovwdist.vocabulary.words import Training, Words, block_statistics
 
-VOCABULARY = Stage("vocabulary", 3)
-_CHECKPOINT_ROUNDS = 10
-_UNSPREAD_PRODUCTS = 10**9  # in a round: about 40 ms on one core
+VOCABULARY = Stage("vocabulary", 3, Step.VOCABULARY)
+_MOST_PRODUCTS_IN_A_TASK = 10**9  # in a round: about 40 ms on one core
 _FEWEST_WORDS = 32  # with fewer, a round costs no less
+_scheduler_setting = threading.Lock()
+
+
+class Vocabularies(NamedTuple):
+    fitted: dict[Setup, dict[str, Output]]  # by channel
+    too_large: dict[Setup, TooFewDescriptors]  # for the images
 
 
 @dataclass(frozen=True)
-class VocabularyRequest:
-    name: str  # under which its convergence is shown
-    sample: Sample
-    settings: Vocabulary
-    encoding: str
-    seed: int
-
-
-@dataclass(frozen=True)
-class SampleBlock:
+class _SampleBlock:
     """Loads a part of the sample: as it is, or projected and shuffled."""
 
     sample: Sample
     seed: int
-    projection: Output | None = None
+    projection: Output | None
 
     def __call__(self) -> np.ndarray:
-        rows, points = self.sample.read()
+        descriptors = self.sample.read()
         if self.projection is None:
-            return rows
-        order = np.random.default_rng(self.seed).permutation(len(rows))
-        return _projection_in(self.projection).apply(Descriptors(rows[order], points[order]))
+            return descriptors.rows
+        order = np.random.default_rng(self.seed).permutation(len(descriptors.rows))
+        return _load_projection(self.projection).apply(descriptors.take(order))
 
 
-class _Fit(NamedTuple):
-    request: VocabularyRequest
-    blocks: Sequence[SampleBlock]
-    start: Output
+@dataclass(frozen=True, eq=False)
+class _Request:
+    """One channel's vocabulary."""
+
+    channel_name: str
+    settings: VocabularySettings
+    words_class: type[Words] | None
+    sample: Sample
+    seed: int
+
+    @property
+    def is_small(self) -> bool:
+        return self.sample.size * max(self.settings.words, _FEWEST_WORDS) <= _MOST_PRODUCTS_IN_A_TASK
+
+    @property
+    def title(self) -> str:
+        """Under which its convergence is shown."""
+        assert self.words_class
+        title = f"{self.words_class.title}, {self.settings.words:,} words"
+        return title if self.channel_name == SINGLE_CHANNEL else f"{title} ({self.channel_name})"
+
+    def loaders(self, projection: Output | None = None) -> list[_SampleBlock]:
+        return [_SampleBlock(block, self.seed, projection) for block in self.sample.blocks()]
+
+    def failure(self, message: str) -> TooFewDescriptors:
+        if self.channel_name == SINGLE_CHANNEL:
+            return TooFewDescriptors(message)
+        message = message.replace("vocabulary.words", f"channels.{self.channel_name}.vocabulary.words")
+        return TooFewDescriptors(f"in the channel {self.channel_name}, {message}")
 
 
-def fit_vocabularies(engine: Engine, requests: Sequence[VocabularyRequest]) -> list[Output | TooFewDescriptors]:
-    sampled = {index: request for index, request in enumerate(requests) if request.sample.size}
-    projections = _project(engine, sampled)
-    blocks = {i: [replace(block, projection=own) for block in _blocks(requests[i])] for i, own in projections.items()}
-    seeding = {
-        index: Task(_seed_words, blocks[index], request.settings.words, request.encoding != "fisher", request.seed)
-        for index, request in sampled.items()
-        if request.encoding != "mean"
+def fit_vocabularies(engine: Engine, samples: Mapping[Setup, Mapping[str, Sample]]) -> Vocabularies:
+    requests = {
+        setup: [
+            _Request(name, channel.vocabulary, channel.encoding.words_class, by_channel[name], setup.variant.seed)
+            for name, channel in setup.variant.channels.items()
+        ]
+        for setup, by_channel in samples.items()
     }
-    starts = engine.run_keyed(VOCABULARY, seeding)
-    feasible = [index for index, start in starts.items() if "too_few" not in start.info]
-    words = _train(engine, {index: _Fit(requests[index], blocks[index], starts[index]) for index in feasible})
+    outputs, failures = _fit_all(engine, [request for group in requests.values() for request in group])
 
-    fitted: list[Output | TooFewDescriptors] = []
-    for index, request in enumerate(requests):
-        if index in words:
-            fitted.append(engine.drive(VOCABULARY, Task(_join, projections[index], words[index])))
-        elif index in starts:
-            fitted.append(TooFewDescriptors(starts[index].info["too_few"]))
+    vocabularies = Vocabularies({}, {})
+    for setup, group in requests.items():
+        if failed := [failures[request] for request in group if request in failures]:
+            vocabularies.too_large[setup] = failed[-1]
         else:
-            fitted.append(projections.get(index) or TooFewDescriptors(too_few_message(0, request.settings.words)))
-    return fitted
+            vocabularies.fitted[setup] = {request.channel_name: outputs[request] for request in group}
+    return vocabularies
 
 
-def load_encoders(recipes: Sequence[tuple[Output, Encoding]]) -> list[Encoder]:
-    return overlapped(recipes[0][0].root, lambda recipe: load_encoder(*recipe), recipes)
+def _fit_all(
+    engine: Engine, requests: Sequence[_Request]
+) -> tuple[dict[_Request, Output], dict[_Request, TooFewDescriptors]]:
+    empty = [request for request in requests if not request.sample.size]
+    failures = {request: request.failure(too_few_message(0, request.settings.words)) for request in empty}
 
+    projections = _fit_projections(engine, [request for request in requests if request not in failures])
+    starts = _find_centres(engine, projections)
+    for request, start in starts.items():
+        if "too_few" in start.info:
+            failures[request] = request.failure(start.info["too_few"])
+    words = _train(engine, projections, {request: starts[request] for request in starts if request not in failures})
 
-@lru_cache(maxsize=32)
-def load_encoder(vocabulary: Output, settings: Encoding) -> Encoder:
-    arrays = vocabulary.read_all()
-    return Encoder(settings, _projection_of(arrays, vocabulary.info), _words_of(arrays) if "mass" in arrays else None)
-
-
-def words_used(vocabulary: Output) -> int | None:
-    return vocabulary.specs["mass"].shape[0] if "mass" in vocabulary.specs else None
-
-
-@lru_cache(maxsize=8)
-def _projection_in(output: Output) -> Projection:
-    return _projection_of(output.read_all(), output.info)
-
-
-def _projection_of(arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> Projection:
-    return Projection(arrays["mean"], arrays["axes"], info["unit_length"], info["xy_scale"])
-
-
-def _words_of(arrays: Mapping[str, np.ndarray]) -> Words:
-    if "centres" in arrays:
-        return Codebook(arrays["centres"])
-    return Mixture(arrays["means"], arrays["variances"], arrays["weights"])
-
-
-def _arrays_of(words: Words) -> dict[str, np.ndarray]:
-    return {name: getattr(words, name) for name in words.__dataclass_fields__}
-
-
-def _blocks(request: VocabularyRequest) -> list[SampleBlock]:
-    return [SampleBlock(part, request.seed) for part in request.sample.blocks()]
-
-
-def _is_small(request: VocabularyRequest) -> bool:
-    return request.sample.size * max(request.settings.words, _FEWEST_WORDS) <= _UNSPREAD_PRODUCTS
-
-
-def _held(engine: Engine, request: VocabularyRequest, blocks: Sequence[SampleBlock]) -> Blocks:
-    if _is_small(request):
-        return Blocks(blocks, engine.store.root, engine.placement.local_cores)
-    return ResidentBlocks(engine, blocks)
-
-
-def _project(engine: Engine, requests: Mapping[int, VocabularyRequest]) -> dict[int, Output]:
-    """Small ones side by side, and each large one on all the workers."""
-    small = {index: _projection_task(engine, request) for index, request in requests.items() if _is_small(request)}
-    projections = engine.run_keyed(VOCABULARY, small)
-    for index in sorted(requests.keys() - small.keys()):
-        projections[index] = engine.drive(VOCABULARY, _projection_task(engine, requests[index]))
-    return projections
-
-
-def _projection_task(engine: Engine, request: VocabularyRequest) -> Task:
-    settings, blocks = request.settings, _held(engine, request, _blocks(request))
-    return Task(_fit_projection, blocks, settings.pca, settings.whiten, settings.xy)
-
-
-def _fit_projection(blocks: Blocks, dimensions: int, whiten: bool, xy: float) -> Result:
-    fitted = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy)
-    info = {"unit_length": fitted.unit_length, "xy_scale": fitted.xy_scale, "width": fitted.width}
-    return Result({"mean": fitted.mean, "axes": fitted.axes}, info)
-
-
-def _seed_words(blocks: Sequence[SampleBlock], words: int, minibatch: bool, seed: int) -> Result:
-    """A mixture's k-means is only its start, and is not worth the seconds that dask-ml takes to import."""
-    assert blocks[0].projection
-    try:
-        centres = seed_centres((block() for block in blocks), words, blocks[0].projection.info["width"], seed)
-    except TooFewDescriptors as error:
-        return Result(info={"too_few": str(error)})
-    centres = minibatch_centres(blocks, centres, seed) if minibatch else centres
-    return Result({"centres": centres, "mass": np.ones(words)}, {"trace": [], "converged": False})
-
-
-def _train(engine: Engine, fits: Mapping[int, _Fit]) -> dict[int, Output]:
-    """A small fit is one task, and all of those run side by side."""
-    small = {
-        index: _rounds_task(request, _held(engine, request, blocks), start, request.settings.rounds)
-        for index, (request, blocks, start) in fits.items()
-        if _is_small(request)
+    joined = {
+        request: engine.run_on_driver(VOCABULARY, Task(_join, projections[request], trained, request.words_class))
+        for request, trained in words.items()
     }
-    trained = engine.run_keyed(VOCABULARY, small)
-    for index, fit in fits.items():
-        if index in small:
-            engine.progress.trace(fit.request.name, trained[index].info["trace"])
+    return projections | joined, failures  # an encoding without words needs only its projection
+
+
+def _fit_projections(engine: Engine, requests: Sequence[_Request]) -> dict[_Request, Output]:
+    def task(request: _Request, blocks: type[Blocks]) -> Task:
+        settings = request.settings
+        return Task(_fit_projection, blocks(engine, request.loaders()), settings.pca, settings.whiten, settings.xy)
+
+    small = engine.run_keyed(VOCABULARY, {request: task(request, Blocks) for request in requests if request.is_small})
+    return {
+        request: small[request] if request.is_small else engine.run_on_driver(VOCABULARY, task(request, SpreadBlocks))
+        for request in requests
+    }
+
+
+def _find_centres(engine: Engine, projections: Mapping[_Request, Output]) -> dict[_Request, Output]:
+    tasks = {}
+    for request, projection in projections.items():
+        if request.words_class:
+            shape = request.settings.words, projection.info["width"]
+            tasks[request] = Task(_centres, request.words_class, request.loaders(projection), shape, request.seed)
+    return engine.run_keyed(VOCABULARY, tasks)
+
+
+def _train(
+    engine: Engine, projections: Mapping[_Request, Output], starts: Mapping[_Request, Output]
+) -> dict[_Request, Output]:
+    tasks = {}
+    for request, start in starts.items():
+        if request.is_small:
+            blocks = Blocks(engine, request.loaders(projections[request]))
+            tasks[request] = Task(_first_rounds, blocks, request.words_class, start, request.settings.rounds)
+    trained = engine.run_keyed(VOCABULARY, tasks)
+    for request, start in starts.items():
+        if request.is_small:
+            engine.progress.show_convergence(request.title, trained[request].info["trace"])
         else:
-            trained[index] = _train_on_all_workers(engine, fit)
+            trained[request] = _train_on_all_workers(engine, request, projections[request], start)
     return trained
 
 
-def _train_on_all_workers(engine: Engine, fit: _Fit) -> Output:
-    """Its state is saved every few rounds."""
-    request, blocks, state = fit.request, ResidentBlocks(engine, fit.blocks), fit.start
+def _train_on_all_workers(engine: Engine, request: _Request, projection: Output, start: Output) -> Output:
+    """Its state is saved at every checkpoint."""
+    blocks = SpreadBlocks(engine, request.loaders(projection))
+    state, function, rounds_left = start, _first_rounds, request.settings.rounds
     while True:
-        left = request.settings.rounds - len(state.info["trace"])
-        state = engine.drive(VOCABULARY, _rounds_task(request, blocks, state, min(left, _CHECKPOINT_ROUNDS)))
-        engine.progress.trace(request.name, state.info["trace"])
-        if state.info["converged"] or left <= _CHECKPOINT_ROUNDS:
+        task = Task(function, blocks, request.words_class, state, min(rounds_left, CHECKPOINT_ROUNDS))
+        state = engine.run_on_driver(VOCABULARY, task)
+        engine.progress.show_convergence(request.title, state.info["trace"])
+        function, rounds_left = _more_rounds, rounds_left - CHECKPOINT_ROUNDS
+        if state.info["converged"] or rounds_left <= 0:
             return state
 
 
-def _rounds_task(request: VocabularyRequest, blocks: Blocks, state: Output, rounds: int) -> Task:
-    return Task(_refine, blocks, state, request.encoding == "fisher", rounds)
+@lru_cache(maxsize=8)
+def _load_projection(output: Output) -> Projection:
+    return Projection.from_saved(output.read_all(), output.info)
 
 
-def _refine(blocks: Blocks, state: Output, is_mixture: bool, rounds: int) -> Result:
-    arrays, trace, converged = state.read_all(), state.info["trace"], False
-    words, masses = _words_of(arrays), [arrays["mass"]]
-
-    def total(words: Words) -> Sums:
-        sums = blocks.total(sum_block, words)
-        masses.append(sums.mass[0])
-        return sums
-
-    if is_mixture and isinstance(words, Codebook):
-        words = start_mixture(words, total)
-        masses.append(words.weights)
-    while rounds > 0 and not converged:  # in the steps of a large fit, so that both give the same words
-        words, trace, converged = refine(words, total, min(rounds, _CHECKPOINT_ROUNDS), trace)
-        rounds -= _CHECKPOINT_ROUNDS
-    return Result(_arrays_of(words) | {"mass": masses[-1]}, {"trace": trace, "converged": converged})
+def _fit_projection(blocks: Blocks, dimensions: int, whiten: bool, xy: float) -> Result:
+    projection = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy)
+    return Result(projection.arrays(), projection.info())
 
 
-def _join(projection: Output, words: Output) -> Result:
-    """One output that holds all that an encoder needs. k-means words that attracted nothing are dropped."""
-    axes, arrays = overlapped(words.root, Output.read_all, [projection, words])
-    if "centres" in arrays:
-        arrays = {name: array[arrays["mass"] > 0] for name, array in arrays.items()}
-    return Result(axes | arrays, projection.info)
+def _centres(words_class: type[Words], blocks: Sequence[_SampleBlock], shape: tuple[int, int], seed: int) -> Result:
+    try:
+        return Result({"centres": initial_centres(words_class, blocks, shape, seed, incremental_pass)})
+    except TooFewDescriptors as error:
+        return Result(info={"too_few": str(error)})
+
+
+def incremental_pass(kmeans: Any, batches: Iterator[np.ndarray]) -> np.ndarray:
+    """dask-ml's mini-batch pass. Each batch needs the one before, so it runs within the calling task."""
+    import dask.array
+    from dask_ml.wrappers import Incremental
+
+    model = Incremental(kmeans, shuffle_blocks=False, random_state=kmeans.random_state)
+    with _scheduler_setting, dask.config.set(scheduler="synchronous"):
+        return partial_fits(model, (dask.array.from_array(batch, chunks=-1, name=False) for batch in batches))
+
+
+def _first_rounds(blocks: Blocks, words_class: type[Words], start: Output, rounds: int) -> Result:
+    e_step = partial(blocks.total, block_statistics)
+    return _saved(train(begin(words_class, start.read("centres"), e_step), e_step, rounds))
+
+
+def _more_rounds(blocks: Blocks, words_class: type[Words], start: Output, rounds: int) -> Result:
+    arrays = start.read_all()
+    state = Training(words_class.from_arrays(arrays), arrays["mass"], start.info["trace"])
+    return _saved(train(state, partial(blocks.total, block_statistics), rounds))
+
+
+def _saved(state: Training) -> Result:
+    return Result(state.words.arrays() | {"mass": state.mass}, {"trace": state.trace, "converged": state.converged})
+
+
+def _join(projection: Output, words: Output, words_class: type[Words]) -> Result:
+    """One output that holds all that an encoder needs."""
+    projection_arrays, word_arrays = overlapped(words.root, Output.read_all, [projection, words])
+    if words_class.drops_empty_words:
+        is_used = word_arrays["mass"] > 0
+        word_arrays = {name: array[is_used] for name, array in word_arrays.items()}
+    return Result(projection_arrays | word_arrays, projection.info)

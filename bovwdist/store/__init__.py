@@ -9,8 +9,9 @@ from os import PathLike
 from typing import Any
 
 from bovwdist.errors import InputError
-from bovwdist.store import arrays, faults, files, format1, layout, records
-from bovwdist.store.filesystems import overlapped
+from bovwdist.storage import faults, files
+from bovwdist.storage.filesystems import overlapped
+from bovwdist.store import arrays, format1, layout, records
 from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, content_digest
 from bovwdist.store.records import DamagedRecord, Record

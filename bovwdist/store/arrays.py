@@ -12,8 +12,8 @@ import google_crc32c
 import numpy as np
 import xxhash
 
-from bovwdist.store import files
-from bovwdist.store.filesystems import overlapped
+from bovwdist.storage import files
+from bovwdist.storage.filesystems import overlapped
 
 CHUNK_BYTES = 1 << 20
 _CHECKSUM_BYTES = 4

@@ -10,7 +10,7 @@ from bovwdist.errors import InputError
 from bovwdist.store import Store, format1, runs
 from bovwdist.store.layout import CURRENT, TURN
 from bovwdist.store.records import DamagedRecord
-from bovwdist.store.runs import Summary
+from bovwdist.store.summary import RunSummary
 
 
 def current_run(store: Store) -> str | None:
@@ -26,7 +26,7 @@ def known_current_run(store: Store) -> str | None:
         return None
 
 
-def answering(store: Store, run: str | None) -> Summary:
+def answering(store: Store, run: str | None) -> RunSummary:
     """The result of the named run, or else of the current one."""
     if run is None:
         if (run := current_run(store)) is None:
@@ -38,7 +38,7 @@ def answering(store: Store, run: str | None) -> Summary:
     return summary
 
 
-def of_interest(store: Store, run: str | None) -> Summary:
+def of_interest(store: Store, run: str | None) -> RunSummary:
     """What `status` shows: the named run; or the last to start, unless it has finished and another is current."""
     if run is not None:
         return _undamaged(runs.named_summary(store, run))
@@ -46,7 +46,7 @@ def of_interest(store: Store, run: str | None) -> Summary:
     return _undamaged(newest) if newest and newest["state"] != "finished" else answering(store, None)
 
 
-def _undamaged(summary: Summary) -> Summary:
+def _undamaged(summary: RunSummary) -> RunSummary:
     if summary["state"] == "damaged":
         raise DamagedRecord(summary["damaged"])
     return summary

@@ -6,7 +6,8 @@ started last.
 
 import posixpath
 
-from bovwdist.store import files, layout, records
+from bovwdist.storage import files
+from bovwdist.store import layout, records
 from bovwdist.store.records import DamagedRecord, Record
 
 _SUMMARY_KEYS = {"run", "state", "command", "config", "started", "images", "results"}

@@ -5,28 +5,17 @@ vectors are kept is another matter: it has a slot in a shard, for good, so that 
 them be computed again. New images get new shards, and the slot of a removed image stays vacant.
 """
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, pairwise
+from itertools import pairwise
 
 import numpy as np
 
-from bovwdist.images.labels import Labelling
-from bovwdist.images.layout import TEST, TRAIN
 from bovwdist.settings import Limits
 from bovwdist.store.arrays import digest_of
 from bovwdist.store.columns import File, Files, Texts
-from bovwdist.store.contents import ID_BYTES
 from bovwdist.store.layout import INFLATED
-from bovwdist.store.outputs import Output, Result
-from bovwdist.store.sources import Listing
-from bovwdist.text import natural_key
-
-SHARD_IMAGES = 256
-_FEWEST_SHARDS = 16  # so that a small collection still spreads over a laptop's cores
-_SMALLEST_SHARD = 8
-_SIDES = {"": 0, TRAIN: 1, TEST: 2}
+from bovwdist.store.outputs import Output
 
 
 @dataclass(frozen=True)
@@ -109,8 +98,8 @@ class Manifest:
         return self._column("labels")
 
     @cached_property
-    def sides(self) -> np.ndarray:
-        """Where the images came with a split: 1 for training, 2 for test. Otherwise 0."""
+    def subsets(self) -> np.ndarray:
+        """Each row's `Subset`."""
         return self._column("sides")
 
     @cached_property
@@ -119,13 +108,13 @@ class Manifest:
         return np.diff(self.paths.edges) > 1
 
     @cached_property
-    def twins(self) -> np.ndarray:
+    def first_copy(self) -> np.ndarray:
         """For each row, the first row with the same content."""
-        order = _by_content(self.ids)
+        order = content_order(self.ids)
         is_first = np.append(True, np.diff(self.ids.view(np.uint64)[order], axis=0).any(axis=1))
-        twins = np.empty(len(self), np.int64)
-        twins[order] = order[is_first][np.cumsum(is_first) - 1]
-        return twins
+        first_copy = np.empty(len(self), np.int64)
+        first_copy[order] = order[is_first][np.cumsum(is_first) - 1]
+        return first_copy
 
     @cached_property
     def files(self) -> Files:
@@ -189,68 +178,7 @@ def located(files: Files, root: str) -> Files:
     return replace(files, archives=archives)
 
 
-@dataclass(frozen=True)
-class Identified:
-    """The listed files, with a row of each array for each."""
-
-    files: Files
-    ids: np.ndarray
-    readable: np.ndarray  # mask of the files that have an id
-    earlier: np.ndarray  # the row of the same path in the previous manifest, or -1
-
-
-def build_manifest(listing: Listing, labelling: Labelling, found: Identified, previous: Manifest | None) -> Result:
-    owners = np.flatnonzero(found.readable)[_by_content(found.ids[found.readable])]  # each row's listed file
-    classes = sorted(set(compress(labelling.labels, found.readable.tolist())) - {""}, key=natural_key)
-    class_index = {name: index for index, name in enumerate(classes)}
-    labels = np.array([class_index.get(label, -1) for label in labelling.labels], np.int32)
-    sides = np.array([*map(_SIDES.get, labelling.sides)], np.int8)
-    placed = found.files.take(owners)
-    texts = {"classes": classes, "archives": list(placed.archives.values())}
-    for kind, reasons in (("ignored", listing.ignored), ("failed", listing.failed)):
-        texts |= {kind: sorted(reasons), f"{kind}_reasons": [reasons[path] for path in sorted(reasons)]}
-    columns = {"ids": found.ids[owners], "labels": labels[owners], "sides": sides[owners]}
-    columns |= {"storage": placed.storage, "paths": placed.paths.packed}
-    columns |= _assign_slots(columns["ids"], found.earlier[owners], previous)
-    return Result(columns | {name: Texts.of(column).packed for name, column in texts.items()})
-
-
-def _assign_slots(ids: np.ndarray, earlier: np.ndarray, previous: Manifest | None) -> dict[str, np.ndarray]:
-    """The shards' `bounds`; and unless every row is its own slot, the `slots` and their `slot_ids`."""
-    slots = np.full(len(ids), -1)
-    slot_ids, bounds = np.zeros((0, ID_BYTES), np.uint8), np.zeros(1, int)
-    if previous:
-        slot_ids, bounds = previous.slot_ids, previous.bounds
-        staying = np.flatnonzero(earlier >= 0)
-        staying = staying[(previous.ids[earlier[staying]] == ids[staying]).all(axis=1)]
-        slots[staying] = previous.slots[earlier[staying]]
-        _fill_vacancies(slots, ids, slot_ids)
-
-    # In order of content, shards are a random mix of classes, and are the same wherever the files are kept.
-    added = np.flatnonzero(slots < 0)
-    slots[added] = len(slot_ids) + np.arange(len(added))
-    count = max(-(-len(added) // SHARD_IMAGES), min(_FEWEST_SHARDS, len(added) // _SMALLEST_SHARD))
-    bounds = np.append(bounds, len(slot_ids) + len(added) * np.arange(1, count + 1) // max(count, 1))
-    if np.array_equal(slots, np.arange(bounds[-1])):
-        return {"bounds": bounds}
-    return {"bounds": bounds, "slots": slots, "slot_ids": np.concatenate([slot_ids, ids[added]])}
-
-
-def _fill_vacancies(slots: np.ndarray, ids: np.ndarray, slot_ids: np.ndarray) -> None:
-    """A file that has been renamed, or has come back, takes a slot that is for its content."""
-    is_vacant = np.ones(len(slot_ids), bool)
-    is_vacant[slots[slots >= 0]] = False
-    vacant = defaultdict(list)
-    for slot in np.flatnonzero(is_vacant)[::-1]:
-        vacant[slot_ids[slot].tobytes()].append(slot)
-    if not vacant:
-        return
-    for row in np.flatnonzero(slots < 0):
-        if free := vacant.get(ids[row].tobytes()):
-            slots[row] = free.pop()
-
-
-def _by_content(ids: np.ndarray) -> np.ndarray:
+def content_order(ids: np.ndarray) -> np.ndarray:
     """The order of the ids' bytes. Equal ones keep theirs."""
     high, low = ids.view(">u8").astype(np.uint64).T
     order = np.argsort(high)

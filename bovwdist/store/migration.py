@@ -6,7 +6,8 @@ Each step of a migration can be repeated, and the marker changes last, so it may
 import contextlib
 
 from bovwdist.errors import BovwError
-from bovwdist.store import FORMAT, Store, current, faults, format1, layout, runs
+from bovwdist.storage import faults
+from bovwdist.store import FORMAT, Store, current, format1, layout, runs
 from bovwdist.store.records import DamagedRecord
 
 _DECODING_STAGES = ("inspect", "extract", "sample", "encode")

@@ -11,9 +11,9 @@ import xxhash
 from pydantic import BaseModel
 
 from bovwdist.errors import Damage
+from bovwdist.storage.filesystems import overlapped
 from bovwdist.store import arrays
 from bovwdist.store.arrays import CHUNK_BYTES, ArraySpec
-from bovwdist.store.filesystems import overlapped
 
 
 @dataclass
@@ -126,6 +126,8 @@ def fingerprint(value: Any) -> str:
 
 
 def _canonical(value: Any) -> Any:
+    if isinstance(value, type):
+        return value.__name__
     if hasattr(value, "digest"):
         return value.digest
     if isinstance(value, np.ndarray):

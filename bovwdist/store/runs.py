@@ -6,20 +6,21 @@ import socket
 import time
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import Any
+from typing import cast
 
 import psutil
 
 from bovwdist.errors import InputError
-from bovwdist.store import Store, files, layout
+from bovwdist.storage import files
+from bovwdist.store import Store, layout
 from bovwdist.store.layout import CATALOGUE, HEARTBEAT, MODEL, RESULT
 from bovwdist.store.outputs import Output
 from bovwdist.store.records import DamagedRecord
+from bovwdist.store.summary import Driver, RunSummary, State
 
 HEARTBEAT_SECONDS = 2
 STALLED_AFTER_SECONDS = 30
-REMOVED = "removed"  # the state of a run that `clean` has begun to delete
-Summary = dict[str, Any]
+REMOVED: State = "removed"  # the state of a run that `clean` has begun to delete
 _ID_TIME = "%Y%m%d-%H%M%S-%f"
 
 
@@ -32,46 +33,58 @@ def start_of(run: str) -> float:
     return datetime.strptime(run.rpartition("-")[0], _ID_TIME).replace(tzinfo=UTC).timestamp()
 
 
-def blank_summary(run: str, state: str) -> Summary:
+def blank_summary(run: str, state: State) -> RunSummary:
     """The keys that every summary has."""
-    summary: Summary = {"run": run, "state": state, "command": "", "config": {"name": "", "tables": {}}}
-    summary |= {"started": start_of(run), "seconds": 0.0, "convergence": {}}
-    summary["images"] = dict.fromkeys(("ok", "no_features", "failed", "ignored"), 0)
-    return summary | {name: [] for name in ("stages", "results", "retrieval", "notes", "failures", "workers")}
+    return {
+        "run": run,
+        "state": state,
+        "command": "",
+        "config": {"name": "", "tables": {}},
+        "started": start_of(run),
+        "seconds": 0.0,
+        "convergence": {},
+        "images": {"ok": 0, "no_features": 0, "failed": 0, "ignored": 0},
+        "stages": [],
+        "results": [],
+        "retrieval": [],
+        "notes": [],
+        "failures": [],
+        "workers": [],
+    }
 
 
-def driver_identity() -> dict[str, Any]:
+def driver_identity() -> Driver:
     process = psutil.Process()
     return {"host": socket.gethostname(), "boot": round(psutil.boot_time()), "pid": process.pid}
 
 
-def write_heartbeat(store: Store, summary: Summary) -> None:
+def write_heartbeat(store: Store, summary: RunSummary) -> None:
     store.write_record(f"runs/{summary['run']}/{HEARTBEAT}", summary)
 
 
-def write_result(store: Store, summary: Summary) -> None:
+def write_result(store: Store, summary: RunSummary) -> None:
     """This is what makes a run finished, so its model and catalogue must be there."""
     store.write_record(f"runs/{summary['run']}/{RESULT}", summary)
 
 
-def read_result(store: Store, run: str) -> Summary:
-    return store.require_record(f"runs/{run}/{RESULT}")
+def read_result(store: Store, run: str) -> RunSummary:
+    return cast(RunSummary, store.require_record(f"runs/{run}/{RESULT}"))
 
 
 def with_results(store: Store) -> list[str]:
     return [run for run in store.run_ids() if files.exists(f"{store.root}/runs/{run}/{RESULT}")]
 
 
-def summaries(store: Store) -> Iterator[Summary]:
+def summaries(store: Store) -> Iterator[RunSummary]:
     """The last to start comes first, and each is read only when it is asked for."""
     return filter(None, (read_summary(store, run) for run in store.run_ids()))
 
 
-def read_summary(store: Store, run: str) -> Summary | None:
+def read_summary(store: Store, run: str) -> RunSummary | None:
     """`None` for a run that died before its first heartbeat, or is being removed."""
     heartbeat, damage = None, None
     try:
-        heartbeat = _with_true_state(store.read_record(f"runs/{run}/{HEARTBEAT}"))
+        heartbeat = _with_true_state(_read(store, run, HEARTBEAT))
     except DamagedRecord as error:
         damage = error
     except FileNotFoundError:
@@ -80,7 +93,7 @@ def read_summary(store: Store, run: str) -> Summary | None:
         return None if heartbeat["state"] == REMOVED else heartbeat
 
     try:
-        return store.read_record(f"runs/{run}/{RESULT}")
+        return _read(store, run, RESULT)
     except DamagedRecord as error:
         damage = error
     except FileNotFoundError:
@@ -88,18 +101,26 @@ def read_summary(store: Store, run: str) -> Summary | None:
         if had_result:
             damage = damage or DamagedRecord(f"{store.root}/runs/{run}/{RESULT}")
     if damage:
-        return (heartbeat or blank_summary(run, "")) | {"state": "damaged", "error": str(damage), "damaged": damage.url}
+        return (heartbeat or blank_summary(run, "damaged")) | {
+            "state": "damaged",
+            "error": str(damage),
+            "damaged": damage.url,
+        }
     return heartbeat
 
 
 def has_stalled(store: Store, run: str) -> bool:
     """A finished run can have too, between recording its result and becoming current."""
     with contextlib.suppress(FileNotFoundError, DamagedRecord):
-        return _with_true_state(store.read_record(f"runs/{run}/{HEARTBEAT}"))["state"] == "stalled"
+        return _with_true_state(_read(store, run, HEARTBEAT))["state"] == "stalled"
     return False
 
 
-def _with_true_state(heartbeat: Summary) -> Summary:
+def _read(store: Store, run: str, kind: str) -> RunSummary:
+    return cast(RunSummary, store.read_record(f"runs/{run}/{kind}"))
+
+
+def _with_true_state(heartbeat: RunSummary) -> RunSummary:
     """A driver that has died, or gone quiet, could not say so."""
     if heartbeat["state"] != "running":
         return heartbeat
@@ -119,7 +140,7 @@ def _is_alive(pid: int) -> bool:
         return False
 
 
-def named_summary(store: Store, run: str) -> Summary:
+def named_summary(store: Store, run: str) -> RunSummary:
     """Of a run that the user has named."""
     summary = read_summary(store, run) if layout.is_run_id(run) else None
     if summary is None:
@@ -127,12 +148,12 @@ def named_summary(store: Store, run: str) -> Summary:
     return summary
 
 
-def model_run_of(summary: Summary) -> str:
+def model_run_of(summary: RunSummary) -> str:
     """The run that fitted this run's model."""
     return summary.get("model_run") or summary["run"]
 
 
-def model_records(summary: Summary) -> list[str]:
+def model_records(summary: RunSummary) -> list[str]:
     """The names of those that a finished run answers from."""
     kinds = [MODEL] if summary["command"] == "export" else [MODEL, CATALOGUE]
     return [f"runs/{summary['run']}/{kind}" for kind in kinds]

@@ -1,32 +1,32 @@
-"""Rounded scores rule out nearly every word. Only the few that are left need their exact distance."""
+"""Quantized scores rule out nearly every word. Only the few that are left need their exact distance."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from bovwdist.kernels import aligned, kernel, simd
-from bovwdist.kernels.product import BLOCK, Affine, Rounded
-from bovwdist.kernels.simd import LANES, load
+from bovwdist.simd import aligned, kernel, simd
+from bovwdist.simd.product import BLOCK, Affine, Quantized
+from bovwdist.simd.simd import LANES, load
 
 
-class Contest(NamedTuple):
+class Candidates(NamedTuple):
     """Room for one block of rows. Row i's contenders are `words[edges[i] : edges[i + 1]]`."""
 
-    rounded: Rounded
+    rounded: Quantized
     scores: np.ndarray
     edges: np.ndarray
     words: np.ndarray
 
     @classmethod
-    def under(cls, scoring: Affine) -> "Contest":
-        rounded, count = Rounded.empty(BLOCK, len(scoring.origin)), len(scoring.steps)
+    def under(cls, scoring: Affine) -> "Candidates":
+        rounded, count = Quantized.empty(BLOCK, len(scoring.origin)), len(scoring.steps)
         return cls(rounded, aligned(BLOCK, count), np.zeros(BLOCK + 1, np.uint32), np.empty(BLOCK * count, np.uint32))
 
 
 @kernel
 def find_contenders(
-    contest: Contest, scoring: Affine, count: int, word_count: int, margin: float, tolerance: float
+    contest: Candidates, scoring: Affine, count: int, word_count: int, margin: float, tolerance: float
 ) -> None:
     """The words whose exact score could be within `margin` of their row's best, and be off by `tolerance`."""
     (_, steps), scores, edges, words = contest

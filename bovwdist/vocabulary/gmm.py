@@ -2,60 +2,86 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
-from bovwdist.kernels import aligned
-from bovwdist.vocabulary.contenders import Contest
-from bovwdist.vocabulary.posteriors import Gaussians, expect
-from bovwdist.vocabulary.sums import Sums
+from bovwdist.simd import aligned
+from bovwdist.vocabulary.contenders import Candidates
+from bovwdist.vocabulary.kmeans import Codebook
+from bovwdist.vocabulary.posteriors import Gaussians, add_statistics
+from bovwdist.vocabulary.statistics import CHUNK, SufficientStatistics
+from bovwdist.vocabulary.words import SampleStatistics, Training, Words, refine
 
 _VARIANCE_FLOOR = 1e-4  # of the largest variance in the data
+_KMEANS_ROUNDS = 10  # before EM
+_POSTERIOR_ROWS = 16
 _FEWEST_MEMBERS = 1e-2  # with less mass than this, a component is dead
 
 
 @dataclass(frozen=True)
-class Mixture:
-    means: np.ndarray  # (words, width) float32
-    variances: np.ndarray  # (words, width) float32
-    weights: np.ndarray  # (words,) float32
+class Mixture(Words):
+    """A Gaussian for each word.
+
+    Attributes
+    ----------
+    means, variances : ndarray of float32, shape (words, width)
+    weights : ndarray of float32, shape (words,)
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+    weights: np.ndarray
+
+    title: ClassVar[str] = "GMM"
+    starts_by_minibatch: ClassVar[bool] = False  # its k-means is only a start, and not worth those imports
+    drops_empty_words: ClassVar[bool] = False  # the M step revives them
+    rows_at_once: ClassVar[int] = CHUNK
 
     @classmethod
-    def around(cls, centres: np.ndarray, sums: Sums) -> "Mixture":
-        """The start of EM: narrow, equal Gaussians, whose first round gives each k-means cell its own variance."""
-        variance = max(-sums.mean_objective / centres.shape[1], 1e-4 * float(centres.var(axis=0).max()), 1e-12)
-        words = len(centres)
-        return cls(centres, np.full_like(centres, variance / 100), np.full(words, 1 / words, np.float32))
+    def starting_at(cls, centres: np.ndarray, e_step: SampleStatistics) -> Self:
+        """k-means, then narrow and equal Gaussians, whose first round gives each k-means cell its own variance."""
+        codebook = refine(Training(Codebook(centres), np.ones(len(centres))), e_step, _KMEANS_ROUNDS).words
+        count, width = centres.shape
+        floor = max(_VARIANCE_FLOOR * float(codebook.centres.var(axis=0).max()), 1e-12)
+        variance = max(-e_step(codebook).mean_objective / width, floor)
+        narrow = cls(codebook.centres, np.full_like(centres, variance / 100), np.full(count, 1 / count, np.float32))
+        return narrow.m_step(e_step(narrow))
 
     @cached_property
     def _gaussians(self) -> Gaussians:
         return Gaussians.of(self.means, self.variances, self.weights)
 
     @cached_property
-    def _fisher_scales(self) -> np.ndarray:
+    def moment_scales(self) -> np.ndarray:
+        """(2, words, width): what a Fisher vector multiplies the first and the second moments by."""
         weights = self.weights[:, None]
         return 1 / np.stack([np.sqrt(self.variances * weights), self.variances * np.sqrt(2 * weights)])
 
-    def gradients(self, mass: np.ndarray, moments: np.ndarray) -> np.ndarray:
-        """With z = (x - mean) / deviation: all of sum q z / sqrt(weight), then sum q (z**2 - 1) / sqrt(2 weight).
+    def posteriors(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, words), from the E step itself: the mass of a cell that holds one row."""
+        chunks = np.array_split(rows, -(-len(rows) // _POSTERIOR_ROWS))
+        return np.concatenate([self.statistics(chunk, np.arange(len(chunk)), len(chunk)).mass for chunk in chunks])
 
-        That is a Fisher vector for each cell, but for the formula's 1 / N, which normalisation cancels.
-        """
-        blocks = np.multiply(moments, self._fisher_scales, dtype=np.float32)
-        blocks[:, 1] -= (mass / np.sqrt(2 * self.weights)).astype(np.float32)[..., None]
-        return blocks.reshape(len(mass), -1)
+    def nearest(self, rows: np.ndarray) -> np.ndarray:
+        return self.posteriors(rows).argmax(axis=1)
 
-    def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
+    def offsets_from(self, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return (rows[:, : self.means.shape[1]] - self.means[words]) / np.sqrt(self.variances[words])
+
+    def statistics(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> SufficientStatistics:
         words, width = self.means.shape
         mass, moments = np.zeros((cell_count, words)), aligned(cell_count, 2, words, rows.shape[1])
         moments.fill(0)
-        likelihood = expect(rows, cells, self._gaussians, Contest.under(self._gaussians.scoring), mass, moments)
-        return Sums(mass, moments[..., :width], likelihood)
+        likelihood = add_statistics(
+            rows, cells, self._gaussians, Candidates.under(self._gaussians.scoring), mass, moments
+        )
+        return SufficientStatistics(mass, moments[..., :width], likelihood)
 
-    def improved(self, sums: Sums, is_last: bool = True) -> "Mixture":
+    def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self:
         """The M step. Offsets are taken from the old means, so the variances do not cancel."""
-        mass = sums.mass[0].copy()
-        shifts, squares = sums.moments[0] / np.maximum(mass, _FEWEST_MEMBERS)[:, None]
+        mass = statistics.mass[0].copy()
+        shifts, squares = statistics.moments[0] / np.maximum(mass, _FEWEST_MEMBERS)[:, None]
         means, variances, shares = self.means + shifts, squares - shifts**2, mass / mass.sum()
         data_variances = shares @ (variances + (means - shares @ means) ** 2)
         variances = np.maximum(variances, max(_VARIANCE_FLOOR * data_variances.max(), 1e-12))
@@ -65,7 +91,7 @@ class Mixture:
             means[dead], variances[dead] = means[donor], variances[donor]
             means[[dead, donor], axis] += np.array([0.5, -0.5]) * np.sqrt(variances[donor, axis])
             mass[dead] = mass[donor] = mass[donor] / 2
-        return Mixture(*(array.astype(np.float32) for array in (means, variances, mass / mass.sum())))
+        return type(self)(*(array.astype(np.float32) for array in (means, variances, mass / mass.sum())))
 
     @staticmethod
     def has_converged(before: float, after: float) -> bool:

@@ -3,15 +3,17 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar, Self
 
 import numpy as np
 
 from bovwdist.errors import TooFewDescriptors
-from bovwdist.kernels import inline, kernel, padded, simd
-from bovwdist.kernels.product import BLOCK, Affine, multiply
-from bovwdist.kernels.simd import LANES, load, store
-from bovwdist.vocabulary.contenders import Contest, find_contenders
-from bovwdist.vocabulary.sums import Sums
+from bovwdist.simd import inline, kernel, padded, simd
+from bovwdist.simd.product import BLOCK, Affine, multiply
+from bovwdist.simd.simd import LANES, load, store
+from bovwdist.vocabulary.contenders import Candidates, find_contenders
+from bovwdist.vocabulary.statistics import SufficientStatistics
+from bovwdist.vocabulary.words import BLOCK_ROWS, SampleStatistics, Words
 
 _CANDIDATES_PER_WORD = 4
 _FEWEST_CANDIDATES = 8192
@@ -20,8 +22,24 @@ _OVERSHOOT = 1.8  # anything under 2 still lowers the error
 
 
 @dataclass(frozen=True)
-class Codebook:
-    centres: np.ndarray  # (words, width) float32
+class Codebook(Words):
+    """k-means words.
+
+    Attributes
+    ----------
+    centres : ndarray of float32, shape (words, width)
+    """
+
+    centres: np.ndarray
+
+    title: ClassVar[str] = "k-means"
+    starts_by_minibatch: ClassVar[bool] = True
+    drops_empty_words: ClassVar[bool] = True
+    rows_at_once: ClassVar[int] = BLOCK_ROWS
+
+    @classmethod
+    def starting_at(cls, centres: np.ndarray, e_step: SampleStatistics) -> Self:
+        return cls(centres)
 
     @cached_property
     def _operands(self) -> tuple[np.ndarray, Affine]:
@@ -31,25 +49,27 @@ class Codebook:
         return padded(self.centres), Affine.of(origin, offsets, -np.vecdot(offsets, offsets) / 2, bias_fill=-np.inf)
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
-        """The word of each padded row."""
         centres, scoring = self._operands
-        return _nearest(rows, centres, scoring, Contest.under(scoring))
+        return _nearest(rows, centres, scoring, Candidates.under(scoring))
 
-    def sums(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> Sums:
+    def offsets_from(self, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
+        return rows[:, : self.centres.shape[1]] - self.centres[words]
+
+    def statistics(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> SufficientStatistics:
         words, width = self.centres.shape
         slots = cells * words + self.nearest(rows)
         first = np.zeros((cell_count, words, rows.shape[1]), np.float32)
         error = _add_residuals(rows, self._operands[0], slots, first)
         mass = np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words)
-        return Sums(mass.astype(np.float64), first[:, None, :, :width], -error)
+        return SufficientStatistics(mass.astype(np.float64), first[:, None, :, :width], -error)
 
-    def improved(self, sums: Sums, is_last: bool = True) -> "Codebook":
+    def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self:
         """One Lloyd round. A word that attracted nothing stays where it is.
 
         Words drift the same way for many rounds, so all rounds but the last overshoot, which about halves their number.
         """
-        shifts = sums.moments[0, 0] / np.maximum(sums.mass[0], 1)[:, None]
-        return Codebook((self.centres + shifts * (1 if is_last else _OVERSHOOT)).astype(np.float32))
+        shifts = statistics.moments[0, 0] / np.maximum(statistics.mass[0], 1)[:, None]
+        return type(self)((self.centres + shifts * (1 if is_last else _OVERSHOOT)).astype(np.float32))
 
     @staticmethod
     def has_converged(before: float, after: float) -> bool:
@@ -104,7 +124,7 @@ def _squared_distance(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
 
 
 @kernel
-def _nearest(rows: np.ndarray, centres: np.ndarray, scoring: Affine, contest: Contest) -> np.ndarray:
+def _nearest(rows: np.ndarray, centres: np.ndarray, scoring: Affine, contest: Candidates) -> np.ndarray:
     nearest = np.empty(len(rows), np.int64)
     for start in range(0, len(rows), BLOCK):
         block = rows[start : start + BLOCK]

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from bovwdist.kernels import inline, kernel, padded, simd
-from bovwdist.kernels.product import BLOCK, LENGTH, Affine, Rounded, multiply_rounded
-from bovwdist.kernels.simd import LANES, load, store
-from bovwdist.vocabulary.contenders import Contest, find_contenders
+from bovwdist.simd import inline, kernel, padded, simd
+from bovwdist.simd.product import BLOCK, LENGTH, Affine, Quantized, multiply_rounded
+from bovwdist.simd.simd import LANES, load, store
+from bovwdist.vocabulary.contenders import Candidates, find_contenders
 
 _SMALLEST_POSTERIOR = 1e-4  # a smaller share is not worth its arithmetic
 _MARGIN = -math.log(_SMALLEST_POSTERIOR)
@@ -44,8 +44,13 @@ class Gaussians(NamedTuple):
 
 
 @kernel
-def expect(
-    rows: np.ndarray, cells: np.ndarray, gaussians: Gaussians, contest: Contest, mass: np.ndarray, moments: np.ndarray
+def add_statistics(
+    rows: np.ndarray,
+    cells: np.ndarray,
+    gaussians: Gaussians,
+    contest: Candidates,
+    mass: np.ndarray,
+    moments: np.ndarray,
 ) -> float:
     """Add to `mass` and `moments`, and return the log-likelihood."""
     likelihood, worst = 0.0, gaussians.scoring.errors.max()
@@ -62,7 +67,7 @@ def expect(
 
 
 @inline
-def _round_powers(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, rounded: Rounded) -> float:
+def _round_powers(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, rounded: Quantized) -> float:
     """Returns the largest step."""
     (whole, steps), width, largest = rounded, rows.shape[1], 0.0
     for row in range(len(rows)):
@@ -82,7 +87,7 @@ def _round_powers(rows: np.ndarray, centre: np.ndarray, gains: np.ndarray, round
 
 
 @inline
-def _score_exactly(rows: np.ndarray, gaussians: Gaussians, contest: Contest) -> None:
+def _score_exactly(rows: np.ndarray, gaussians: Gaussians, contest: Candidates) -> None:
     words, width = gaussians.means.shape
     for row in range(len(rows)):
         for padding in range(words, contest.scores.shape[1]):  # NaN, if the row's length has overflowed

@@ -1,14 +1,17 @@
 """PCA and whitening from summed moments, and the descriptor's position as two more coordinates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.kernels import aligned, padded, unit_rows
-from bovwdist.kernels.product import BLOCK, Affine, Rounded, multiply
-from bovwdist.kernels.simd import LANES
+from bovwdist.normalization import unit_rows
+from bovwdist.simd import aligned, padded
+from bovwdist.simd.product import BLOCK, Affine, Quantized, multiply
+from bovwdist.simd.simd import LANES
 
 _WHITENING_FLOOR = 0.01  # of the largest eigenvalue, so that noise is not blown up
 
@@ -53,6 +56,17 @@ class Projection:
         xy_scale = float(xy * spread * np.sqrt(12))  # a uniform position has variance 1/12
         return cls(mean.astype(np.float32), axes.astype(np.float32), whiten, xy_scale)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"mean": self.mean, "axes": self.axes}
+
+    def info(self) -> dict[str, Any]:
+        """The rest of its saved form."""
+        return {"unit_length": self.unit_length, "xy_scale": self.xy_scale, "width": self.width}
+
+    @classmethod
+    def from_saved(cls, arrays: Mapping[str, np.ndarray], info: Mapping[str, Any]) -> "Projection":
+        return cls(arrays["mean"], arrays["axes"], info["unit_length"], info["xy_scale"])
+
     @property
     def width(self) -> int:
         return (self.axes.shape[1] or len(self.mean)) + (2 if self.xy_scale else 0)
@@ -69,7 +83,7 @@ class Projection:
         if self.axes.size:
             rows = padded(rows) if rows.shape[1] % LANES else rows
             projected = aligned(len(rows), len(self._affine.steps))
-            multiply(rows, self._affine, Rounded.empty(BLOCK, rows.shape[1]), projected)
+            multiply(rows, self._affine, Quantized.empty(BLOCK, rows.shape[1]), projected)
             if self.unit_length:
                 unit_rows(projected)
         else:

@@ -1,0 +1,68 @@
+"""What a finished run leaves for later commands: a small model, and the catalogue of its images."""
+
+import posixpath
+import shlex
+from dataclasses import dataclass
+
+from bovwdist.artifacts.classifier import TrainedClassifier
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.index import Index
+from bovwdist.artifacts.variant import Variant
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.artifacts.vocabulary import load_encoders
+from bovwdist.encoding.encoder import Encoder
+from bovwdist.inputs.labels.labelling import Rule
+from bovwdist.inputs.survey import LabelRequest
+from bovwdist.store.outputs import Output
+from bovwdist.text import examples
+
+
+@dataclass(frozen=True)
+class FittedModel:
+    """All that was learned. It does not grow with the collection, unless the classifier keeps references."""
+
+    variant: Variant
+    vocabularies: dict[str, Output]  # by channel
+    classifier: TrainedClassifier | None
+    projection: Output | None  # for search, which an exported model cannot do
+
+    @property
+    def outputs(self) -> list[Output]:
+        outputs = list(self.vocabularies.values())
+        if self.classifier:
+            outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
+        return [*outputs, self.projection] if self.projection else outputs
+
+    def encoders(self) -> list[Encoder]:
+        """Each channel's, in the order in which their vectors are joined."""
+        channels = self.variant.channels.items()
+        return load_encoders([(self.vocabularies[name], channel.encoding) for name, channel in channels])
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """All that is known of the images, and how they were found."""
+
+    collection: Collection
+    vectors: Encoded
+    index: Index
+    assessment: Output | None  # the saved variant on the held-out images
+    sources: list[str]
+    labels: LabelRequest
+    rules: dict[str, Rule]  # how each source's paths became labels; format 1 does not say
+
+    @property
+    def if_moved(self) -> str:
+        """Advice for when the images are out of reach."""
+        command = f"bovwdist update {shlex.quote(self.collection.manifest.output.root)} NEW_PLACE"
+        advice = "If the images have moved, say where to:"
+        if len(self.sources) == 1:
+            return f"{advice} `{command}`"
+        return f"{advice} `{command}...`, with the present place of every source ({examples(self.sources)})"
+
+    @property
+    def roots(self) -> list[str]:
+        """The folder or archive of each source. A file that was named by itself has the folder that it lies in."""
+        manifest = self.collection.manifest
+        images = {*manifest.paths, *manifest.others("failed")}
+        return [posixpath.dirname(source) if source in images else source for source in self.sources]

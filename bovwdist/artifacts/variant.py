@@ -1,0 +1,86 @@
+"""A variant: one complete recipe from images to answers, with no sweep left in it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bovwdist.artifacts.classifier import Classifier
+from bovwdist.encoding.base import Encoding
+from bovwdist.errors import InputError
+from bovwdist.features.base import Extractor
+from bovwdist.kinds import Kind
+from bovwdist.retrieval.metrics import HISTOGRAM_METRICS
+from bovwdist.retrieval.modes.base import SearchMode
+from bovwdist.settings import ImageSettings, Limits, SearchSettings, SplitSettings, Table, VocabularySettings
+
+SINGLE_CHANNEL = "main"  # the name of the one channel of a config that names none
+
+
+@dataclass(frozen=True)
+class Channel:
+    """One kind of evidence about an image, from its features to its part of the vector."""
+
+    features: Extractor
+    vocabulary: VocabularySettings
+    encoding: Encoding
+    weight: float
+
+
+class RunSettings(Table):
+    """Those that are plain values."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
+    paper: Literal["fisher-2017", "knn-2012"] | None = None
+    limits: Limits = Limits()
+    images: ImageSettings = ImageSettings()
+    split: SplitSettings = SplitSettings()
+    accuracy: Literal["per-class", "per-image"] = "per-class"
+    search: SearchSettings = SearchSettings()
+
+
+class Variant(RunSettings, arbitrary_types_allowed=True):
+    channels: Mapping[str, Channel]
+    classifier: Classifier
+    search_modes: Mapping[str, SearchMode]  # all that the run offers
+
+    @property
+    def channel_scales(self) -> list[float]:
+        """Scales under which the dot product of two joined vectors is the weighted mean over the channels."""
+        weights = [channel.weight for channel in self.channels.values()]
+        return [math.sqrt(weight / sum(weights)) for weight in weights]
+
+    @property
+    def kinds(self) -> list[Kind]:
+        in_channels = [kind for channel in self.channels.values() for kind in (channel.features, channel.encoding)]
+        return [*in_channels, self.classifier, *self.search_modes.values()]
+
+    def require_usable(self) -> None:
+        """Raise `InputError` if it names a plug-in that is not allowed, or that does not load."""
+        for kind in self.kinds:
+            kind.require_usable()
+
+    def require_suited_metric(self, metric: str | None) -> None:
+        signed = [channel.encoding.kind for channel in self.channels.values() if channel.encoding.is_signed]
+        if metric in HISTOGRAM_METRICS and signed:
+            raise InputError(
+                f"the metric {metric} is for histograms, and {signed[0]} vectors are signed; "
+                "use the vq encoding, or a metric such as cosine"
+            )
+
+
+@dataclass(frozen=True)
+class Config:
+    """A config, with its sweep spelt out."""
+
+    name: str
+    tables: dict[str, Any]  # as written, with overrides applied
+    variants: list[Variant]
+    choices: list[dict[str, Any]]  # per variant, the value that it takes from each swept key
+
+    @property
+    def limits(self) -> Limits:
+        """They cannot be swept."""
+        return self.variants[0].limits

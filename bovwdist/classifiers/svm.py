@@ -1,0 +1,148 @@
+"""One-vs-rest support vector machines."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Purpose, Trial
+from bovwdist.artifacts.split import Split
+from bovwdist.artifacts.vectors import Block
+from bovwdist.classify import kernels, svm, tuning
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Task
+from bovwdist.evaluation.scores import Scores
+from bovwdist.evaluation.splits import ranks_in_class
+from bovwdist.settings import Positive
+from bovwdist.stages import streaming
+from bovwdist.stages.assess import ASSESS, assessment_task
+from bovwdist.stages.references import keep_references
+from bovwdist.stages.svm import SvmRequest, TrainedSvm, train_svms
+from bovwdist.store.outputs import Output, Result
+from bovwdist.store.summary import ResultRow
+
+Kernel = Literal["linear", "hellinger", "chi2", "intersection", "rbf", "cauchy"]
+_AUTO_CS = (1.0, 0.1, 10.0, 100.0)
+_AUTO_WIDTHS = (1.0, 0.25, 4.0)
+
+
+class Svm(Classifier):
+    kind: str = "svm"
+    kernel: Kernel = "linear"
+    c: Positive | Literal["auto"] = 1
+    width: Positive | Literal["auto"] = "auto"
+    balanced: bool = False
+    validation_images: Annotated[int, Field(ge=10, le=20_000)] = 5000
+    gram_limit: Annotated[int, Field(ge=0)] = 20_000
+
+    @classmethod
+    def assess(cls, engine: Engine, trials: Sequence[Trial["Svm"]], purpose: Purpose) -> list[Assessment]:
+        folds = {trial: trial.classifier._fold_requests(trial) for trial in trials}
+        requests = [request for group in folds.values() for request in group]
+        if purpose is Purpose.REPORT:  # with nothing to choose, the refit can run beside the folds
+            requests.append(trials[0].classifier._refit_request(trials[0]))
+        trained = train_svms(engine, requests, validate=purpose is Purpose.SELECT)
+
+        tasks: dict[tuple[Trial, str], Task] = {}
+        for trial, group in folds.items():
+            scores = [output for request in group for output in trained[request].outputs]
+            split = trial.data.split
+            test_sets = {"held out": np.flatnonzero(split.partition.tested), "seen": _non_exclusive_rows(split)}
+            tasks |= {
+                (trial, name): assessment_task(trial, scores, rows) for name, rows in test_sets.items() if len(rows)
+            }
+        assessed = engine.run_keyed(ASSESS, tasks)
+        return [
+            _assessment(
+                trial.data.split,
+                {request: trained[request] for request in group},
+                assessed.get((trial, "held out")),
+                assessed.get((trial, "seen")),
+            )
+            for trial, group in folds.items()
+        ]
+
+    def fit(self, engine: Engine, trial: Trial["Svm"]) -> Fit:
+        [trained] = train_svms(engine, [self._refit_request(trial)], validate=False).values()
+        [model] = trained.outputs
+        if self.kernel in kernels.EXPLICIT:
+            return Fit(model)
+        return Fit(model, keep_references(engine, trial.data, _normalised, self.kernel))
+
+    def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
+        if self.kernel in kernels.EXPLICIT:
+            margins = svm.linear_scores(kernels.feature_map(vectors, self.kernel), fit.arrays["weights"])
+        else:
+            vectors = kernels.normalise(vectors, self.kernel)
+            base = [kernels.gram(block, vectors, kernels.base_kernel(self.kernel)) for block in fit.references()]
+            matrix = kernels.finish(np.concatenate(base), self.kernel, fit.info["sigma_squared"])
+            margins = svm.decision(fit.arrays["coefficients"], matrix).T
+        return svm.evened(margins, fit.arrays["gains"])
+
+    def columns(self) -> ResultRow:
+        return {"kernel": self.kernel}
+
+    def cost(self, images: int, width: int) -> Cost:
+        width = kernels.mapped_width(width, self.kernel)
+        if images > self.gram_limit:
+            return Cost(2 * streaming.PASSES * images * width * 1000, 0, 0)
+        solving = 4000  # multiply-adds for each entry of the Gram matrix
+        return Cost(images**2 / 2 * (width + solving), stored_bytes=2.5 * images**2, held_bytes=4 * images**2)
+
+    def sharing_key(self) -> Self:
+        return self.model_copy(update={"c": 1, "width": 1})
+
+    def _fold_requests(self, trial: Trial) -> list[SvmRequest]:
+        data, requests = trial.data, []
+        for is_training, is_tested in data.split.partition.rounds():
+            is_tested[_non_exclusive_rows(data.split)] = True
+            if len(training := np.flatnonzero(is_training & data.usable)):
+                requests.append(self._request(trial, training, np.flatnonzero(is_tested & data.usable)))
+        return requests
+
+    def _refit_request(self, trial: Trial) -> SvmRequest:
+        return self._request(trial, np.flatnonzero(trial.data.usable), None)
+
+    def _request(self, trial: Trial, training: np.ndarray, testing: np.ndarray | None) -> SvmRequest:
+        cs = _AUTO_CS if self.c == "auto" else (float(self.c),)
+        widths = _AUTO_WIDTHS if self.width == "auto" else (float(self.width),)
+        grid = tuning.ParameterGrid(
+            self.kernel, cs, widths if self.kernel in kernels.RADIAL else widths[:1], self.balanced
+        )
+        return SvmRequest(trial.data, training, testing, grid, trial.per_class, self.validation_images, self.gram_limit)
+
+
+def _non_exclusive_rows(split: Split) -> np.ndarray:
+    """The 2017 paper's second test set, which is drawn from the training images."""
+    if split.settings.kind != "holdout" or not split.settings.non_exclusive_per_class:
+        return np.zeros(0, np.int64)
+    rows = np.flatnonzero(split.partition.trainable)
+    ranks, _ = ranks_in_class(split.labels[rows], split.split_hash[rows])
+    return rows[ranks < split.settings.non_exclusive_per_class]
+
+
+def _assessment(
+    split: Split, folds: Mapping[SvmRequest, TrainedSvm], held_out: Output | None, seen: Output | None
+) -> Assessment:
+    scores: Scores = held_out.info["scores"].copy() if held_out else {}
+    if split.settings.kind == "holdout" and folds:
+        [trained] = folds.values()
+        scores |= {"validation": trained.choice.accuracy, "c": trained.choice.c}
+    scores["converged"] = all(trained.converged for trained in folds.values())
+    if seen:
+        scores["non_exclusive"] = seen.info["scores"]
+    if held_out is None:
+        return Assessment(scores)
+
+    validation = {
+        int(split.partition.folds[request.testing].max()): trained.choice.accuracy
+        for request, trained in folds.items()
+        if request.testing is not None and len(request.testing)
+    }
+    return Assessment(scores, lambda: held_out, FoldScores(validation, partial(held_out.read, "predicted")))
+
+
+def _normalised(block: Block, kernel: str) -> Result:
+    return Result({"vectors": kernels.normalise(block.read(), kernel)})

@@ -1,0 +1,118 @@
+"""A task is a function and its arguments. Together they are the address of its output."""
+
+import enum
+import os
+import pickle
+import resource
+import socket
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bovwdist.errors import InputError
+from bovwdist.storage import files
+from bovwdist.storage.filesystems import overlapped
+from bovwdist.store import Store
+from bovwdist.store.layout import MARKER
+from bovwdist.store.outputs import Output, Result, fingerprint
+
+_MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+class Step(enum.StrEnum):
+    """The groups of stages that `plan` estimates, in the order of a run."""
+
+    READ = enum.auto()
+    VOCABULARY = enum.auto()
+    ENCODE = enum.auto()
+    CLASSIFY = enum.auto()
+    INDEX = enum.auto()
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    version: int  # raise it whenever the same inputs would give another output
+    step: Step
+    unit: str = "tasks"  # of its progress
+
+
+class Task:
+    """`function(*arguments)` returns a `Result`.
+
+    With `parts`, `function(*arguments, parts)` returns one `Result` for each. Every part has its own address,
+    and only those that are missing are computed, so one pass over the images can feed many encoders.
+    `wanted` is a mask of the task's images. It gives the size, and an earlier output with a gap there will not serve.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        *arguments: Any,
+        parts: Sequence[Any] | None = None,
+        wanted: np.ndarray | None = None,
+        size: int = 1,
+    ) -> None:
+        self.function, self.arguments, self.parts, self.wanted = function, arguments, parts, wanted
+        self.size = size if wanted is None else int(np.count_nonzero(wanted))
+
+    def keys(self, stage: Stage) -> list[str]:
+        """The address of each part's output."""
+        shared = fingerprint([stage.name, stage.version, self.function.__name__, self.arguments])
+        return [shared] if self.parts is None else [fingerprint([shared, part]) for part in self.parts]
+
+
+def covers(output: Output, wanted: np.ndarray | None) -> bool:
+    """Whether it has no gap at any image of the mask."""
+    return wanted is None or not wanted[list(output.gaps)].any()
+
+
+class Call:
+    """A function and its arguments, in a form that Dask does not search for futures and nested tasks."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any, size: int = 1) -> None:
+        self.function, self.arguments, self.size = function, arguments, size
+
+    def __call__(self, *leading: Any) -> Any:
+        return self.function(*leading, *self.arguments)
+
+
+def call_pickled(call: bytes) -> Any:
+    return pickle.loads(call)()
+
+
+class Assignment:
+    """What is sent to a worker: the parts of a task that remain to be done. Calling it computes and saves them."""
+
+    def __init__(self, store: Store, run: str, stage: Stage, task: Task, missing: dict[str, int]) -> None:
+        """`missing` gives the index of each part, by its key."""
+        self.store, self.run, self.stage = store, run, stage.name
+        self.function, self.arguments, self.size = task.function, task.arguments, task.size
+        self.keys = list(missing)
+        self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
+
+    def __call__(self) -> list[Output]:
+        if files.is_local(self.store.root) and not files.exists(f"{self.store.root}/{MARKER}"):
+            raise InputError(
+                f"a worker on {socket.gethostname()} cannot see {self.store.root}; "
+                "the store must be on a shared file system or in object storage"
+            )
+        started = time.time()
+        results = dict(zip(self.keys, self._compute(), strict=True))
+        cost = {
+            "started": round(started, 3),
+            "seconds": round((time.time() - started) / len(results), 4),
+            "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT,
+            "worker": f"{socket.gethostname()}:{os.getpid()}",
+            "run": self.run,
+        }
+        return overlapped(self.store.root, lambda key: self.store.save(self.stage, key, results[key], cost), results)
+
+    def _compute(self) -> Sequence[Result]:
+        if self.parts is None:
+            return [self.function(*self.arguments)]
+        return self.function(*self.arguments, self.parts)

@@ -1,0 +1,113 @@
+"""The contract that every extractor keeps, built-in or plug-in."""
+
+from typing import Annotated, ClassVar, Self
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
+from bovwdist.features.resizing import resized
+from bovwdist.kinds import Kind
+from bovwdist.sizes import long_side_for
+
+SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
+
+
+class Extractor(Kind):
+    """Finds an image's local descriptors. A subclass declares its settings as fields, and defines `compute`.
+
+    Attributes
+    ----------
+    side : int
+        The long side that an image is resized to first, in pixels. 0 leaves it as it is.
+    store : bool
+        Keep the descriptors in the store, even if they are quick to compute again.
+
+    Examples
+    --------
+    >>> class MeanColour(Extractor):
+    ...     def compute(self, rgb):
+    ...         rows = rgb.mean(axis=(0, 1), dtype=np.float32)[None]
+    ...         return Descriptors(rows, np.full((1, 2), 0.5, np.float32))
+    """
+
+    side: Annotated[int, Field(ge=0, le=4096)] = 0
+    store: bool = False
+
+    width: ClassVar[int] = 0  # of a descriptor, if that is known beforehand
+    is_worth_storing: ClassVar[bool] = True  # slow to compute, or small to keep
+    images_per_piece: ClassVar[int] = 16  # that are stored together; a whole shard's descriptors may take gigabytes
+
+    def compute(self, rgb: np.ndarray) -> LazyDescriptors:
+        """Describe an image.
+
+        Parameters
+        ----------
+        rgb : ndarray of uint8, shape (height, width, 3)
+            Upright, at the working size, and neither blank nor tiny.
+
+        Returns
+        -------
+        Descriptors
+            `rows` of shape (n, width) and `points` of shape (n, 2), both float32.
+        """
+        raise NotImplementedError
+
+    def pack(self, computed: Descriptors) -> Descriptors:
+        """The form in which what `compute` gives is stored."""
+        return computed
+
+    def unpack(self, stored: Descriptors) -> Descriptors:
+        """From the stored form to the float32 rows that are encoded."""
+        return stored
+
+    def as_stored(self) -> Self:
+        """Without the settings that only `unpack` applies, so that a change to those extracts nothing again."""
+        return self
+
+    def at_one_scale(self) -> Self:
+        """A variant whose descriptors each cover `patch_side` pixels, for showing what a word looks like."""
+        return self
+
+    @property
+    def patch_side(self) -> int:
+        return 32
+
+    @property
+    def is_stored(self) -> bool:
+        return self.store or self.is_worth_storing
+
+    def describe(self, image: np.ndarray) -> Descriptors:
+        """The descriptors of an 8-bit grey or RGB image, as a run would encode them. A blank or tiny image has none."""
+        found = self.describe_lazily(image)
+        return Descriptors(found.rows, found.points)
+
+    def describe_lazily(self, image: np.ndarray) -> LazyDescriptors:
+        return self.unpack(self.extract(image)) if self.is_stored else self._computed(image)
+
+    def extract(self, image: np.ndarray) -> Descriptors:
+        """The descriptors in their stored form."""
+        found = self._computed(image)
+        return self.pack(Descriptors(found.rows, found.points))
+
+    def at_working_size(self, image: np.ndarray) -> np.ndarray:
+        if not self.side:
+            return image
+        largest = 2 * max(image.shape[:2])  # enlarging any further would only add work
+        return resized(image, min(long_side_for(image.shape[:2], self.side), largest))
+
+    def _computed(self, image: np.ndarray) -> LazyDescriptors:
+        if min(image.shape[:2]) < SMALLEST_SIDE or is_blank(image):
+            return Descriptors.none(self.width)
+        image = self.at_working_size(image)
+        return self.compute(image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB))
+
+
+def is_blank(image: np.ndarray) -> bool:
+    corner, middle_row = image[0, 0], image[len(image) // 2]
+    return bool((middle_row == corner).all() and (image == corner).all())  # one row settles most images
+
+
+def to_gray(rgb: np.ndarray) -> np.ndarray:
+    return cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)

@@ -1,1 +1,0 @@
-"""From bytes to pixels, and from paths to labels."""

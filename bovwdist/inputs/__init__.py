@@ -1,0 +1,1 @@
+"""Users' files: listing them, reading them out of archives, decoding them and finding their labels."""

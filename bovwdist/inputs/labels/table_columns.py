@@ -1,0 +1,240 @@
+"""Which columns of a label table hold the path, the label and the split. Where that is unclear, it asks."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from bovwdist.errors import InputError
+from bovwdist.inputs.labels.finder import Finder
+from bovwdist.inputs.labels.layout import TEST, TRAIN, VALIDATION, is_split, side_named
+from bovwdist.inputs.labels.table_formats import Line
+from bovwdist.text import examples
+
+HEADER_WITHIN = 50  # lines; a title and notes may come first
+_VAGUE_PATH_HEADERS = ("photo", "name", "id")
+_PATH_HEADERS = (
+    *("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imagefile", "imageid", "img"),
+    *_VAGUE_PATH_HEADERS,
+)
+_SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|gif|heic|avif)$", re.IGNORECASE)
+_LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
+_NO_SIDE = ("unassigned", "unlabeled", "unlabelled", "none")
+_SIDE_HEADERS = ("split", "subset")
+_POSSIBLE_SIDE_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
+_FLAG_HEADER = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test|testing)(?:image|img|set)?")
+_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_ANSWERS = _FLAGS | dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no", "n", "f"), False)
+
+
+class ColumnNames(NamedTuple):
+    """As the user gives them."""
+
+    path: str | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Every row is as wide as the header, which is blank if the table has none."""
+
+    location: str
+    header: list[str]
+    rows: list[Line]
+
+    def values(self, column: int) -> set[str]:
+        return {row.cells[column] for row in self.rows} - {""}
+
+    def question(self, doubt: str) -> InputError:
+        columns = f"Its columns are {examples(list(map(repr, self.header)), 20)}" if any(self.header) else ""
+        return InputError(
+            f"{self.location}: {doubt}. {columns or 'It has no header row'}; "
+            "name them in the header, and choose with --label-column and --path-column"
+        )
+
+
+@dataclass(frozen=True)
+class Columns:
+    path: int
+    label: Callable[[Line], str]
+    side: Callable[[Line], str]  # TRAIN, VALIDATION, TEST or ""
+    notes: list[str] = field(default_factory=list)
+
+
+def _key(header: str) -> str:
+    return re.sub(r"[\W_]", "", header.lower())
+
+
+def header_index(head: Sequence[Line], named: ColumnNames) -> int | None:
+    """Of the first line that has the names which were asked for, or the usual ones."""
+    paths, labels = (
+        {_key(name)} if name else usual for name, usual in zip(named, (_PATH_HEADERS, _LABEL_HEADERS), strict=True)
+    )
+    for index, line in enumerate(head):
+        keys = set(map(_key, line.cells))
+        if len(line.cells) > 1 and keys.intersection(paths) and keys.intersection(labels):
+            return index
+    return None
+
+
+def first_image_index(head: Sequence[Line], finder: Finder) -> int | None:
+    """Of the first line that has an image in one cell and something in another."""
+    rows = (index for index, line in enumerate(head) if len(line.cells) > 1 and any(map(finder.find_moved, line.cells)))
+    return next(rows, None)
+
+
+def grid_of(location: str, lines: Sequence[Line], named: ColumnNames, finder: Finder) -> Grid:
+    start = header_index(lines[:HEADER_WITHIN], named)
+    if start is None:
+        start = _unusual_header(lines[:HEADER_WITHIN], finder)
+    if start is None:
+        body = [line for line in lines if len(line.cells) > 1 or finder.find_moved(line.cells[0])]
+        header = [""] * Counter(len(line.cells) for line in body if len(line.cells) > 1).most_common(1)[0][0]
+    else:
+        header = lines[start].cells
+        body = [line for line in lines[start + 1 :] if line.cells != header]
+    for number, cells in body:
+        if len(cells) > len(header):
+            raise InputError(
+                f"{location}, line {number}: {len(cells)} values under {len(header)} columns; "
+                "put quotes around a value that holds the separator"
+            )
+    if not body:
+        raise InputError(f"{location} has a header but no rows")
+    return Grid(location, header, [Line(number, cells + [""] * (len(header) - len(cells))) for number, cells in body])
+
+
+def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
+    """Of the lines before the first image, the first of the widest. Those after it are rows whose image is missing."""
+    before = head[: first_image_index(head, finder)]
+    widest = max(range(len(before)), key=lambda index: len(before[index].cells), default=None)
+    if widest is None or len(before[widest].cells) < 2:
+        return None
+    return None if any(map(_SUFFIX.search, before[widest].cells)) else widest
+
+
+def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
+    label = _named(grid, named.label) if named.label else _usual_label(grid)
+    path = _named(grid, named.path) if named.path else _path_column(grid, finder, label)
+    others = [column for column in range(len(grid.header)) if column not in (path, label)]
+    if any(grid.header):  # a column with no name among named ones is pandas's index
+        others = [column for column in others if not re.fullmatch(r"|unnamed\d+", _key(grid.header[column]))]
+
+    one_hot = [] if label is not None else _one_hot(grid, others)  # a class may be called "train"
+    side_column, side = _side(grid, [column for column in others if column not in one_hot])
+    others = [column for column in others if column != side_column and column not in one_hot]
+    unused = [grid.header[column] for column in others if _may_be_split(grid.header[column])]
+    notes = [
+        f"The column {name!r} may be a split, but does not hold train and test, so it is not used." for name in unused
+    ]
+    if one_hot:
+        return Columns(path, lambda row: _hot_class(grid, row, one_hot), side, notes)
+    if label is None:
+        candidates = [column for column in others if grid.header[column] not in unused]
+        if len(candidates) != 1:
+            raise grid.question("it is not clear which column holds the labels")
+        [label] = candidates
+    return Columns(path, lambda row: row.cells[label], side, notes)
+
+
+def _named(grid: Grid, name: str) -> int:
+    exact = [column for column, header in enumerate(grid.header) if header == name]
+    found = exact or [column for column, header in enumerate(grid.header) if _key(header) == _key(name) != ""]
+    if len(found) != 1:
+        raise grid.question(f"it has {'several columns' if found else 'no column'} {name!r}")
+    return found[0]
+
+
+def _usual_label(grid: Grid) -> int | None:
+    keys = list(map(_key, grid.header))
+    rivals = [column for column, key in enumerate(keys) if key in _LABEL_HEADERS]
+    if len(rivals) > 1:
+        if keys.count("label") != 1:
+            raise grid.question("just one of its columns can hold the labels")
+        return keys.index("label")
+    return rivals[0] if rivals else None
+
+
+def _path_column(grid: Grid, finder: Finder, label: int | None) -> int:
+    """Row numbers and class numbers can be images' names too, so the evidence is weighed step by step."""
+    keys, sample = list(map(_key, grid.header)), grid.rows[:: -(-len(grid.rows) // 200)]
+    columns = [column for column in range(len(keys)) if column != label and (keys[column] or not any(keys))]
+    found = {column: [tuple(finder.find_moved(row.cells[column])) for row in sample] for column in columns}
+    counts = {column: len(set(filter(None, found[column]))) for column in columns}
+    naming = [column for column in columns if 2 * counts[column] > max(counts.values())]
+    naming = [own for own in naming if any(_SUFFIX.search(row.cells[own]) for row in sample)] or naming
+    usual = [keys.index(name) for name in _PATH_HEADERS if name in keys and keys.index(name) != label]
+    if preferred := [column for column in usual if column in naming and keys[column] not in _VAGUE_PATH_HEADERS]:
+        return preferred[0]
+    if naming and all(found[column] == found[naming[0]] for column in naming):
+        return naming[0]
+    if usual and not naming:
+        return usual[0]  # for the message that no row names an image
+    raise grid.question("it is not clear which column names the images")
+
+
+def _side(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Line], str]]:
+    keys = {column: _key(grid.header[column]) for column in columns}
+    usual = [column for column in columns if keys[column] in _SIDE_HEADERS]
+    by_values = [column for column in columns if _holds_sides(grid.values(column))]
+    if len(found := usual or by_values) > 1:
+        raise grid.question(
+            f"both {grid.header[found[0]]!r} and {grid.header[found[1]]!r} look like the split; keep one"
+        )
+    if usual:
+        return usual[0], lambda row: _side_in(grid, row, usual[0])
+    if by_values:
+        return by_values[0], lambda row: _side_of(row.cells[by_values[0]])
+    flags = [
+        column for column in columns if _FLAG_HEADER.fullmatch(keys[column]) and _holds_only(grid, column, _ANSWERS)
+    ]
+    if not flags:
+        return None, lambda row: ""
+    marked = {column: side_named(_FLAG_HEADER.sub(r"\1", keys[column])) for column in flags}
+    unmarked = TEST if TRAIN in marked.values() else TRAIN
+
+    def side(row: Line) -> str:
+        if not any(row.cells[column] for column in flags):
+            return ""
+        return next((marked[column] for column in flags if _ANSWERS[row.cells[column].lower()]), unmarked)
+
+    return flags[0], side
+
+
+def _side_of(value: str) -> str:
+    return side_named(value) or {"publictest": VALIDATION, "privatetest": TEST}.get(_key(value), "")
+
+
+def _holds_sides(values: set[str]) -> bool:
+    return len(values) < 10 and is_split(list(map(_side_of, values)))
+
+
+def _side_in(grid: Grid, row: Line, column: int) -> str:
+    if (value := row.cells[column]) and not _side_of(value) and _key(value) not in _NO_SIDE:
+        raise InputError(f"{grid.location}, line {row.number}: the split must be train, val or test, not {value!r}")
+    return _side_of(value)
+
+
+def _holds_only(grid: Grid, column: int, allowed: dict[str, bool]) -> bool:
+    return {value.lower() for value in grid.values(column)} <= allowed.keys()
+
+
+def _one_hot(grid: Grid, columns: Sequence[int]) -> list[int]:
+    """The classes' columns, if all but the split hold only 0 and 1."""
+    flags = [column for column in columns if grid.header[column] and _holds_only(grid, column, _FLAGS)]
+    if any(sum(_FLAGS[row.cells[column].lower()] for column in flags) > 1 for row in grid.rows):
+        flags = [column for column in flags if not _may_be_split(grid.header[column])]
+    rest = [column for column in columns if column not in flags and not _may_be_split(grid.header[column])]
+    return flags if len(flags) > 1 and all(_holds_sides(grid.values(column)) for column in rest) else []
+
+
+def _may_be_split(header: str) -> bool:
+    return bool(_POSSIBLE_SIDE_HEADER.fullmatch(_key(header)) or _FLAG_HEADER.fullmatch(_key(header)))
+
+
+def _hot_class(grid: Grid, row: Line, columns: Sequence[int]) -> str:
+    marked = [grid.header[column] for column in columns if _FLAGS[row.cells[column].lower()]]
+    if len(marked) > 1:
+        raise InputError(f"{grid.location}, line {row.number} marks {examples(marked)}; an image can have one label")
+    return marked[0] if marked else ""

@@ -1,0 +1,1 @@
+"""Where workers come from: this machine, a scheduler, a queue, Kubernetes or a submitted job."""

@@ -1,0 +1,110 @@
+"""Workers as jobs of Slurm and its kin, through dask-jobqueue. The scheduler stays in the driver's process."""
+
+import contextlib
+import itertools
+import logging
+import math
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bovwdist.errors import BovwError, InputError, lacks_extra
+from bovwdist.launch.autoscaler import Pool, PoolState
+from bovwdist.launch.cluster_file import ClusterFile
+from bovwdist.launch.dask_options import PRIVATE_HTTP
+from bovwdist.launch.queues import QUEUES, Queue
+from bovwdist.launch.security import security_in
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+
+@contextlib.contextmanager
+def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
+    from distributed import Client
+
+    try:
+        import dask_jobqueue
+    except ImportError as error:
+        raise lacks_extra(f"a {settings.kind} cluster", "jobqueue") from error
+
+    queue = QUEUES[settings.kind]
+    cluster_class = getattr(dask_jobqueue, queue.cluster_class)
+    if not shutil.which(command := cluster_class.job_cls.submit_command.split()[0]):
+        raise InputError(f"{command} is not on the PATH; start a {settings.kind} cluster from a login node")
+    options, walltime = _job_options(settings), _walltime(settings)
+    # The workers read their key from a folder that every node sees and only this user can open.
+    shared = Path(options.get("shared_temp_directory", "~")).expanduser()
+    with tempfile.TemporaryDirectory(prefix=".bovwdist-tls-", dir=shared) as keys:
+        try:
+            cluster = cluster_class(**options | {"security": security_in(Path(keys))})
+        except (TypeError, ValueError) as error:
+            raise InputError(f"dask-jobqueue refuses these options: {str(error).splitlines()[0]}") from error
+        with cluster, Client(cluster, set_as_default=False) as client:
+            yield client, _QueuePool(cluster, queue, walltime)
+
+
+def _job_options(settings: ClusterFile) -> dict[str, Any]:
+    """The user's, with one thread a worker, and with Dask's web pages kept off the network."""
+    defaults = {"python": shlex.quote(sys.executable), "processes": _option(settings, "cores")}
+    options = {**defaults, **QUEUES[settings.kind].defaults, **settings.options}
+    options |= {"n_workers": 0, "silence_logs": logging.CRITICAL}
+    options["scheduler_options"] = options.get("scheduler_options", {}) | {"dashboard_address": PRIVATE_HTTP}
+    worker_flags = ["--dashboard-address", PRIVATE_HTTP, "--memory-limit", "0"]
+    options["worker_extra_args"] = [*options.get("worker_extra_args", []), *worker_flags]
+    if settings.kind == "htcondor":  # its jobs state no limit, though a site may have one to retire before
+        options.pop("walltime", None)
+    elif settings.kind == "lsf" and math.isfinite(walltime := _walltime(settings)):  # it takes no seconds
+        options["walltime"] = math.ceil(walltime / 60)
+    return options
+
+
+def _option(settings: ClusterFile, name: str) -> Any:
+    """From the cluster file, or else from Dask's own configuration, as dask-jobqueue would take it."""
+    import dask
+
+    section = settings.options.get("config_name", settings.kind)
+    return settings.options.get(name) or dask.config.get(f"jobqueue.{section}.{name}", None)
+
+
+def _walltime(settings: ClusterFile) -> float:
+    walltime = str(_option(settings, "walltime") or "unlimited")
+    if walltime.lower() in ("unlimited", "infinite"):
+        return math.inf
+    return QUEUES[settings.kind].seconds_in(walltime) or math.inf
+
+
+class _QueuePool:
+    advice = "the jobs' logs say why, and options.log_directory sets their folder. Often options.interface is wrong"
+
+    def __init__(self, cluster: Any, queue: Queue, walltime: float) -> None:
+        self._cluster, self._queue, self.walltime = cluster, queue, walltime
+        self.workers_per_job: int = self._new_job("").worker_processes
+        self._names = (f"job-{number}" for number in itertools.count(1))
+        self._jobs: dict[str, Any] = {}
+
+    def _new_job(self, name: str) -> Any:
+        return self._cluster.job_cls(self._cluster.scheduler_address, name, **self._cluster.new_spec["options"])
+
+    def submit(self) -> str:
+        job = self._new_job(name := next(self._names))
+        try:
+            self._cluster.sync(job.start)
+        except (RuntimeError, ValueError) as error:
+            raise BovwError(f"the queue refused a worker's job: {str(error).strip().splitlines()[-1]}") from error
+        self._jobs[name] = job
+        return name
+
+    def poll(self) -> PoolState:
+        numbers = self._queue.job_numbers()
+        alive = [name for name, job in list(self._jobs.items()) if int(re.split(r"\D", job.job_id)[0]) in numbers]
+        return PoolState(alive, queued=alive)
+
+    def cancel(self, name: str) -> None:
+        if job := self._jobs.pop(name, None):
+            self._cluster.sync(job.close)

@@ -1,0 +1,79 @@
+"""A scheduler and workers as processes of their own."""
+
+import asyncio
+import os
+import signal
+import socket
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from bovwdist.errors import BovwError
+from bovwdist.launch.dask_options import DASK_SETTINGS, PRIVATE_HTTP, WORKER_OPTIONS
+from bovwdist.launch.local import default_workers, end_workers
+from bovwdist.launch.security import is_loopback, security_from_environment
+
+if TYPE_CHECKING:
+    from distributed import Scheduler, Security
+
+PORT = 8786
+SCHEDULER_WAIT_SECONDS = 900  # the main node of a batch job may start last
+
+
+def new_scheduler(host: str, port: int, security: "Security | None") -> "Scheduler":
+    from distributed import Scheduler
+
+    options = {"host": host, "port": port, "protocol": "tls" if security else "tcp", "security": security}
+    return Scheduler(dashboard=True, dashboard_address=PRIVATE_HTTP, **options)
+
+
+def serve_scheduler(host: str, port: int) -> None:
+    security = security_from_environment(required=not is_loopback(host))
+    _serve(lambda: [new_scheduler(host, port, security)])
+
+
+def serve_workers(address: str, count: int | None, name: str | None) -> None:
+    from distributed import Nanny
+
+    where = urlsplit(address if "://" in address else f"//{address}")
+    security = security_from_environment(required=where.scheme == "tls" or not is_loopback(where.hostname or ""))
+    address, count = f"{'tls' if security else 'tcp'}://{where.netloc}", count or default_workers()
+    name = name or f"{socket.gethostname()}-{os.getpid()}"
+    options = WORKER_OPTIONS | {"security": security, "death_timeout": SCHEDULER_WAIT_SECONDS}
+    names = [name] if count == 1 else [f"{name}-{number}" for number in range(count)]
+    _serve(lambda: [Nanny(address, name=own, **options) for own in names], are_workers=True)
+
+
+def stop_signal() -> asyncio.Event:
+    """Set by Ctrl-C or SIGTERM, for as long as the running loop lives."""
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    return stop
+
+
+def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> None:
+    """Until the servers end of themselves, or a signal comes."""
+    import dask
+
+    async def live(server: Any) -> None:
+        await server
+        await server.finished()
+
+    async def main() -> None:
+        servers, stop = make_servers(), stop_signal()
+        living = asyncio.gather(*map(live, servers))
+        living.add_done_callback(lambda _: stop.set())
+        await stop.wait()
+        if living.done():
+            living.result()
+            if are_workers:  # so that whatever supervises this process starts it again
+                raise BovwError("the workers have lost their scheduler, or it has sent them away")
+        await (end_workers(servers) if are_workers else servers[0].close())
+
+    patient = {"distributed.comm.timeouts.connect": SCHEDULER_WAIT_SECONDS} if are_workers else {}
+    try:
+        with dask.config.set(DASK_SETTINGS | patient):
+            asyncio.run(main())
+    except (RuntimeError, OSError, TimeoutError) as error:
+        raise BovwError(f"{error} {error.__cause__ or ''}".strip()) from error

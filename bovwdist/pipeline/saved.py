@@ -1,0 +1,94 @@
+"""A run's model and its catalogue as records of the store. Their keys are part of the store's format."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+from bovwdist.artifacts.classifier import Fit, TrainedClassifier
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.index import Index
+from bovwdist.artifacts.model import Catalogue, FittedModel
+from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.variant import Variant
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.config.variants import tables_of, variant_of
+from bovwdist.errors import InputError
+from bovwdist.inputs.labels.labelling import Rule
+from bovwdist.inputs.labels.table_columns import ColumnNames
+from bovwdist.inputs.survey import LabelRequest
+from bovwdist.store import Store
+from bovwdist.store.layout import CATALOGUE, MODEL
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.outputs import Output
+from bovwdist.store.summary import RunSummary
+
+
+def write_model(store: Store, run: str, model: FittedModel) -> None:
+    classifier = model.classifier and {
+        "classes": model.classifier.classes,
+        "fit": model.classifier.fit.parameters,
+        "references": model.classifier.fit.references,
+        "sharpness": model.classifier.inverse_temperature,
+    }
+    record = {
+        "variant": tables_of(model.variant),
+        "vocabularies": model.vocabularies,
+        "classifier": classifier,
+        "projection": model.projection,
+    }
+    store.write_record(f"runs/{run}/{MODEL}", record)
+
+
+def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
+    """Of the plug-ins that it names, only those that are installed or `allowed` are imported."""
+    record = store.require_record(f"runs/{run}/{MODEL}")
+    variant, classifier = variant_of(record["variant"], allowed), None
+    if saved := record["classifier"]:
+        fit = Fit(saved["fit"], tuple(saved["references"]))
+        classifier = TrainedClassifier(variant.classifier, fit, saved["classes"], saved["sharpness"])
+    return FittedModel(variant, record["vocabularies"], classifier, record["projection"])
+
+
+def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
+    record = {
+        "manifest": catalogue.collection.manifest.output,
+        "previews": catalogue.collection.previews,
+        "vectors": catalogue.vectors.channels,
+        "index": vars(catalogue.index),
+        "assessment": catalogue.assessment,
+        "sources": catalogue.sources,
+        "labels": catalogue.labels.where,
+        "columns": catalogue.labels.columns,
+        "rules": [[root, dataclasses.asdict(rule)] for root, rule in catalogue.rules.items()],
+    }
+    store.write_record(f"runs/{run}/{CATALOGUE}", record)
+
+
+def read_catalogue(store: Store, summary: RunSummary, variant: Variant) -> Catalogue:
+    """Format 1 has no `columns`, `rules` or `packs`."""
+    if summary["command"] == "export":
+        raise InputError(f"{store.root} is an exported model: it can predict, but it holds no images")
+    record = store.require_record(f"runs/{summary['run']}/{CATALOGUE}")
+    manifest = Manifest(record["manifest"])
+    manifest.preload("bounds", "slots", "paths", "labels", "classes")
+    collection = Collection(manifest, _by_shard(record["previews"]), variant.limits)
+    saved_index = record["index"]
+    index = Index(
+        _by_shard(saved_index["shards"]),
+        _by_shard(saved_index["predicted"]),
+        saved_index["quantizer"],
+        _by_shard(saved_index["codes"]),
+        {name: _by_shard(packs) for name, packs in saved_index.get("packs", {}).items()},
+    )
+    return Catalogue(
+        collection,
+        Encoded.of(collection, [_by_shard(channel) for channel in record["vectors"]], variant.channel_scales),
+        index,
+        record["assessment"],
+        record["sources"],
+        LabelRequest(record["labels"], ColumnNames(*record.get("columns", ()))),
+        {root: Rule.from_json(rule) for root, rule in record.get("rules", ())},
+    )
+
+
+def _by_shard(saved: Mapping[str, Output]) -> PerShard:
+    return {int(index): output for index, output in saved.items()}

@@ -1,0 +1,141 @@
+"""An update: a new run that keeps a model, and the choices that were made with it, and takes in what has changed."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import cast
+
+from bovwdist.artifacts.model import Catalogue, FittedModel
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.progress import Progress
+from bovwdist.errors import BovwWarning, InputError, OutOfReach
+from bovwdist.inputs.listing import NoImages
+from bovwdist.inputs.survey import LabelRequest, Survey
+from bovwdist.launch.connect import Placement
+from bovwdist.pipeline import changes
+from bovwdist.pipeline.resurvey import resurvey
+from bovwdist.pipeline.saved import read_catalogue, read_model
+from bovwdist.pipeline.session import Outcome, Promotion, execute
+from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode_shards
+from bovwdist.stages.extraction import extract
+from bovwdist.stages.index import build_index, project
+from bovwdist.stages.inspection import inspect, report_images
+from bovwdist.stages.scan import remember, scan
+from bovwdist.storage import files
+from bovwdist.store import Store, current, runs
+from bovwdist.store.records import DamagedRecord
+from bovwdist.store.summary import Findings, RunSummary
+from bovwdist.text import counted
+
+_INHERITED_FINDINGS = ("results", "retrieval", "classes", "confusion", "nested", "convergence")
+
+
+@dataclass(frozen=True)
+class UpdateRequest:
+    sources: list[str]  # in the place of the present ones
+    added: list[str]  # beside them
+    labels: LabelRequest
+    force: bool
+    plugins: Sequence[str]  # that the model may import
+
+
+@dataclass(frozen=True)
+class _Base:
+    """The run that an update builds on."""
+
+    summary: RunSummary
+    model: FittedModel
+    catalogue: Catalogue
+
+
+def update(
+    store: Store, chosen: RunSummary, is_named: bool, request: UpdateRequest, placement: Placement, progress: Progress
+) -> None:
+    """Build on the run `chosen`, or on a later update of its model. Only a named run takes another model's place."""
+    attempt = partial(_attempt, store, request, placement, progress)
+    if is_named:
+        progress.describe({"named_run": chosen["run"]})
+        became_current = attempt(chosen, _replacing_whichever_is_current(store))
+    elif runs.model_run_of(latest := current.answering(store, None)) != runs.model_run_of(chosen):
+        became_current = attempt(chosen, lambda run: False)
+    else:
+        while not (became_current := attempt(latest, partial(current.succeed, store, latest["run"]))):
+            latest = current.answering(store, None)
+            progress.start_over()
+            progress.note(f"Run {latest['run']} finished while this update was working, so it was built on that one.")
+    if not became_current:
+        caveat = f"The update {progress.run} has not become current, since run {current.current_run(store)} is newer."
+        warnings.warn(f"{caveat} Update the store again to build on that one.", BovwWarning, stacklevel=3)
+
+
+def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcome:
+    """Every stage of an update, in order. What the base run has for a shard is kept, whichever release made it."""
+    model, before, variant = base.model, base.catalogue, base.model.variant
+    assert model.projection
+    engine.inherit([*model.outputs, before.collection.manifest.output, *filter(None, [before.index.quantizer])])
+
+    manifest = scan(engine, survey, variant.limits, before.collection.manifest)
+    changed = changes.between(before.collection.manifest, manifest)
+    if not force:
+        changes.require_deliberate(changed, manifest, survey, before.sources)
+    remember(engine.store, manifest)
+    collection = inspect(engine, manifest, variant.limits, before.collection.previews)
+
+    kept, new_shards = adopt_vectors(engine, collection, before.vectors)
+    descriptors = extract(engine, new_shards, [variant])
+    [added] = encode_shards(engine, new_shards, descriptors, [(variant, model.vocabularies)])
+    channels = [dict(sorted((old | new).items())) for old, new in zip(kept, added, strict=True)]
+    vectors = Encoded.of(collection, channels, variant.channel_scales)
+    report_images(engine, vectors.statuses)
+    if not vectors.described.any():
+        raise InputError("no features were found in any of the images")
+
+    unchanged = {shard: output for shard, output in before.index.shards.items() if shard not in new_shards}
+    projected = project(engine, vectors, model.projection, unchanged)
+    index = build_index(engine, collection, vectors, projected, model, before.index.quantizer)
+
+    if model.classifier and (unknown := set(manifest.classes) - set(model.classifier.classes)):
+        engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")
+    findings = cast(Findings, {key: value for key, value in base.summary.items() if key in _INHERITED_FINDINGS})
+    findings["changes"] = changed.counts() | {"extracted": engine.progress.computed(ENCODE)}
+    catalogue = Catalogue(collection, vectors, index, None, survey.sources, survey.request, survey.labelling.rules)
+    return Outcome(model, catalogue, findings)
+
+
+def _attempt(
+    store: Store, request: UpdateRequest, placement: Placement, progress: Progress, on: RunSummary, promote: Promotion
+) -> bool:
+    """Whether the new run has become current."""
+    model = read_model(store, on["run"], request.plugins)
+    model.variant.require_usable()
+    base = _Base(on, model, read_catalogue(store, on, model.variant))
+    survey = _survey(base, request, progress)
+
+    model_run = runs.model_run_of(on)
+    progress.describe({"command": "update", "config": on["config"], "model_run": model_run})
+    if on["results"]:
+        progress.note(f"The scores are those of run {model_run}, which fitted the model. An update is not scored.")
+    work = partial(_take_in, survey=survey, base=base, force=request.force)
+    return execute(Engine(store, placement, progress), survey, work, promote)
+
+
+def _replacing_whichever_is_current(store: Store) -> Promotion:
+    try:
+        return partial(current.succeed, store, current.current_run(store))
+    except DamagedRecord:  # naming a run is the way to mend that
+        return partial(current.make_current, store)
+
+
+def _survey(base: _Base, request: UpdateRequest, progress: Progress) -> Survey:
+    before = base.catalogue
+    sources = [
+        files.recordable(source) for source in dict.fromkeys([*(request.sources or before.sources), *request.added])
+    ]
+    try:
+        return resurvey(before, base.summary["labels"], sources, request.labels, progress)
+    except NoImages as error:
+        if request.sources or request.added:
+            raise
+        raise OutOfReach(f"{error}. {before.if_moved}") from None

@@ -1,0 +1,20 @@
+"""The 2017 paper's search: the images of the predicted class, ranked by colour."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
+
+
+class ClassColour(SearchMode):
+    kind: str = "class-colour"
+
+    meaning: ClassVar[str] = "the predicted class, ranked by colour"
+    needs_classifier: ClassVar[bool] = True
+
+    def score(self, query: Query, gallery: Gallery) -> Scored:
+        """1 for the same histogram and 0 for the farthest possible, falling with the Euclidean distance."""
+        members = gallery.members_of(int(query.probabilities().argmax()))
+        differences = gallery.colours[members] - query.colours()
+        return Scored(members, 1 - np.sqrt(np.vecdot(differences, differences) / 2))

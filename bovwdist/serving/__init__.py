@@ -1,0 +1,1 @@
+"""Answers from a finished run: predictions, searches and exports."""

@@ -1,0 +1,120 @@
+"""A run's results in files that other tools read. Each is streamed, so size is no limit."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from bovwdist.artifacts.model import Catalogue, FittedModel
+from bovwdist.artifacts.status import Status
+from bovwdist.errors import BovwError, InputError
+from bovwdist.inputs.survey import identity_of
+from bovwdist.pipeline.saved import write_model
+from bovwdist.serving.destinations import Destination
+from bovwdist.stages.neighbours import Graph
+from bovwdist.storage import files
+from bovwdist.store import Store, current, migration, runs
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.summary import RunSummary
+from bovwdist.text import write_csv
+
+_ROWS_AT_ONCE = 1024
+_EXPORTED_KEYS = {
+    "version",
+    "started",
+    "seconds",
+    "config",
+    "label_table",
+    "images",
+    "model_run",
+    "nested",
+    "headline",
+    "results",
+    "retrieval",
+    "classes",
+}
+
+
+def write_table(destination: Destination, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    with destination.open() as file:
+        write_csv(file, header, rows)
+
+
+def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
+    """Path, label and status of every image, in the order of the exported vectors."""
+    manifest = catalogue.collection.manifest
+    for row, path in enumerate(manifest.paths):
+        if path:
+            yield path, manifest.label(row), catalogue.vectors.statuses.of(row)
+    yield from ((path, None, Status.FAILED) for path in manifest.others("failed"))
+
+
+def write_vectors(destination: Destination, catalogue: Catalogue) -> None:
+    """An image that is not `ok` has zeros."""
+    manifest, vectors = catalogue.collection.manifest, catalogue.vectors
+    rows, unread = np.flatnonzero(manifest.present), len(manifest.others("failed"))
+    with destination.open() as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (len(rows) + unread, vectors.width)}
+        np.lib.format.write_array_header_1_0(file, header)
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            own = rows[start : start + _ROWS_AT_ONCE]
+            block, described = np.zeros((len(own), vectors.width), "<f4"), vectors.described[own]
+            if described.any():
+                block[described] = vectors.block(own[described]).read()
+            file.write(block.tobytes())
+        for _ in range(unread):
+            file.write(bytes(4 * vectors.width))
+
+
+def model_folder(location: str) -> Store:
+    """A new place, or one that holds exported models only."""
+    target = Store.at(location)
+    if any(summary["command"] in ("run", "update") for summary in runs.summaries(target)):
+        raise InputError(f"{target.root} is a store with runs of its own; export the model to a new folder")
+    return target
+
+
+def export_model(target: Store, fitted: FittedModel, summary: RunSummary) -> None:
+    """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
+    run, fitted = summary["run"], dataclasses.replace(fitted, projection=None)
+    result = runs.blank_summary(run, "finished") | {"command": "export"}
+    result |= cast(RunSummary, {key: value for key, value in summary.items() if key in _EXPORTED_KEYS})
+    if "label_table" not in summary and "/" in summary.get("labels", ""):  # format 1 knows only its place
+        with contextlib.suppress(BovwError, OSError):
+            result["label_table"] = identity_of(files.read(summary["labels"]))
+    migration.make_writable(target)
+    runs.write_heartbeat(target, result | {"state": "failed", "error": "the export was stopped; repeat it"})
+    for output in fitted.outputs:
+        output.copy_to(target.root, output.folder)
+    write_model(target, run, fitted)
+    runs.write_result(target, result)
+    current.make_current(target, run)
+    runs.write_heartbeat(target, result)
+
+
+def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int, float]]:
+    """Path, neighbor, rank from 1, and distance."""
+    paths = list(manifest.paths)
+    for part in graph:
+        for row, others, distances in zip(*map(part.read, ("rows", "neighbors", "distances")), strict=True):
+            for rank, (other, distance) in enumerate(zip(others.tolist(), distances.tolist(), strict=True), 1):
+                if other >= 0:
+                    yield paths[row], paths[other], rank, float(f"{distance:.9g}")
+
+
+def write_pairs(destination: Destination, graph: Graph, catalogue: Catalogue) -> tuple[str, list[str]]:
+    """Each pair once, as two names and a space. Returns the folder that they are relative to, and those left out."""
+    manifest = catalogue.collection.manifest
+    root = "/".join(os.path.commonprefix([root.split("/") for root in catalogue.roots]))  # noqa: RUF071 (of lists, and URLs too)
+    pairs = dict.fromkeys(tuple(sorted(row[:2])) for row in graph_rows(graph, manifest))
+    names = {path: path[len(root) + 1 :] for pair in pairs for path in pair}
+    # The format has no quoting, and takes a line that starts with # for a comment.
+    unfit = {path for path, name in names.items() if len(name.split()) != 1 or name != name.strip() or name[0] == "#"}
+    lines = [f"{names[a]} {names[b]}\n" for a, b in pairs if a not in unfit and b not in unfit]
+    if unfit and not lines:
+        raise InputError(f"a pairs file cannot hold a name with a space, such as {names[min(unfit)]!r}")
+    destination.write("".join(lines).encode(errors="surrogateescape"))
+    return root, sorted(unfit)

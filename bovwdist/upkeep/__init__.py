@@ -1,0 +1,1 @@
+"""Looking after a store: checking it, and removing what no run needs."""
