@@ -1,5 +1,9 @@
 import threading
+import time
+from functools import partial
+from pathlib import Path
 
+import pytest
 from support import wait_for
 
 from bovwdist.engine.executor import Engine
@@ -35,3 +39,21 @@ def test_a_scheduler_that_never_answers_holds_up_neither_the_heartbeat_nor_the_e
         heartbeat.end_with(progress.snapshot() | {"state": "failed"})
     assert runs.read_summary(store, progress.run)["state"] == "failed"
     answer.set()
+
+
+def test_two_chains_run_at_once_and_a_failure_of_either_is_raised(client, tmp_path):
+    def meet(own, other):
+        Path(own).touch()
+        deadline = time.monotonic() + 30
+        while not Path(other).exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return Result(info={"met": Path(other).exists()})
+
+    (store := Store(str(tmp_path / "store"))).mark()
+    a, b = str(tmp_path / "a"), str(tmp_path / "b")
+    with Engine(store, Placement(client=client), Progress()) as engine:
+        chains = [partial(engine.run, Stage("meet", 1, Step.READ), [Task(meet, *pair)]) for pair in ((a, b), (b, a))]
+        assert [output.info["met"] for [output] in engine.side_by_side(*chains)] == [True, True]
+        for order in (1, -1):
+            with pytest.raises(ZeroDivisionError):
+                engine.side_by_side(*[chains[0], lambda: 1 / 0][::order])

@@ -21,9 +21,7 @@ from support import COMMAND, SMALL_FLAGS, lacking, started, tool, wait_for
 import bovwdist
 
 FULL_WAITS = bool(os.environ.get("BOVWDIST_FULL_WAITS"))
-IMPATIENT = (
-    "from bovwdist.cluster import autoscaler; autoscaler.IDLE_SECONDS = 2; from bovwdist.cli import main; main()"
-)
+IMPATIENT = "from bovwdist.launch import autoscaler; autoscaler.IDLE_SECONDS = 2; from bovwdist.cli import main; main()"
 CONFIG = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)

@@ -1,6 +1,5 @@
 """The contract that every classifier keeps, what it is given, and what it hands back."""
 
-import enum
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,14 +27,6 @@ class Trial(Generic[C]):
     classifier: C
     data: Representation
     per_class: bool  # accuracy is the mean of the classes' recalls
-
-
-class Purpose(enum.Enum):
-    """Why trials are assessed."""
-
-    REPORT = "they are of the run's only variant, which will be saved"
-    SELECT = "one of them may be saved, so each needs a score from within its training images"
-    COMPARE = "their scores stand beside those of the contenders"
 
 
 class FoldScores(NamedTuple):
@@ -92,8 +83,11 @@ class Classifier(Kind):
     can_leave_one_out: ClassVar[bool] = False  # if not, k-fold stands in, and its scores are for comparison only
 
     @classmethod
-    def assess(cls, engine: Engine, trials: Sequence[Trial[Self]], purpose: Purpose) -> list[Assessment]:
-        """Score all of a sweep's trials of this class together, so that they can share work."""
+    def assess(cls, engine: Engine, trials: Sequence[Trial[Self]], validate: bool) -> list[Assessment]:
+        """Score all of a sweep's trials of this class together, so that they can share work.
+
+        With `validate`, one of them may be chosen, so each needs a score from within its training images.
+        """
         raise NotImplementedError
 
     def fit(self, engine: Engine, trial: Trial[Self]) -> Fit:

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Purpose, Trial
+from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Trial
 from bovwdist.artifacts.split import Representation, Split
 from bovwdist.artifacts.vectors import Block
 from bovwdist.classify import voting
@@ -36,7 +36,7 @@ class Knn(Classifier):
     can_leave_one_out: ClassVar[bool] = True
 
     @classmethod
-    def assess(cls, engine: Engine, trials: Sequence[Trial["Knn"]], purpose: Purpose) -> list[Assessment]:
+    def assess(cls, engine: Engine, trials: Sequence[Trial["Knn"]], validate: bool) -> list[Assessment]:
         by_data, by_poll = defaultdict(list), defaultdict(list)
         for trial in trials:
             knn = trial.classifier

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 import numpy as np
 from pydantic import Field
 
-from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Purpose, Trial
+from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Trial
 from bovwdist.artifacts.split import Split
 from bovwdist.artifacts.vectors import Block
 from bovwdist.classify import kernels, svm, tuning
@@ -38,12 +38,9 @@ class Svm(Classifier):
     gram_limit: Annotated[int, Field(ge=0)] = 20_000
 
     @classmethod
-    def assess(cls, engine: Engine, trials: Sequence[Trial["Svm"]], purpose: Purpose) -> list[Assessment]:
+    def assess(cls, engine: Engine, trials: Sequence[Trial["Svm"]], validate: bool) -> list[Assessment]:
         folds = {trial: trial.classifier._fold_requests(trial) for trial in trials}
-        requests = [request for group in folds.values() for request in group]
-        if purpose is Purpose.REPORT:  # with nothing to choose, the refit can run beside the folds
-            requests.append(trials[0].classifier._refit_request(trials[0]))
-        trained = train_svms(engine, requests, validate=purpose is Purpose.SELECT)
+        trained = train_svms(engine, [request for group in folds.values() for request in group], validate)
 
         tasks: dict[tuple[Trial, str], Task] = {}
         for trial, group in folds.items():
@@ -65,7 +62,8 @@ class Svm(Classifier):
         ]
 
     def fit(self, engine: Engine, trial: Trial["Svm"]) -> Fit:
-        [trained] = train_svms(engine, [self._refit_request(trial)], validate=False).values()
+        request = self._request(trial, np.flatnonzero(trial.data.usable), testing=None)
+        [trained] = train_svms(engine, [request], validate=False).values()
         [model] = trained.outputs
         if self.kernel in kernels.EXPLICIT:
             return Fit(model)
@@ -101,9 +99,6 @@ class Svm(Classifier):
             if len(training := np.flatnonzero(is_training & data.usable)):
                 requests.append(self._request(trial, training, np.flatnonzero(is_tested & data.usable)))
         return requests
-
-    def _refit_request(self, trial: Trial) -> SvmRequest:
-        return self._request(trial, np.flatnonzero(trial.data.usable), None)
 
     def _request(self, trial: Trial, training: np.ndarray, testing: np.ndarray | None) -> SvmRequest:
         cs = _AUTO_CS if self.c == "auto" else (float(self.c),)

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import os
 import queue
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ NO_WORKER_SECONDS = float(os.environ.get("BOVWDIST_WORKER_WAIT_SECONDS", 1800))
 _NOTEWORTHY_WAIT_SECONDS = 10
 _IN_FLIGHT = 4096  # tasks at the scheduler at once, whatever the size of the collection
 _SENT_AT_ONCE = 256
+_configuring = threading.Lock()  # Dask's configuration is the whole process's
 _SCHEDULER_LOST = "the connection to the scheduler was lost; the same command resumes"
 
 
@@ -35,14 +37,16 @@ class Dispatcher(contextlib.ExitStack):
         super().__init__()
         self._placement, self._progress = placement, progress
         self._connection: Connection | None = None
+        self._connecting = threading.Lock()
         self._addresses_by_worker: dict[str, set[str]] = {}  # a worker that restarts gets a new one
         self._workers_last_seen = time.monotonic()
 
     @property
     def client(self) -> "Client":
-        if self._connection is None:
-            self._connection = self.enter_context(connect(self._placement, self._progress.note))
-            self._workers_last_seen = time.monotonic()
+        with self._connecting:
+            if self._connection is None:
+                self._connection = self.enter_context(connect(self._placement, self._progress.note))
+                self._workers_last_seen = time.monotonic()
         return self._connection.client
 
     def as_completed(self, name: str, calls: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
@@ -73,8 +77,10 @@ class Dispatcher(contextlib.ExitStack):
         import dask
         from distributed.protocol.pickle import dumps
 
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"}):  # they hold no bulk data
-            return self.map(name, call_pickled, [dumps(call) for call in calls])
+        pickled = [dumps(call) for call in calls]
+        no_bulk_data = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+        with _configuring, dask.config.set(no_bulk_data):
+            return self.map(name, call_pickled, pickled)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list["Future"]:
         """An item may be a future, or a list of them. Reuse is the store's job, so no two keys are ever alike."""

@@ -1,7 +1,10 @@
 """Runs the tasks whose outputs the store lacks, and reuses all others."""
 
+import contextvars
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -18,6 +21,7 @@ from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
+Other = TypeVar("Other")
 _REPAIRS_PER_OUTPUT = 3
 _LARGE_STAGE = 32  # tasks
 
@@ -37,6 +41,7 @@ class Engine:
         self.dispatcher = Dispatcher(placement, progress)
         self._owner = owner or Owner(progress.run)
         self._outputs: dict[str, Output] = {}  # by key, all that this run has made or reused
+        self._bookkeeping = threading.Lock()
         self._inherited: list[Output] = []
         self._has_unrecorded_reuse = False
         self._stages_in_store: list[str] | None = None  # when the work began
@@ -57,7 +62,8 @@ class Engine:
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
         """For each task, an output for each of its parts."""
         with self.progress.timing(stage):
-            keys, assignments = self._remaining(stage, list(tasks))
+            with self._bookkeeping:
+                keys, assignments = self._remaining(stage, list(tasks))
             for index, outputs in self.dispatcher.as_completed(stage.name, assignments):
                 self._accept(stage, assignments[index], outputs)
         return [[self._outputs[key] for key in task_keys] for task_keys in keys]
@@ -65,7 +71,8 @@ class Engine:
     def run_on_driver(self, stage: Stage, task: Task) -> Output:
         """Run a task in the driver's process. For small tasks, and those that submit others."""
         with self.progress.timing(stage):
-            [[key]], assignments = self._remaining(stage, [task])
+            with self._bookkeeping:
+                [[key]], assignments = self._remaining(stage, [task])
             for assignment in assignments:
                 self._accept(stage, assignment, assignment())
         return self._outputs[key]
@@ -88,6 +95,25 @@ class Engine:
                 results[index] = result
                 self.progress.count_computed(stage, calls[index].size)
         return [results[index] for index in range(len(calls))]
+
+    def side_by_side(self, first: Callable[[], Value], second: Callable[[], Other]) -> tuple[Value, Other]:
+        """Run two chains of stages at once, so that a lone task in one leaves no worker idle. They share no task."""
+        outcome: Future[Other] = Future()
+
+        def run_second() -> None:
+            try:
+                outcome.set_result(second())
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        # A pool's thread would hold up Ctrl-C.
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[run_second], daemon=True)
+        thread.start()
+        try:
+            return first(), outcome.result()
+        except Exception:
+            thread.join()  # the run may start over
+            raise
 
     def adopt(
         self, stage: Stage, earlier: Sequence[Mapping[int, Output]], wanted: Mapping[int, np.ndarray]
@@ -165,7 +191,8 @@ class Engine:
         self._has_unrecorded_reuse |= bool(outputs)
 
     def _accept(self, stage: Stage, assignment: Assignment, outputs: Sequence[Output]) -> None:
-        self._outputs |= {output.key: output for output in outputs}
+        with self._bookkeeping:
+            self._outputs |= {output.key: output for output in outputs}
         self.progress.count_computed(stage, assignment.size, outputs)
 
     def _record_use(self) -> None:

@@ -1,7 +1,7 @@
 """What a run would reuse and compute. Nothing is written."""
 
-from collections.abc import Sequence
-from typing import NoReturn, TypedDict
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypedDict
 
 from threadpoolctl import threadpool_limits
 
@@ -62,6 +62,9 @@ class _Rehearsal(Engine):
         except DamagedOutput as damage:
             return _WorkRemains(self._stages[damage.output.stage], 1)
         return None
+
+    def side_by_side(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+        return first(), second()
 
     def call(self, stage: Stage, calls: Sequence[Call]) -> NoReturn:
         raise _WorkRemains(stage, len(calls))

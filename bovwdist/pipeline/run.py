@@ -2,13 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.artifacts.classifier import Trial
+from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.split import Representation
-from bovwdist.artifacts.variant import Config
+from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.variant import Config, Variant
+from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
 from bovwdist.inputs.survey import LabelRequest, Location, Survey
@@ -23,11 +27,12 @@ from bovwdist.stages.listing import survey_images
 from bovwdist.stages.retrieval import score_retrieval
 from bovwdist.stages.sampling import draw_samples
 from bovwdist.stages.scan import remember, scan
-from bovwdist.stages.selection import refit, select
+from bovwdist.stages.selection import Selection, refit, select
 from bovwdist.stages.splitting import Setup, split_images
 from bovwdist.stages.vocabulary import Vocabularies, fit_vocabularies
 from bovwdist.store import Store, current
-from bovwdist.store.summary import ConfigSummary, Findings, SkippedVariant
+from bovwdist.store.outputs import Output
+from bovwdist.store.summary import ConfigSummary, Findings, RetrievalRow, SkippedVariant
 
 
 def prepare(images: Iterable[Location], config: Config, labels: LabelRequest, progress: Progress) -> Survey:
@@ -70,22 +75,38 @@ def fit_and_index(engine: Engine, survey: Survey, config: Config) -> Outcome:
     variant, vectors = config.variants[saved.variant_index], saved.data.vectors
     report_images(engine, vectors.statuses)
 
-    projection = fit_projection(engine, vectors, variant.search, variant.seed)
-    projected = project(engine, vectors, projection)
-    findings: Findings = {"skipped": skipped} if skipped else {}
+    classifier, search = engine.side_by_side(
+        lambda: refit(engine, selection) if selection else None,
+        lambda: _prepare_search(engine, collection, vectors, variant, selection),
+    )
+    model = FittedModel(variant, saved.data.vocabularies, classifier, search.projection)
+    index = build_index(engine, collection, vectors, search.projected, model)
+
+    findings: Findings = {"retrieval": search.scores}
+    if skipped:
+        findings["skipped"] = skipped
     if selection:
         findings |= selection.findings
         findings["copies"] = notes.copies_in(collection, saved.data.split.originals)
-        findings["retrieval"] = score_retrieval(
-            engine, collection, selection, projected, [*variant.search_modes.values()]
-        )
-
-    classifier = refit(engine, selection) if selection else None
-    model = FittedModel(variant, saved.data.vocabularies, classifier, projection)
-    index = build_index(engine, collection, vectors, projected, model)
     details = selection.details if selection else None
     catalogue = Catalogue(collection, vectors, index, details, survey.sources, survey.request, survey.labelling.rules)
     return Outcome(model, catalogue, findings)
+
+
+class _Search(NamedTuple):
+    projection: Output
+    projected: PerShard
+    scores: list[RetrievalRow]
+
+
+def _prepare_search(
+    engine: Engine, collection: Collection, vectors: Encoded, variant: Variant, selection: Selection | None
+) -> _Search:
+    projection = fit_projection(engine, vectors, variant.search, variant.seed)
+    projected = project(engine, vectors, projection)
+    modes = list(variant.search_modes.values())
+    scores = score_retrieval(engine, collection, selection, projected, modes) if selection else []
+    return _Search(projection, projected, scores)
 
 
 def _feasible(

@@ -14,7 +14,7 @@ from bovwdist.inputs.decoding.decode import jpeg_bytes
 from bovwdist.inputs.decoding.isolated import Answer, decode_all_isolated
 from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.settings import Limits
-from bovwdist.stages.reading import ShardReader
+from bovwdist.stages.reading import ShardReader, batches
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Result
@@ -22,7 +22,6 @@ from bovwdist.store.outputs import Result
 INSPECT = Stage("inspect", 3, Step.READ, "images")
 THUMBNAIL_SIDE = 128
 _IGNORED_PATHS_PER_REASON = 20
-_BATCH_FILES, _BATCH_BYTES = 32, 4 << 20
 
 
 def inspect(engine: Engine, manifest: Manifest, limits: Limits, earlier: PerShard | None = None) -> Collection:
@@ -70,17 +69,6 @@ def _inspect(shard: Shard, limits: Limits) -> Result:
 
 def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator[tuple[int, Answer]]:
     """Decoded in a process of their own, since these files have not been tried yet and may crash a decoder."""
-    for batch in _batches(contents):
+    for batch in map(dict, batches(contents, lambda item: len(item[1]))):
         answers = decode_all_isolated(list(batch.values()), PREVIEW_SIDE, limits.megapixels, limits.decode_seconds)
         yield from zip(batch, answers, strict=True)
-
-
-def _batches(contents: Iterator[tuple[int, bytes]]) -> Iterator[dict[int, bytes]]:
-    batch: dict[int, bytes] = {}
-    for position, data in contents:
-        batch[position] = data
-        if len(batch) == _BATCH_FILES or sum(map(len, batch.values())) > _BATCH_BYTES:
-            yield batch
-            batch = {}
-    if batch:
-        yield batch

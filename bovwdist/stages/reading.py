@@ -1,8 +1,8 @@
 """How a task gets at a shard's images, and accounts for those that it could not read."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,23 @@ from bovwdist.inputs.contents import CHANGED, Withheld, is_unchanged, read_all
 from bovwdist.inputs.decoding.decode import decode
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
+
+Item = TypeVar("Item")
+_BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
+
+
+def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
+    """Lists that are short and hold few bytes."""
+    batch: list[Item] = []
+    held_bytes = 0
+    for item in items:
+        batch.append(item)
+        held_bytes += size(item)
+        if held_bytes > _BATCH_BYTES or len(batch) == _BATCH_ITEMS:
+            yield batch
+            batch, held_bytes = [], 0
+    if batch:
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,11 @@ class ShardReader:
         if not max_sides:
             yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
             return
+        # Small images decode faster several in a row, while the decoder's code is still in cache.
+        for batch in batches(self._decoded(max_sides), lambda item: sum(image.nbytes for image in item[1].values())):
+            yield from batch
+
+    def _decoded(self, max_sides: Collection[int]) -> Iterator[tuple[int, dict[int, np.ndarray]]]:
         for position, data in self.contents():
             try:
                 images = {side: decode(data, side, self.shard.limits.megapixels) for side in max_sides}

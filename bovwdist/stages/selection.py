@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bovwdist.artifacts.classifier import Assessment, Purpose, TrainedClassifier, Trial
+from bovwdist.artifacts.classifier import Assessment, TrainedClassifier, Trial
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vocabulary import word_count
@@ -72,8 +72,7 @@ def _assess_all(
     contending = {type(trial.classifier) for trial in contenders}
     assessments: dict[Trial, Assessment] = {}
     for kind, group in by_class.items():
-        purpose = Purpose.SELECT if kind in contending else Purpose.COMPARE
-        found = kind.assess(engine, group, purpose if is_sweep else Purpose.REPORT)
+        found = kind.assess(engine, group, validate=is_sweep and kind in contending)
         assessments |= dict(zip(group, found, strict=True))
     return assessments
 
