@@ -177,7 +177,9 @@ def test_a_folder_of_other_files_is_not_taken_for_a_store(cli, images):
 
 
 def test_plan_tells_reuse_from_work_and_writes_nothing(cli, run, images, tmp_path):
-    fresh = cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--json").json
+    outcome = cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--json")
+    fresh = outcome.json
+    assert outcome.err == ""
     assert (fresh["images"], fresh["classes"], fresh["steps"][0]["name"]) == (36, 3, "read")
     assert fresh["estimate"]["bytes"] > 36 * 4 * 256
     assert not (tmp_path / "store").exists()

@@ -90,7 +90,7 @@ class Svm(Classifier):
         return Cost(images**2 / 2 * (width + solving), stored_bytes=2.5 * images**2, held_bytes=4 * images**2)
 
     def sharing_key(self) -> Self:
-        return self.model_copy(update={"c": 1, "width": 1})
+        return self.model_copy(update={"c": 1.0, "width": 1.0})
 
     def _fold_requests(self, trial: Trial) -> list[SvmRequest]:
         data, requests = trial.data, []

@@ -35,10 +35,12 @@ def on_trials(collection: Collection, config: Config, trials: Sequence[Trial]) -
 
 
 def _on_labels(collection: Collection, originals: np.ndarray) -> Iterator[str]:
-    manifest, rows = collection.manifest, np.flatnonzero(collection.labels >= 0)
-    pictures, class_count = originals[rows], len(manifest.classes)
-    distinct = np.unique(pictures * class_count + manifest.labels[rows]) // class_count
-    if len(conflicts := np.unique(distinct[1:][np.diff(distinct) == 0])):
+    manifest = collection.manifest
+    rows = np.flatnonzero(collection.labels >= 0)
+    pictures = originals[rows]
+    pictures_by_label, _ = np.unique([pictures, manifest.labels[rows]], axis=1)  # once for each label that it has
+    distinct, label_counts = np.unique(pictures_by_label, return_counts=True)
+    if len(conflicts := distinct[label_counts > 1]):
         shown = [
             " = ".join(f"{manifest.paths[row]} ({manifest.label(row)})" for row in rows[pictures == picture][:4])
             for picture in conflicts[:3]

@@ -54,7 +54,7 @@ def _earlier_sources(before: Catalogue) -> list[Source]:
     by_root: dict[str, list[str]] = {root: [] for root in roots}
     for path in paths:
         by_root.get(next((root for root in roots if path.startswith(f"{root}/")), ""), []).append(path)
-    return [Source(root, own) for root, own in by_root.items() if own]
+    return [Source(root, within) for root, within in by_root.items() if within]
 
 
 def _folders_of_archives(before: Catalogue) -> set[str]:

@@ -35,8 +35,9 @@ class Destination:
     ) -> list["Destination | None"]:
         """`None` for a result that is not asked for."""
         found = [cls.checked(location, store) if location else None for location in locations]
-        if shared := next((own for own in found if own and found.count(own) > 1), None):
-            raise InputError(f"{shared.url} is named for two results; each needs a file of its own")
+        for destination in filter(None, found):
+            if found.count(destination) > 1:
+                raise InputError(f"{destination.url} is named for two results; each needs a file of its own")
         return found
 
     @contextlib.contextmanager
@@ -63,7 +64,7 @@ def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
         return "a file of a store"
     if not (os.path.isfile(url) if files.is_local(url) else files.exists(url)):
         return None
-    if any(_is_same_file(url, files.absolute(own)) for own in inputs):
+    if any(_is_same_file(url, files.absolute(given)) for given in inputs):
         return "an input of this command"
     if user := _run_that_read(url, store):
         return f"an input of run {user}"
@@ -71,9 +72,8 @@ def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
     if any(archives.is_archive(name) or name.endswith(".toml") for name in names):
         return "an archive or a config"
     verdicts = [is_image(name) for name in names]
-    return (
-        "an image" if any(verdicts) or any(map(is_raw, names)) or (None in verdicts and has_image_header(url)) else None
-    )
+    is_image_by_name = any(verdicts) or any(map(is_raw, names))
+    return "an image" if is_image_by_name or (None in verdicts and has_image_header(url)) else None
 
 
 def _belongs_to_a_store(url: str) -> bool:

@@ -55,15 +55,17 @@ def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
 def write_vectors(destination: Destination, catalogue: Catalogue) -> None:
     """An image that is not `ok` has zeros."""
     manifest, vectors = catalogue.collection.manifest, catalogue.vectors
-    rows, unread = np.flatnonzero(manifest.present), len(manifest.others("failed"))
+    rows = np.flatnonzero(manifest.present)
+    unread = len(manifest.others("failed"))  # these have no row, and come last in the table
     with destination.open() as file:
         header = {"descr": "<f4", "fortran_order": False, "shape": (len(rows) + unread, vectors.width)}
         np.lib.format.write_array_header_1_0(file, header)
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            own = rows[start : start + _ROWS_AT_ONCE]
-            block, described = np.zeros((len(own), vectors.width), "<f4"), vectors.described[own]
+            batch = rows[start : start + _ROWS_AT_ONCE]
+            block = np.zeros((len(batch), vectors.width), "<f4")
+            described = vectors.described[batch]
             if described.any():
-                block[described] = vectors.block(own[described]).read()
+                block[described] = vectors.block(batch[described]).read()
             file.write(block.tobytes())
         for _ in range(unread):
             file.write(bytes(4 * vectors.width))
@@ -79,7 +81,8 @@ def model_folder(location: str) -> Store:
 
 def export_model(target: Store, fitted: FittedModel, summary: RunSummary) -> None:
     """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
-    run, fitted = summary["run"], dataclasses.replace(fitted, projection=None)
+    run = summary["run"]
+    fitted = dataclasses.replace(fitted, projection=None)
     result = runs.blank_summary(run, "finished") | {"command": "export"}
     result |= cast(RunSummary, {key: value for key, value in summary.items() if key in _EXPORTED_KEYS})
     if "label_table" not in summary and "/" in summary.get("labels", ""):  # format 1 knows only its place
@@ -99,7 +102,7 @@ def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int
     """Path, neighbor, rank from 1, and distance."""
     paths = list(manifest.paths)
     for part in graph:
-        for row, others, distances in zip(*map(part.read, ("rows", "neighbors", "distances")), strict=True):
+        for row, others, distances in zip(*part.read_each("rows", "neighbors", "distances"), strict=True):
             for rank, (other, distance) in enumerate(zip(others.tolist(), distances.tolist(), strict=True), 1):
                 if other >= 0:
                     yield paths[row], paths[other], rank, float(f"{distance:.9g}")

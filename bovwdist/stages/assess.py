@@ -27,13 +27,15 @@ def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray) -
 
 def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
     """Rows that no part has scored have no features, and count as errors."""
-    scores, known = np.full((len(rows), class_count), -np.inf, np.float32), np.zeros(len(rows), bool)
+    scores = np.full((len(rows), class_count), -np.inf, np.float32)
+    known = np.zeros(len(rows), bool)
     for part in parts:
         scored_rows, part_scores, classes = part.read_each("rows", "scores", "classes")
-        wanted = np.isin(scored_rows, rows)
-        places, values = np.searchsorted(rows, scored_rows[wanted]), part_scores[wanted]
-        scores[places] = values.min(axis=1, keepdims=True) - 1  # for classes that this fold never saw
-        scores[np.ix_(places, classes)], known[places] = values, True
+        is_wanted = np.isin(scored_rows, rows)
+        places = np.searchsorted(rows, scored_rows[is_wanted])
+        scores[places] = part_scores[is_wanted].min(axis=1, keepdims=True) - 1  # for classes that this fold never saw
+        scores[np.ix_(places, classes)] = part_scores[is_wanted]
+        known[places] = True
     predicted = np.where(known, scores.argmax(axis=1), -1)
     precisions = measure.class_average_precisions(truth, scores)
     table = [

@@ -42,7 +42,8 @@ def _closest(signatures: Block) -> Result:
 def _comparison(collection: Collection, pairs: np.ndarray) -> Task:
     manifest = collection.manifest
     rows, positions = np.unique(pairs, return_inverse=True)
-    files, wanted = Files.of([manifest.file(row) for row in rows]), np.ones(len(rows), bool)
+    files = Files.of([manifest.file(row) for row in rows])
+    wanted = np.ones(len(rows), bool)
     images = Shard(manifest.ids[rows], files, wanted, collection.limits)
     return Task(_compare, images, positions.reshape(pairs.shape), wanted=wanted)
 

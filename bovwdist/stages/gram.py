@@ -1,5 +1,6 @@
 """An SVM's Gram matrix, in tiles of the upper triangle. Only the tiles that some fit reads are computed."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,8 +26,8 @@ class GramRequest:
 
 @dataclass(frozen=True)
 class Gram:
-    block_rows: Sequence[np.ndarray]
-    tiles: dict[tuple[int, int], Output]
+    block_rows: Sequence[np.ndarray]  # the manifest's rows in each block
+    tiles: dict[tuple[int, int], Output]  # by two blocks' numbers, the lower first
 
     @cached_property
     def digest(self) -> str:
@@ -34,15 +35,19 @@ class Gram:
 
     def in_order(self, rows: np.ndarray) -> np.ndarray:
         """`rows` in the order that `take` uses."""
-        return np.concatenate([own[np.isin(own, rows)] for own in self.block_rows])
+        return np.concatenate([block[np.isin(block, rows)] for block in self.block_rows])
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        down, across = ([np.flatnonzero(np.isin(own, side)) for own in self.block_rows] for side in (rows, columns))
-        tops, lefts = (np.cumsum([0, *map(len, side)]) for side in (down, across))
+        """(rows, columns) of the whole matrix. One tile is held at a time."""
+        down, across = self._positions(rows), self._positions(columns)
+        tops, lefts = np.cumsum([0, *map(len, down)]), np.cumsum([0, *map(len, across)])
         matrix = np.empty((tops[-1], lefts[-1]), np.float32)
         for (first, second), output in self.tiles.items():
+            # A tile also serves, transposed, for its mirror image below the diagonal.
             uses = [(i, j) for i, j in {(first, second), (second, first)} if len(down[i]) and len(across[j])]
-            tile = output.read_rows("products", np.arange(len(self.block_rows[first]))) if uses else np.zeros(0)
+            if not uses:
+                continue
+            tile = output.read_rows("products", np.arange(len(self.block_rows[first])))
             for i, j in uses:
                 part = tile if i == first else tile.T
                 if part.shape != (len(down[i]), len(across[j])):
@@ -50,24 +55,33 @@ class Gram:
                 matrix[tops[i] : tops[i + 1], lefts[j] : lefts[j + 1]] = part
         return matrix
 
+    def _positions(self, rows: np.ndarray) -> list[np.ndarray]:
+        """In each block."""
+        return [np.flatnonzero(np.isin(block, rows)) for block in self.block_rows]
+
 
 def compute_grams(engine: Engine, requests: Iterable[GramRequest]) -> list[Gram]:
-    requests, tasks = list(requests), {}
+    requests = list(requests)
+    tasks = {}
     for number, request in enumerate(requests):
         blocks, kernel = request.blocks, kernels.base_kernel(request.kernel)
-        trains = [np.isin(block.rows, request.training).any() for block in blocks]
-        # The diagonal costs half as much, so it goes last and evens out the workers' finish.
-        for gap in (*range(1, len(blocks)), 0):
-            for i in range(len(blocks) - gap):
-                if trains[i] or trains[i + gap]:
-                    tasks[number, i, i + gap] = Task(_tile, blocks[i], blocks[i + gap] if gap else None, kernel)
-    grams = [Gram([block.rows for block in request.blocks], {}) for request in requests]
+        for i, j in _needed_tiles(request):
+            tasks[number, i, j] = Task(_tile, blocks[i], blocks[j] if j != i else None, kernel)
+    tiles: list[dict[tuple[int, int], Output]] = [{} for _ in requests]
     for (number, i, j), output in (engine.run_keyed(GRAM, tasks) if tasks else {}).items():
-        grams[number].tiles[i, j] = output
-    return grams
+        tiles[number][i, j] = output
+    return [Gram([block.rows for block in request.blocks], tiles[number]) for number, request in enumerate(requests)]
+
+
+def _needed_tiles(request: GramRequest) -> list[tuple[int, int]]:
+    """The diagonal costs half as much, so it goes last and evens out the workers' finish."""
+    trains = [np.isin(block.rows, request.training).any() for block in request.blocks]
+    above_diagonal = list(itertools.combinations(range(len(trains)), 2))
+    diagonal = [(i, i) for i in range(len(trains))]
+    return [(i, j) for i, j in above_diagonal + diagonal if trains[i] or trains[j]]
 
 
 def _tile(first: Block, second: Block | None, kernel: str) -> Result:
-    a = kernels.normalise(first.read(), kernel)
-    b = a if second is None else kernels.normalise(second.read(), kernel)
-    return Result({"products": kernels.gram(a, b, kernel)})
+    left = kernels.normalise(first.read(), kernel)
+    right = left if second is None else kernels.normalise(second.read(), kernel)
+    return Result({"products": kernels.gram(left, right, kernel)})

@@ -59,6 +59,8 @@ class GraphRequest:
 
 @dataclass(frozen=True)
 class _Edge:
+    """The rows along one edge of a tile."""
+
     block: Block
     groups: np.ndarray
     candidates: np.ndarray
@@ -75,15 +77,19 @@ def build_graphs(engine: Engine, requests: Sequence[GraphRequest]) -> list[dict[
     tasks = {}
     for number, request in enumerate(requests):
         parts = [(measure, attribute_weights(engine, request, measure)) for measure in request.measures]
-        for i, j in tile_pairs(len(edges := request.edges)):
+        edges = request.edges
+        for i, j in tile_pairs(len(edges)):
             tasks[number, i, j] = Task(_tile, edges[i], edges[j] if j != i else None, request.k, parts=parts)
     tiles = defaultdict(list)
     for (number, i, j), outputs in zip(tasks, engine.run_parts(NEIGHBOURS, tasks.values()), strict=True):
         for measure, output in zip(requests[number].measures, outputs, strict=True):
-            for side, block in enumerate(dict.fromkeys((i, j))):
-                tiles[number, measure, block].append((output, side))
+            for edge_number, block in enumerate(dict.fromkeys((i, j))):
+                tiles[number, measure, block].append((output, edge_number))
 
-    merges = {key: Task(_merge, requests[key[0]].edges[key[2]].block.rows, own) for key, own in sorted(tiles.items())}
+    merges = {
+        (number, measure, block): Task(_merge, requests[number].edges[block].block.rows, block_tiles)
+        for (number, measure, block), block_tiles in sorted(tiles.items())
+    }
     graphs: list[dict[Measure, Graph]] = [{measure: [] for measure in request.measures} for request in requests]
     for (number, measure, _), output in engine.run_keyed(MERGE, merges).items():
         graphs[number][measure].append(output)
@@ -119,13 +125,20 @@ def _tile(first: _Edge, second: _Edge | None, k: int, parts: Sequence[tuple[Meas
             for e, vectors in edges
         ]
         found = nearest_in_tile(sides[0], sides[-1], k)[: len(sides)]
-        arrays = {f"{name}{side}": getattr(own, name) for side, own in enumerate(found) for name in own._fields}
+        arrays = {
+            f"{name}{edge_number}": array
+            for edge_number, nearest in enumerate(found)
+            for name, array in nearest._asdict().items()
+        }
         results.append(Result(arrays))
     return results
 
 
 def _merge(rows: np.ndarray, tiles: Sequence[tuple[Output, int]]) -> Result:
-    parts = (Neighbours(*tile.read_each(*(f"{name}{side}" for name in Neighbours._fields))) for tile, side in tiles)
+    parts = (
+        Neighbours(*tile.read_each(*(f"{name}{edge_number}" for name in Neighbours._fields)))
+        for tile, edge_number in tiles
+    )
     merged = next(parts)
     for part in parts:
         merged.absorb(part)

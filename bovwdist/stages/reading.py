@@ -134,6 +134,7 @@ class StoredDescriptors:
         index = int(np.searchsorted(self._starts, position, side="right")) - 1
         if self._held[0] != index:
             self._held = index, self._pieces[index].read_all()
-        arrays, within = self._held[1], position - self._starts[index]
+        _, arrays = self._held
+        within = position - self._starts[index]
         span = slice(*arrays["offsets"][within : within + 2])
         return Descriptors(arrays["rows"][span], arrays["points"][span])

@@ -91,9 +91,7 @@ def score_retrieval(
 def _query_rows(data: Representation, labels: np.ndarray, searched: _Searched) -> np.ndarray:
     """Labelled images whose class has another picture to find. Those without features count too, and find nothing."""
     manifest = data.vectors.manifest
-    labels_of_pictures = np.unique(searched.labels.astype(np.int64) * len(manifest) + searched.originals) // len(
-        manifest
-    )
+    labels_of_pictures, _ = np.unique([searched.labels, searched.originals], axis=1)  # copies count once
     pictures_in_class = np.bincount(labels_of_pictures, minlength=len(manifest.classes))
     other_pictures = pictures_in_class[labels] - data.vectors.described
     eligible = np.flatnonzero((labels >= 0) & (other_pictures > 0))

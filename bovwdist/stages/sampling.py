@@ -36,7 +36,8 @@ class Sample:
     @classmethod
     def of(cls, manifest: Manifest, by_shard: PerShard) -> "Sample":
         outputs: list[Output] = []
-        rows, places = [np.zeros(0, int)], [np.zeros((0, 3), int)]
+        rows = [np.zeros(0, int)]
+        places = [np.zeros((0, 3), int)]
         for shard, output in by_shard.items():
             if output.info["counts"]:
                 positions, counts = np.array(output.info["counts"]).T
@@ -58,8 +59,9 @@ class Sample:
     def blocks(self) -> list["Sample"]:
         """Of whole images, and of nearly equal size, so that no round waits for one."""
         ends = np.cumsum(self.counts)
-        numbers = (ends - 1) * max(1, round(ends[-1] / BLOCK_ROWS)) // ends[-1]
-        return [self._part(places) for places in np.split(self.places, np.flatnonzero(np.diff(numbers)) + 1)]
+        block_count = max(1, round(ends[-1] / BLOCK_ROWS))
+        block_of_image = (ends - 1) * block_count // ends[-1]
+        return [self._part(places) for places in np.split(self.places, np.flatnonzero(np.diff(block_of_image)) + 1)]
 
     def _part(self, places: np.ndarray) -> "Sample":
         used, renumbered = np.unique(places[:, 0], return_inverse=True)

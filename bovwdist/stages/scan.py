@@ -55,6 +55,8 @@ def remember(store: Store, manifest: Manifest) -> None:
 
 
 def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
+    """A compressed tar cannot be read out of order, so its members are read from a plain copy in the store."""
+
     def plain(file: File) -> File:
         place = content_id(os.fsencode(file.archive)).hex()[:8]
         name = f"{layout.INFLATED}/{file.stamp or engine.progress.run}-{place}.tar"
@@ -63,8 +65,8 @@ def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
 
     copies: dict[str, str] = {}
     images = {
-        root: [plain(file) if file.archive and archives.is_compressed_tar(file.archive) else file for file in own]
-        for root, own in listing.images.items()
+        root: [plain(file) if file.archive and archives.is_compressed_tar(file.archive) else file for file in listed]
+        for root, listed in listing.images.items()
     }
     targets = {url: f"{engine.store.root}/{name}" for url, name in copies.items()}
     is_inflated = overlapped(engine.store.root, files.exists, targets.values())
@@ -85,7 +87,8 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
     """Only files with a new stamp are read. Those that cannot be read join `listing.failed`."""
     found = Files.of(listing.files)
     ids = np.zeros((len(found), ID_BYTES), np.uint8)
-    earlier, known = np.full(len(found), -1), np.zeros(len(found), bool)
+    earlier = np.full(len(found), -1)
+    known = np.zeros(len(found), bool)
     if previous and len(previous):
         earlier = previous.rows_of(found.paths)
         known = (earlier >= 0) & (found.stamps != 0) & (found.stamps == previous.files.stamps[earlier])
@@ -98,18 +101,24 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
     batches = {start: new.part(start, start + size) for start in range(0, len(new), size)}
     # Without stamps, an earlier run's hashes say nothing about today's files.
     nonce = "" if new.stamps.all() else engine.progress.run
-    tasks = {i: Task(_hash_files, own, limits, nonce, wanted=np.ones(len(own), bool)) for i, own in batches.items()}
+    tasks = {
+        start: Task(_hash_files, batch, limits, nonce, wanted=np.ones(len(batch), bool))
+        for start, batch in batches.items()
+    }
     readable = np.ones(len(found), bool)
     outputs = engine.run(SCAN, tasks.values())
     for start, output, hashed in zip(tasks, outputs, read_from_each(outputs, "ids"), strict=True):
         ids[indices[start : start + size]] = hashed
         for position, reason in output.info["failed"]:
-            listing.failed[new.paths[start + position]], readable[indices[start + position]] = reason, False
+            listing.failed[new.paths[start + position]] = reason
+            readable[indices[start + position]] = False
     return Identified(found, ids, readable, earlier)
 
 
 def _hash_files(batch: Files, limits: Limits, nonce: str) -> Result:
-    ids, failed = np.zeros((len(batch), ID_BYTES), np.uint8), {}
+    """`nonce` only makes the task's address new."""
+    ids = np.zeros((len(batch), ID_BYTES), np.uint8)
+    failed = {}
     for position, data in enumerate(read_all(list(batch), limits)):
         if isinstance(data, UnreadableFile):
             failed[position] = str(data)

@@ -1,7 +1,7 @@
 """The SVM for more images than a Gram matrix holds: passes over the vector shards, in constant memory.
 
 The images are cut into parts. In each pass every part proposes better coefficients for its own images, block by
-block. Together the proposals overshoot, so each class takes the share of them that is best for the whole problem.
+block. Together the proposals overshoot, so each class takes the fraction of them that is best for the whole problem.
 The optimum is the Gram solver's.
 """
 
@@ -23,7 +23,7 @@ PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree
 _BLOCK_ROWS = 1024
-_SETTLED_GAIN = 0.01  # a pass that raises the dual by a larger share of it has not converged
+_SETTLED_GAIN = 0.01  # a pass that raises the dual by a larger fraction of it has not converged
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,15 @@ def fit_streaming(
     engine: Engine, vectors: Vectors, rows: np.ndarray, labels: np.ndarray, parameters: svm.Parameters, seed: int
 ) -> Output:
     """An output with `weights`, and the `classes` that they score with their `gains`. `labels` go with `rows`."""
-    (classes, labels), (kernel, c, _, balanced) = np.unique(labels, return_inverse=True), parameters
-    costs, gains = svm.image_costs(labels, c, balanced), svm.class_gains(labels, balanced)
+    kernel = parameters.kernel
+    classes, labels = np.unique(labels, return_inverse=True)
+    costs = svm.image_costs(labels, parameters.c, parameters.balanced)
+    gains = svm.class_gains(labels, parameters.balanced)
     width = kernels.mapped_width(vectors.width, kernel)
     count = -(-len(rows) // max(PART_ROWS, ROWS_PER_CLASS * len(classes)))
     parts = [
-        _Part(vectors.blocks(rows[own], _BLOCK_ROWS), labels[own], costs[own], kernel, width, len(classes), count)
-        for own in np.array_split(np.arange(len(rows)), count)
+        _Part(vectors.blocks(rows[span], _BLOCK_ROWS), labels[span], costs[span], kernel, width, len(classes), count)
+        for span in np.array_split(np.arange(len(rows)), count)
     ]
     proposals: Sequence[Output | None] = [None] * count
     model = None
@@ -64,28 +66,40 @@ def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) 
     """Few coefficients are not zero. Each block keeps their `places`, and their `values` before and after."""
     start = model.read("weights") if model else np.zeros((part.class_count, part.width + 1), np.float32)
     accepted = model.read("shares") if model else np.zeros(0)
-    weights, growth = start.copy(), np.zeros(part.class_count)
-    edges, kept = np.cumsum([0, *map(len, part.blocks)]), {}
+    weights = start.copy()
+    growth = np.zeros(part.class_count)  # of the sum of each class's dual variables
+    edges = np.cumsum([0, *map(len, part.blocks)])
+    places, values = {}, {}
     for index in np.random.default_rng(seed).permutation(len(part.blocks)):
-        span, features = slice(*edges[index : index + 2]), kernels.feature_map(part.blocks[index].read(), part.kernel)
+        span = slice(edges[index], edges[index + 1])
+        features = kernels.feature_map(part.blocks[index].read(), part.kernel)
         before = np.zeros((part.class_count, len(features)), np.float32)
         if last:
-            [places], [values] = (last.read_ragged(name, np.array([index])) for name in ("places", "values"))
-            shares = accepted[places // len(features)]
-            before.flat[places] = (1 - shares) * values[:, 0] + shares * values[:, 1]
+            _restore(before, last, index, accepted)
         after = before.copy()
         svm.improve_on_block(features, part.labels[span], part.costs[span], after, weights, seed, part.part_count)
         growth += (np.abs(after) - np.abs(before)).sum(axis=1)
-        places = np.flatnonzero(np.logical_or(before, after))
-        kept[index] = places, np.column_stack([before.flat[places], after.flat[places]])
-    (places, offsets), (values, _) = map(pack_ragged, zip(*(kept[index] for index in sorted(kept)), strict=True))
+        places[index] = np.flatnonzero(np.logical_or(before, after))
+        values[index] = np.column_stack([before.flat[places[index]], after.flat[places[index]]])
+
+    all_places, offsets = pack_ragged([places[index] for index in sorted(places)])
+    all_values, _ = pack_ragged([values[index] for index in sorted(values)])
     change = weights - start
     change[:, -1] /= part.part_count
-    return Result({"places": places, "values": values, "offsets": offsets, "change": change, "growth": growth})
+    return Result({"places": all_places, "values": all_values, "offsets": offsets, "change": change, "growth": growth})
+
+
+def _restore(coefficients: np.ndarray, proposal: Output, block: int, accepted: np.ndarray) -> None:
+    """Fill in a block's coefficients: each class has gone the `accepted` fraction of the way that was proposed."""
+    [places] = proposal.read_ragged("places", np.array([block]))
+    [values] = proposal.read_ragged("values", np.array([block]))
+    fractions = accepted[places // coefficients.shape[1]]
+    coefficients.flat[places] = (1 - fractions) * values[:, 0] + fractions * values[:, 1]
 
 
 def _settle(proposals: Sequence[Output], model: Output | None, classes: np.ndarray, gains: np.ndarray) -> Result:
-    change, growth = (reduce(np.add, (own.read(name) for own in proposals)) for name in ("change", "growth"))
+    change = reduce(np.add, (proposal.read("change") for proposal in proposals))
+    growth = reduce(np.add, (proposal.read("growth") for proposal in proposals))
     weights = model.read("weights") if model else np.zeros_like(change)
     shares = svm.best_shares(weights, change, growth)
     gain = svm.dual_gain(weights, change, growth, shares)
