@@ -1,10 +1,10 @@
-"""BOVWDIST_DATA names the datasets' folder and BOVWDIST_PEERS the peers' scripts. A row that lacks one is skipped."""
+"""BOVWDIST_DATA names the datasets' folder. A benchmark is skipped if its dataset or its peer is missing."""
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kernels, latency, network, overhead, quality, runs, scale
+from benchmarks import kernels, latency, million, network, overhead, quality, replay, runs, scale
 from benchmarks.harness import Benchmark, Unavailable
 
 AGAINST_PEERS: list[Benchmark] = [
@@ -23,12 +23,14 @@ OTHERS: list[Benchmark] = [
     quality.objects,
     quality.leaks,
     quality.duplicates,
+    runs.colmap,
     scale.large_photos,
     scale.leave_one_out,
-    scale.million,
+    million.million,
     scale.paper_size,
     scale.ten_times,
     overhead.ten_million,
+    replay.many_workers,
     network.namespaces,
     latency.round_trips,
 ]

@@ -1,9 +1,8 @@
 """Single steps against their peers, on one core."""
 
-import sys
 import warnings
 from collections.abc import Callable, Iterator
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -15,143 +14,201 @@ from sklearn.mixture import GaussianMixture
 from sklearn.neighbors import NearestNeighbors
 from threadpoolctl import threadpool_limits
 
-from benchmarks.harness import best_times, dataset, folder, versus
-from bovwdist import SIFT, BagOfWords, DenseSIFT, FisherVector, nearest_neighbors
-from bovwdist.artifacts.variant import Channel
-from bovwdist.engine.blocks import minibatch_centres
-from bovwdist.settings import Features
+from benchmarks.harness import best_times, dataset, require_vlfeat, shuffled, versus
+from benchmarks.peers import vlfeat
+from bovwdist import SIFT, BagOfWords, Codebook, DenseSIFT, FisherVector, Mixture, nearest_neighbors
+from bovwdist.features.dense_sift import DenseSift
 from bovwdist.simd import padded
-from bovwdist.storage.faults import describe
-from bovwdist.vocabulary import start_mixture, sum_blocks
-from bovwdist.vocabulary.kmeans import Codebook, seed_centres
-from bovwdist.vocabulary.words import BLOCK_ROWS, block_statistics, refine
+from bovwdist.vocabulary.kmeans import seed_centres
+from bovwdist.vocabulary.training import begin, initial_centres, train
+from bovwdist.vocabulary.words import BLOCK_ROWS, block_statistics, statistics_in_memory
+
+KMEANS_ROWS = 200_000
+KMEANS_WORDS = 1024
+GMM_ROWS = 256_000
+GMM_HELD_OUT_ROWS = 20_000
+GMM_WORDS = 256
+GMM_WIDTH = 80
+GMM_ROUNDS = 10
+HISTOGRAMS = 4000
+HISTOGRAM_WORDS = 1000
+NEIGHBOURS = 10
+_ROWS_PER_IMAGE = 100
+_VOCABULARY_IMAGES = 400
+_TRIAL_HISTOGRAMS = 700  # on which the fastest peer is chosen
+_FAISS_METRICS = {
+    "euclidean": faiss.METRIC_L2,
+    "cosine": faiss.METRIC_INNER_PRODUCT,
+    "manhattan": faiss.METRIC_L1,
+    "chebyshev": faiss.METRIC_Linf,
+    "canberra": faiss.METRIC_Canberra,
+}
 
 cv2.setNumThreads(1)
 
 
-def _grey(name: str, count: int) -> list[np.ndarray]:
-    paths = np.random.default_rng(0).permutation(sorted(dataset(name).glob("*.jpg")))[:count]
-    return [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in paths]
-
-
-def _dense_rows(count: int) -> np.ndarray:
-    random = np.random.default_rng(0)
-    found = (DenseSIFT().transform([image])[0] for image in _grey("corel10k", count // 100))
-    return random.permutation(np.concatenate([random.choice(rows, 100, replace=False) for rows in found]))
-
-
-def _blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return [padded(part) for part in np.array_split(rows, round(len(rows) / BLOCK_ROWS))]
-
-
 def fisher(_: Path) -> Iterator[str]:
     """Pixels to a Fisher vector at 400x300, against VLFeat."""
-    sys.path.append(str(folder("BOVWDIST_PEERS")))
-    import vlfeat
-
-    images, sift = _grey("ghim200", 20), DenseSIFT()
+    require_vlfeat()
+    images = _grey_images("ghim200", 20)
+    extractor = DenseSift()
+    transformer = DenseSIFT()
     with threadpool_limits(1):
-        fitted = FisherVector().fit(sift.transform(images))
-        encoder = fitted.encoder_
-        axes, offset = encoder.projection.axes, encoder.projection.mean @ encoder.projection.axes
+        fitted = FisherVector().fit(transformer.transform(images))
+        axes = fitted.encoder_.projection.axes
+        offset = fitted.encoder_.projection.mean @ axes
         mixture = fitted.means_, fitted.variances_, fitted.weights_
-        ways = [
-            lambda: [encoder.encode(describe(image, Features())) for image in images],
-            lambda: [fitted.transform(sift.transform([image]))[0] for image in images],
-            lambda: [vlfeat.fisher(vlfeat.multiscale_sift(image) @ axes - offset, *mixture) for image in images],
-        ]
-        in_run, estimators, peer = (seconds / len(images) for seconds in best_times(ways, 5))
+
+        def as_in_a_run() -> list[np.ndarray]:
+            return [fitted.encoder_.encode(extractor.describe(image)) for image in images]
+
+        def with_estimators() -> list[np.ndarray]:
+            return [fitted.transform(transformer.transform([image]))[0] for image in images]
+
+        def with_vlfeat() -> list[np.ndarray]:
+            return [vlfeat.fisher(vlfeat.multiscale_sift(image) @ axes - offset, *mixture) for image in images]
+
+        times = best_times([as_in_a_run, with_estimators, with_vlfeat], repeats=5)
+        in_run, estimators, peer = (seconds / len(images) for seconds in times)
         yield versus("as a run does it", in_run, "VLFeat", peer)
         yield versus("through the estimators", estimators, "VLFeat", peer)
-        yield f"least cosine with VLFeat's vectors: {np.vecdot(ways[0](), ways[2]()).min():.6f}"
+        yield f"least cosine with VLFeat's vectors: {np.vecdot(as_in_a_run(), with_vlfeat()).min():.6f}"
 
 
 def kmeans(_: Path) -> Iterator[str]:
     """200,000 x 128 into 1,024 words, against faiss."""
-    rows, fitted = _dense_rows(200_000), {}
-    blocks, rounds = _blocks(rows), Channel.model_validate({"encoding": {"kind": "vq"}}).vocabulary.rounds
+    rows = _dense_rows(KMEANS_ROWS)
+    width = rows.shape[1]
+    blocks = _blocks(rows)
+    e_step = partial(statistics_in_memory, blocks)
+    fitted: dict[str, Codebook] = {}
 
     def ours() -> None:
-        start = minibatch_centres([block.view for block in blocks], seed_centres(blocks, 1024, 128, 0), 0)
-        fitted["ours"] = refine(Codebook(start), partial(sum_blocks, blocks), rounds).words
+        centres = initial_centres(Codebook, [block.view for block in blocks], (KMEANS_WORDS, width), seed=0)
+        fitted["ours"] = train(begin(Codebook, centres, e_step), e_step, BagOfWords().rounds).words
 
     def theirs() -> None:
-        (peer := faiss.Kmeans(128, 1024, niter=20)).train(rows)
+        peer = faiss.Kmeans(width, KMEANS_WORDS, niter=20)
+        peer.train(rows)
         fitted["faiss"] = Codebook(peer.centroids)
 
     with threadpool_limits(1):
-        times = best_times([ours, theirs], 2)
-    errors = [sum_blocks(blocks, words).objective for words in fitted.values()]
-    yield versus("fit", times[0], "faiss", times[1]) + f"; error {errors[0] / errors[1] - 1:+.2%}"
+        our_seconds, their_seconds = best_times([ours, theirs], repeats=2)
+    excess_error = e_step(fitted["ours"]).objective / e_step(fitted["faiss"]).objective - 1
+    yield versus("fit", our_seconds, "faiss", their_seconds) + f"; error {excess_error:+.2%}"
 
 
 def gmm(_: Path) -> Iterator[str]:
     """256,000 x 80 into 256 Gaussians, 10 rounds from one start, against scikit-learn."""
-    rows, fitted = _dense_rows(276_000), {}
-    rows -= rows.mean(axis=0)
-    rows, held_out = np.split(rows @ np.linalg.eigh(rows.T @ rows)[1][:, -80:], [256_000])
-    total = partial(sum_blocks, blocks := _blocks(rows))
-    start = start_mixture(Codebook(seed_centres(blocks, 256, 80, 0)), total)
-    given = {"means_init": start.means, "precisions_init": 1 / start.variances, "init_params": "random_from_data"}
-    weights = start.weights / start.weights.sum(dtype=float)
-    peer = GaussianMixture(256, covariance_type="diag", max_iter=10, tol=0, weights_init=weights, **given)
+    projected = _principal_components(_dense_rows(GMM_ROWS + GMM_HELD_OUT_ROWS), GMM_WIDTH)
+    rows, held_out = np.split(projected, [GMM_ROWS])
+    blocks = _blocks(rows)
+    e_step = partial(statistics_in_memory, blocks)
+    start = Mixture.starting_at(seed_centres(blocks, GMM_WORDS, GMM_WIDTH, 0), e_step)
+    peer = GaussianMixture(
+        GMM_WORDS,
+        covariance_type="diag",
+        max_iter=GMM_ROUNDS,
+        tol=0,
+        init_params="random_from_data",  # the cheapest, since the given start replaces it
+        weights_init=start.weights / start.weights.sum(dtype=float),
+        means_init=start.means,
+        precisions_init=1 / start.variances,
+    )
+    mixture = start
 
     def ours() -> None:
-        fitted["ours"] = reduce(lambda words, _: words.m_step(total(words)), range(10), start)
+        nonlocal mixture
+        for _ in range(GMM_ROUNDS):
+            mixture = mixture.m_step(e_step(mixture))
 
     with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
-        times = best_times([ours, partial(peer.fit, rows)], 1)
-    likelihoods = block_statistics(padded(held_out), fitted["ours"]).mean_objective, peer.score(held_out)
-    yield versus("fit", times[0], "scikit-learn", times[1])
-    yield "held-out log-likelihood {:.3f}; scikit-learn {:.3f}".format(*likelihoods)
-
-
-def _peers(rows: np.ndarray, metric: str) -> dict[str, Callable[[], object]]:
-    def top(distances: np.ndarray) -> np.ndarray:
-        return np.argpartition(distances, 11, axis=1)[:, :11]
-
-    if metric == "chi2":  # faiss and SciPy lack it
-        return {"scikit-learn": lambda: top(-additive_chi2_kernel(rows))}
-    codes = {
-        "euclidean": "L2",
-        "cosine": "INNER_PRODUCT",
-        "manhattan": "L1",
-        "chebyshev": "Linf",
-        "canberra": "Canberra",
-    }
-
-    def with_faiss() -> object:
-        own = rows / np.linalg.norm(rows, axis=1, keepdims=True) if metric == "cosine" else rows
-        own = own + np.float32(1e-20) if metric == "canberra" else own  # faiss takes 0 / 0 for NaN
-        return faiss.knn(own, own, 11, getattr(faiss, f"METRIC_{codes[metric]}"))
-
-    return {
-        "faiss": with_faiss,
-        "SciPy": lambda: top(cdist(rows, rows, "cityblock" if metric == "manhattan" else metric)),
-        "scikit-learn": lambda: (
-            NearestNeighbors(n_neighbors=10, metric=metric, algorithm="brute").fit(rows).kneighbors()
-        ),
-    }
-
-
-def histograms() -> dict[str, np.ndarray]:
-    """4,000 Corel images in 1,000 words, from keypoints as in the 2012 paper, and from dense SIFT."""
-    images, made = _grey("corel10k", 4000), {}
-    for name, extractor in (("keypoints", SIFT()), ("dense", DenseSIFT())):
-        words = BagOfWords(1000, counts=True, sample_per_word=40, rounds=5).fit(extractor.transform(images[:400]))
-        rows = np.concatenate([words.transform(extractor.transform([image])) for image in images])
-        rows[:, 0] += ~rows.any(axis=1)  # some peers cannot take an empty histogram
-        made[name] = rows
-    return made
+        our_seconds, their_seconds = best_times([ours, partial(peer.fit, rows)], repeats=1)
+    likelihood = block_statistics(padded(held_out), mixture).mean_objective
+    yield versus("fit", our_seconds, "scikit-learn", their_seconds)
+    yield f"held-out log-likelihood {likelihood:.3f}; scikit-learn {peer.score(held_out):.3f}"
 
 
 def neighbours(_: Path) -> Iterator[str]:
     """The 10 nearest of 4,000 histograms of 1,000 words, against the fastest of faiss, SciPy and scikit-learn."""
-    for name, rows in histograms().items():
+    for features, rows in _histograms().items():
         for metric in ("euclidean", "cosine", "manhattan", "chebyshev", "canberra", "chi2"):
+            repeats = 3 if metric in ("euclidean", "cosine") else 1  # under the others, a peer takes up to minutes
             with threadpool_limits(1):
-                trials = _peers(rows[:700], metric)
-                fastest = min(zip(best_times(list(trials.values()), 2), trials, strict=True))[1]
-                ours, peer = partial(nearest_neighbors, rows, 10, metric), _peers(rows, metric)[fastest]
-                times = best_times([ours, ours, ours, peer], 3 if metric in ("euclidean", "cosine") else 1)
-            yield versus(f"{metric}, {name} ({np.mean(rows > 0):.0%} filled)", min(times[:3]), fastest, times[3])
+                fastest = _fastest_peer(rows[:_TRIAL_HISTOGRAMS], metric)
+                ours = partial(nearest_neighbors, rows, NEIGHBOURS, metric)
+                *our_times, their_time = best_times([ours, ours, ours, _peer_searches(rows, metric)[fastest]], repeats)
+            work = f"{metric}, {features} ({np.mean(rows > 0):.0%} filled)"
+            yield versus(work, min(our_times), fastest, their_time)
+
+
+def _grey_images(dataset_name: str, count: int) -> list[np.ndarray]:
+    paths = shuffled(sorted(dataset(dataset_name).glob("*.jpg")), np.random.default_rng(0))
+    return [cv2.imread(str(path), cv2.IMREAD_GRAYSCALE) for path in paths[:count]]
+
+
+def _dense_rows(count: int) -> np.ndarray:
+    """(count, 128) dense SIFT descriptors of Corel images, shuffled."""
+    random = np.random.default_rng(0)
+    samples = []
+    for image in _grey_images("corel10k", count // _ROWS_PER_IMAGE):
+        [rows] = DenseSIFT().transform([image])
+        samples.append(random.choice(rows, _ROWS_PER_IMAGE, replace=False))
+    return random.permutation(np.concatenate(samples))
+
+
+def _principal_components(rows: np.ndarray, width: int) -> np.ndarray:
+    centred = rows - rows.mean(axis=0)
+    _, axes = np.linalg.eigh(centred.T @ centred)  # the weakest first
+    return centred @ axes[:, -width:]
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    """As training holds its sample."""
+    return [padded(part) for part in np.array_split(rows, round(len(rows) / BLOCK_ROWS))]
+
+
+def _histograms() -> dict[str, np.ndarray]:
+    """Of Corel images: from keypoints as in the 2012 paper, and from dense SIFT."""
+    images = _grey_images("corel10k", HISTOGRAMS)
+    by_features = {}
+    for features, extractor in (("keypoints", SIFT()), ("dense", DenseSIFT())):
+        words = BagOfWords(HISTOGRAM_WORDS, counts=True, sample_per_word=40, rounds=5)
+        words.fit(extractor.transform(images[:_VOCABULARY_IMAGES]))
+        rows = np.concatenate([words.transform(extractor.transform([image])) for image in images])
+        rows[~rows.any(axis=1), 0] = 1  # some peers cannot take an empty histogram
+        by_features[features] = rows
+    return by_features
+
+
+def _fastest_peer(rows: np.ndarray, metric: str) -> str:
+    searches = _peer_searches(rows, metric)
+    times = best_times(list(searches.values()), repeats=2)
+    return list(searches)[np.argmin(times)]
+
+
+def _peer_searches(rows: np.ndarray, metric: str) -> dict[str, Callable[[], object]]:
+    count = NEIGHBOURS + 1  # each row finds itself too
+
+    def nearest(distances: np.ndarray) -> np.ndarray:
+        return np.argpartition(distances, count, axis=1)[:, :count]
+
+    def with_faiss() -> object:
+        vectors = rows
+        if metric == "cosine":
+            vectors = rows / np.linalg.norm(rows, axis=1, keepdims=True)
+        elif metric == "canberra":
+            vectors = rows + np.float32(1e-20)  # faiss takes 0 / 0 for NaN
+        return faiss.knn(vectors, vectors, count, _FAISS_METRICS[metric])
+
+    def with_scipy() -> object:
+        return nearest(cdist(rows, rows, "cityblock" if metric == "manhattan" else metric))
+
+    def with_sklearn() -> object:
+        if metric == "chi2":
+            return nearest(-additive_chi2_kernel(rows))
+        return NearestNeighbors(n_neighbors=NEIGHBOURS, metric=metric, algorithm="brute").fit(rows).kneighbors()
+
+    if metric == "chi2":  # faiss and SciPy lack it
+        return {"scikit-learn": with_sklearn}
+    return {"faiss": with_faiss, "SciPy": with_scipy, "scikit-learn": with_sklearn}

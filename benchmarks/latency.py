@@ -12,6 +12,8 @@ from bovwdist.storage import files
 from tests.support import Exchange, Minio, Proxy, free_port
 
 _SECONDS_A_REQUEST = 0.03
+_CLASSES = 4
+_IMAGES_PER_CLASS = 32
 
 
 def round_trips(scratch: Path) -> Iterator[str]:
@@ -19,12 +21,15 @@ def round_trips(scratch: Path) -> Iterator[str]:
     if not shutil.which("minio"):
         raise Unavailable("minio")
     corel = dataset("corel10k")
-    images = sorted(path for number in range(4) for path in sorted(corel.glob(f"{number}_*"))[:32])
+    images = []
+    for label in range(_CLASSES):
+        images += sorted(corel.glob(f"{label}_*"))[:_IMAGES_PER_CLASS]
     with zipfile.ZipFile(scratch / "images.zip", "w") as archive:
         for path in images:
             archive.write(path, path.name)
     os.environ.update(AWS_ACCESS_KEY_ID="dummy", AWS_SECRET_ACCESS_KEY="dummy-secret", AWS_EC2_METADATA_DISABLED="true")
-    (minio := Minio(scratch / "data", free_port())).start()
+    minio = Minio(scratch / "data", free_port())
+    minio.start()
     try:
         with Proxy(minio.port) as proxy:
             os.environ["AWS_ENDPOINT_URL"] = proxy.url
@@ -42,7 +47,7 @@ def round_trips(scratch: Path) -> Iterator[str]:
 
 def _cost(proxy: Proxy, arguments: Sequence[object]) -> str:
     proxy.log.clear()
-    with proxy.refusing(lambda method, path: time.sleep(_SECONDS_A_REQUEST)):
+    with proxy.refusing(lambda method, path: time.sleep(_SECONDS_A_REQUEST)):  # delays each, and refuses none
         seconds = measure([*COMMAND, *arguments, "--json"]).seconds
     fetched = sum(exchange.bytes_fetched for exchange in proxy.log if exchange.path.startswith("/bucket/images"))
     return (
@@ -52,8 +57,10 @@ def _cost(proxy: Proxy, arguments: Sequence[object]) -> str:
 
 def _in_series(log: Sequence[Exchange]) -> int:
     """The most requests of which each began after the one before had ended."""
-    count, last_end = 0, 0.0
+    count = 0
+    last_end = 0.0
     for exchange in sorted(log, key=lambda exchange: exchange.ended):
         if exchange.began >= last_end:
-            count, last_end = count + 1, exchange.ended
+            count += 1
+            last_end = exchange.ended
     return count

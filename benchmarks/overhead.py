@@ -2,28 +2,27 @@
 
 import json
 import sys
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
-from benchmarks.harness import measure
-from bovwdist.artifacts.split import Split
+from benchmarks.harness import CpuClock, measure, module_command
 from bovwdist.artifacts.vectors import Encoded
-from bovwdist.encoding.base import Encoding
-from bovwdist.engine import executor as engine_module
-from bovwdist.engine.executor import Engine
+from bovwdist.config.loading import load_config
+from bovwdist.engine import executor
 from bovwdist.engine.progress import Progress
-from bovwdist.engine.tasks import Job
+from bovwdist.engine.tasks import Assignment
 from bovwdist.evaluation.splits import partition, split_hashes
+from bovwdist.inputs.contents import ID_BYTES
 from bovwdist.inputs.labels.labelling import label_images
 from bovwdist.inputs.listing import Listing
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.connect import Placement
-from bovwdist.settings import Features, Limits
-from bovwdist.stages.encoding import EncodeRequest, encode
-from bovwdist.stages.extraction import Describer
+from bovwdist.settings import Limits, SplitSettings
+from bovwdist.stages.encoding import encode_shards
+from bovwdist.stages.extraction import Extracted
 from bovwdist.stages.index import project
 from bovwdist.stages.inspection import inspect
 from bovwdist.stages.sampling import some_rows
@@ -33,68 +32,87 @@ from bovwdist.store.arrays import ArraySpec
 from bovwdist.store.columns import File, Files
 from bovwdist.store.outputs import Output, Result
 
+IMAGE_COUNTS = (1_000_000, 10_000_000)
+_CLASSES = 100
+_FILE_BYTES = 9000
+
 
 def ten_million(scratch: Path) -> Iterator[str]:
     """The driver's and scheduler's time for 1 and 10 million images, with the work stubbed out."""
-    for count in (1_000_000, 10_000_000):
-        done = measure([sys.executable, "-m", "benchmarks.overhead", scratch / str(count), count])
+    for count in IMAGE_COUNTS:
+        done = measure(module_command("benchmarks.overhead", scratch / str(count), count))
         total = sum(done.output.values())
         yield f"{count:,}: {total:.0f} s of the driver's CPU, {1e6 * total / count:.1f} µs an image; {done}"
         yield ", ".join(f"{step} {seconds:.1f}" for step, seconds in done.output.items())
 
 
-class _Idle(Job):
+class _StubAssignment(Assignment):
     """Travels through the scheduler like the real task, and answers with a receipt for nothing."""
 
-    def __call__(self) -> Sequence[Output]:
+    def __call__(self) -> list[Output]:
         if self.stage == "scan":
             self.function = _random_ids
-        if self.stage in ("scan", "manifest"):
+        if self.stage in ("scan", "manifest"):  # the driver reads their arrays
             return super().__call__()
-        specs, info = {"vectors": ArraySpec((256, 8192), "float32", 32, False, "0" * 32)}, {"failed": [], "empty": []}
-        cost = {"started": 0, "seconds": 0, "worker": ""}
-        return [Output(self.store.root, self.stage, key, "0" * 8, key, specs, info, [], cost) for key in self.keys]
+        return [self._receipt(key) for key in self.keys]
+
+    def _receipt(self, key: str) -> Output:
+        return Output(
+            self.store.root,
+            self.stage,
+            key,
+            attempt="0" * 8,
+            digest=key,
+            specs={"vectors": ArraySpec((256, 8192), "float32", 32, False, "0" * 32)},
+            info={"failed": [], "empty": []},
+            gaps=[],
+            cost={"started": 0, "seconds": 0, "worker": ""},
+        )
 
 
-def _random_ids(batch: Files, *_: object) -> object:
-    return Result(
-        {"ids": np.random.default_rng(batch.stamps[0]).integers(256, size=(len(batch), 16), dtype=np.uint8)},
-        {"failed": []},
-    )
+def _random_ids(batch: Files, *_: object) -> Result:
+    ids = np.random.default_rng(batch.stamps[0]).integers(256, size=(len(batch), ID_BYTES), dtype=np.uint8)
+    return Result({"ids": ids}, {"failed": []})
 
 
-def _rehearse(root: str, count: int) -> dict[str, float]:
-    """The steps whose cost grows with the collection. The scheduler is in this process, and is counted."""
-    engine_module.Job, seconds, limits, clock = _Idle, {}, Limits(), [0.0]
+def time_steps(root: str, count: int) -> dict[str, float]:
+    """CPU seconds of the steps whose cost grows with the collection. The scheduler is in this process, and counts."""
+    files = [File(f"/images/class{number % _CLASSES}/{number}.jpg", _FILE_BYTES, number + 1) for number in range(count)]
+    listing = Listing({"/images": files})
+    limits = Limits()
+    # Three vectors for each image, as the default preset's channels give.
+    variants = load_config("fisher-2017", ["features.step=[1,2,3]", "svm.kernel=linear"]).variants
+    store = Store(root)
+    store.mark()
 
-    def lap(name: str) -> None:
-        seconds[name], clock[0] = time.process_time() - clock[0], time.process_time()
-
-    listing = Listing({"/images": [File(f"/images/class{n % 100}/{n}.jpg", 9000, n + 1) for n in range(count)]})
-    (store := Store(root)).mark()
-    clock[0] = time.process_time()
-    found = Survey(["/images"], "auto", listing, label_images(listing.sources, "auto"))
-    lap("labels")
-    with Engine(store, Placement(), Progress()) as engine:
-        manifest = scan(engine, found, limits)
-        lap("scan")
+    clock = CpuClock()
+    survey = Survey(["/images"], "auto", listing, label_images(listing.sources, "auto"))
+    clock.lap("labels")
+    with (
+        mock.patch.object(executor, "Assignment", _StubAssignment),
+        executor.Engine(store, Placement(), Progress()) as engine,
+    ):
+        manifest = scan(engine, survey, limits)
+        clock.lap("scan")
         collection = inspect(engine, manifest, limits)
-        lap("inspect")
-        split = partition(collection.labels, split_hashes(manifest.ids, 0), manifest.sides, Split())
-        some_rows(manifest, split.trainable, 2000, 0)
-        lap("split")
-        requests = [EncodeRequest(Describer(Features(step=n), 640, {}), Encoding(), manifest.output) for n in (1, 2, 3)]
-        vectors = Encoded.of(collection, encode(engine, collection, requests), (1, 1, 1))
-        lap("encode")
-        project(engine, vectors, manifest.output)
-        lap("index")
-        for block in vectors.blocks(np.flatnonzero(vectors.described), 1024):
+        clock.lap("inspect")
+        parts = partition(collection.labels, split_hashes(manifest.ids, 0), manifest.subsets, SplitSettings())
+        some_rows(manifest, parts.trainable, most=2000, seed=0)
+        clock.lap("split")
+        any_output = manifest.output  # stands in for vocabularies and the projection, which no stub reads
+        recipes = [(variant, dict.fromkeys(variant.channels, any_output)) for variant in variants]
+        channels = [channel for [channel] in encode_shards(engine, collection.shards(), Extracted({}), recipes)]
+        vectors = Encoded.of(collection, channels, scales=[1] * len(channels))
+        clock.lap("encode")
+        project(engine, vectors, any_output)
+        clock.lap("index")
+        for block in vectors.blocks(np.flatnonzero(vectors.described), most_rows=1024):
             assert block.digest
-        lap("blocks")
-    return seconds
+        clock.lap("blocks")
+    return clock.seconds
 
 
 if __name__ == "__main__":
-    from benchmarks import overhead  # workers must find these classes under the module's own name
+    from benchmarks import overhead  # workers cannot find classes under the name __main__
 
-    print(json.dumps(overhead._rehearse(sys.argv[1], int(sys.argv[2]))))
+    print(json.dumps(overhead.time_steps(sys.argv[1], int(sys.argv[2]))))

@@ -13,12 +13,16 @@ from unittest import mock
 import numpy as np
 from PIL import Image, ImageOps
 
-from benchmarks.harness import bovwdist, compile_kernels, dataset, run, size_of
+from benchmarks.harness import bovwdist, compile_kernels, dataset, run, shuffled, size_of
 from bovwdist import load
 from bovwdist import run as run_in_process
 from bovwdist.stages import streaming
 
 ALTERATIONS = ("exact", "recompressed", "resized", "cropped", "rotated", "turned", "mirrored", "mirrored and cropped")
+_COREL_TRAINING_IMAGES = 5000
+_TEST_FLOWERS_PER_CLASS = 12
+_ORIGINALS = 2000
+_COPIES = 200
 
 
 def tables(scratch: Path) -> Iterator[str]:
@@ -33,56 +37,61 @@ def shoes(scratch: Path) -> Iterator[str]:
     """The whole 2012 preset on the shoes."""
     done = run([dataset("shoes3")], scratch, "knn-2012")
     rows = done.output["results"]
-    [row] = [
-        r for r in rows if (r["words"], r.get("metric"), r.get("k"), r.get("normalize")) == (500, "cosine", 1, False)
-    ]
-    yield f"{done}; 1-NN cosine at 500 words {row['accuracy']:.3f}"
+    wanted = {"words": 500, "metric": "cosine", "k": 1, "normalize": False}
+    [nearest_neighbour] = [row for row in rows if wanted.items() <= row.items()]
+    best_knn = max(row["accuracy"] for row in rows if row["classifier"] == "knn")
+    best_svm = max(row["accuracy"] for row in rows if row["classifier"] == "svm")
+    yield f"{done}; 1-NN cosine at 500 words {nearest_neighbour['accuracy']:.3f}"
     yield f"nested estimate {done.output['nested']['accuracy']:.3f}"
-    yield ", ".join(
-        f"{kind} at best {max(r['accuracy'] for r in rows if r['classifier'] == kind):.3f}" for kind in ("knn", "svm")
-    )
+    yield f"knn at best {best_knn:.3f}, svm at best {best_svm:.3f}"
 
 
 def photos(scratch: Path) -> Iterator[str]:
     """The default preset on Corel-10K: scores, search time, and the streaming SVM against the Gram solver."""
-    images, store, split = dataset("corel10k"), scratch / "store", "split.train_per_class=50"
+    images = dataset("corel10k")
+    store = scratch / "store"
+    split = "split.train_per_class=50"
     compile_kernels(scratch)
     done = run([images], store, "photos", split)
-    yield f"{done}, store {size_of(store)}, accuracy {done.output['results'][0]['accuracy']:.2%}"
+    yield f"{done}, store {size_of(store)}, accuracy {done.accuracy:.2%}"
     yield ", ".join(f"{row['mode']} precision@12 {row['precision_at']['12']:.3f}" for row in done.output["retrieval"])
-    model, times = load(store), []
+    model = load(store)
+    times = []
     for path in sorted(images.iterdir())[::100]:
         started = time.perf_counter()
         model.search(path)
         times.append(1000 * (time.perf_counter() - started))
     yield f"a search: median {np.median(times):.0f} ms, 95% within {np.quantile(times, 0.95):.0f} ms"
     for parts in (1, 8):
-        with mock.patch.multiple(streaming, PART_ROWS=5000 // parts, ROWS_PER_CLASS=1):
+        with mock.patch.multiple(streaming, PART_ROWS=_COREL_TRAINING_IMAGES // parts, ROWS_PER_CLASS=1):
             [streamed] = run_in_process(images, store, overrides=[split, "svm.gram_limit=0"]).summary["results"]
         yield f"streaming SVM in {parts} parts: accuracy {streamed['accuracy']:.2%}"
 
 
 def objects(scratch: Path) -> Iterator[str]:
     """The preset objects on 500 images of UKBench."""
-    done = run([dataset("ukbench500")], scratch, "objects", more=("--labels", "blocks:4"))
+    done = run([dataset("ukbench500")], scratch, "objects", flags=("--labels", "blocks:4"))
     yield f"{done}, similar precision@3 {done.output['retrieval'][0]['precision_at']['3']:.3f}"
 
 
 def leaks(scratch: Path) -> Iterator[str]:
-    """17 kinds of flowers with a given split, before and after resized training images join the test side."""
-    random, images = np.random.default_rng(0), scratch / "images"
+    """17 kinds of flowers with a given split, before and after resized training images join the test set."""
+    random = np.random.default_rng(0)
+    images = scratch / "images"
     for folder in sorted(dataset("flowers17").iterdir()):
-        for rank, path in enumerate(random.permutation(sorted(folder.iterdir()))):
-            (target := images / ("test" if rank < 12 else "train") / folder.name).mkdir(parents=True, exist_ok=True)
+        for rank, path in enumerate(shuffled(sorted(folder.iterdir()), random)):
+            subset = "test" if rank < _TEST_FLOWERS_PER_CLASS else "train"
+            target = images / subset / folder.name
+            target.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, target)
     compile_kernels(scratch)
     for planted in (0, 100):
-        for path in random.permutation(sorted(images.glob("train/*/*")))[:planted]:
+        for path in shuffled(sorted(images.glob("train/*/*")), random)[:planted]:
             (images / "test" / path.parent.name / path.name).write_bytes(altered(path.read_bytes(), "resized", random))
         done = run([images], scratch / str(planted), "photos")
-        score, share = done.output["headline"], done.stage("copies") / done.seconds
+        score = done.output["headline"]
         yield f"{planted} planted: accuracy {score['accuracy']:.2%} on {score['tested']} images"
-        yield f"the check took {share:.1%} of {done}"
+        yield f"the check took {done.stage('copies') / done.seconds:.1%} of {done}"
 
 
 def altered(data: bytes, how: str, random: np.random.Generator) -> bytes:
@@ -100,19 +109,23 @@ def altered(data: bytes, how: str, random: np.random.Generator) -> bytes:
         image = image.rotate(degrees, Image.Resampling.BILINEAR, expand=how == "turned" or random.random() < 0.5)
     if "mirrored" in how:
         image = ImageOps.mirror(image)
-    image.save(buffer := io.BytesIO(), "JPEG", quality=int(random.integers(20, 50)) if how == "recompressed" else 85)
+    quality = int(random.integers(20, 50)) if how == "recompressed" else 85
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
     return buffer.getvalue()
 
 
-def plant(folder: Path, seed: int) -> dict[tuple[str, ...], str]:
+def plant(folder: Path, seed: int) -> dict[tuple[str, str], str]:
     """2,000 Corel images of distinct bytes and 200 altered copies. Returns the true pairs, and how each was made."""
-    random, planted = np.random.default_rng(seed), {}
+    random = np.random.default_rng(seed)
+    planted = {}
     distinct = {hashlib.sha256(path.read_bytes()).digest(): path for path in sorted(dataset("corel10k").iterdir())}
     folder.mkdir()
-    for number, path in enumerate(random.permutation(list(distinct.values()))[:2000]):
+    for number, path in enumerate(shuffled(list(distinct.values()), random)[:_ORIGINALS]):
         shutil.copyfile(path, folder / path.name)
-        if number < 200:
-            copy, how = folder / f"copy-{path.name}", ALTERATIONS[number % len(ALTERATIONS)]
+        if number < _COPIES:
+            copy = folder / f"copy-{path.name}"
+            how = ALTERATIONS[number % len(ALTERATIONS)]
             copy.write_bytes(altered(path.read_bytes(), how, random))
             planted[str(folder / path.name), str(copy)] = how
     return planted
@@ -121,7 +134,7 @@ def plant(folder: Path, seed: int) -> dict[tuple[str, ...], str]:
 def duplicates(scratch: Path) -> Iterator[str]:
     """200 altered copies among 2,000 Corel images. Corel's own copies count as false."""
     planted = plant(scratch / "images", seed=0)
-    run([scratch / "images"], scratch / "store", "photos", more=("--labels", "none"))
+    run([scratch / "images"], scratch / "store", "photos", flags=("--labels", "none"))
     done = bovwdist("duplicates", scratch / "store")
     found = {pair for group in done.output for pair in combinations(sorted(group), 2)}
     true = len(found & planted.keys())

@@ -1,0 +1,1 @@
+"""The programs that bovwdist is timed against. They use none of its code."""
