@@ -4,7 +4,7 @@ from sklearn.metrics import average_precision_score, balanced_accuracy_score
 from sklearn.svm import LinearSVC
 
 from bovwdist import nearest_neighbors
-from bovwdist.classify import calibration, kernels, svm, voting
+from bovwdist.classify import calibration, svm, svm_kernels, voting
 from bovwdist.evaluation import scores
 from bovwdist.evaluation.ranking import precisions
 from bovwdist.evaluation.splits import partition
@@ -36,7 +36,7 @@ def test_both_solvers_reach_liblinears_optimum(c):
 
 def test_a_small_class_is_not_swamped():
     random, labels = np.random.default_rng(0), np.repeat([0, 1, 0, 1], [200, 8, 200, 200])
-    rows = kernels.normalise(
+    rows = svm_kernels.normalise(
         (random.normal(size=(2, 900))[labels] * 0.2 + random.normal(size=(608, 900))).astype("f4"), "linear"
     )
     coefficients, _ = svm.solve(rows[:208] @ rows[:208].T, labels[:208], 2, svm.image_costs(labels[:208], 10, True), 0)
@@ -57,9 +57,9 @@ def test_a_small_class_is_not_swamped():
     ],
 )
 def test_kernels_equal_their_formulas(kernel, formula, tolerance):
-    rows = kernels.normalise(blobs(30, width=300)[0], kernel)
+    rows = svm_kernels.normalise(blobs(30, width=300)[0], kernel)
     np.testing.assert_allclose(
-        kernels.gram(rows, rows, kernel), formula(rows[:, None], rows).sum(axis=2), atol=tolerance
+        svm_kernels.gram(rows, rows, kernel), formula(rows[:, None], rows).sum(axis=2), atol=tolerance
     )
 
 
@@ -67,7 +67,7 @@ def test_kernels_equal_their_formulas(kernel, formula, tolerance):
 def test_radial_kernels_equal_their_formulas(kernel, formula):
     rows = blobs(30)[0]
     expected = formula(((rows[:, None] - rows) ** 2).sum(axis=2) / 0.7)
-    np.testing.assert_allclose(kernels.finish(rows @ rows.T, kernel, 0.7), expected, atol=1e-5)
+    np.testing.assert_allclose(svm_kernels.finish(rows @ rows.T, kernel, 0.7), expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("highest_wins", [False, True])

@@ -17,10 +17,10 @@ def test_an_affine_map_stays_within_its_error_bound(seed):
     random = np.random.default_rng(seed)
     count, width, outputs = random.integers(1, (BLOCK, 200, 100))
     rows, weights = uneven_rows(random, count, width), uneven_rows(random, outputs, width)
-    affine, rounded = Affine.of(np.zeros(width), weights, np.zeros(outputs)), Quantized.of(np.zeros((BLOCK, width)))
-    multiply(padded(rows), affine, rounded, out := aligned(count, len(affine.steps)))
+    affine, quantized = Affine.of(np.zeros(width), weights, np.zeros(outputs)), Quantized.of(np.zeros((BLOCK, width)))
+    multiply(padded(rows), affine, quantized, out := aligned(count, len(affine.steps)))
     errors = np.abs(out[:, :outputs] - rows.astype(float) @ weights.T)
-    assert (errors <= np.outer(rounded.steps[:count], affine.errors[:outputs])).all()
+    assert (errors <= np.outer(quantized.steps[:count], affine.errors[:outputs])).all()
 
 
 @pytest.mark.parametrize("products", [dot_products, integer_products])  # without AVX2, the first is BLAS

@@ -15,7 +15,7 @@ from bovwdist.classify import voting
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Task
 from bovwdist.retrieval.metrics import Metric, prepare
-from bovwdist.retrieval.neighbours import Neighbours, Side, nearest_in_tile
+from bovwdist.retrieval.neighbours import Neighbours, TileEdge, nearest_in_tile
 from bovwdist.stages.assess import ASSESS, assessment_task
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, attribute_weights, build_graphs
 from bovwdist.stages.references import REFERENCE, keep_references
@@ -71,10 +71,10 @@ class Knn(Classifier):
         """Each class's share of the votes."""
         count, weights = len(vectors), fit.arrays.get("attribute_weights")
         prepared = prepare(self.measure.scaled(vectors), self.metric, weights)
-        queries = Side(prepared, np.arange(count), np.full(count, -1), np.zeros(count, bool))
+        queries = TileEdge(prepared, np.arange(count), np.full(count, -1), np.zeros(count, bool))
         nearest, start = Neighbours.empty(count, self.k), 0
         for block in fit.references():
-            references = Side.of(prepare(block, self.metric, weights), start + np.arange(len(block)))
+            references = TileEdge.of(prepare(block, self.metric, weights), start + np.arange(len(block)))
             nearest.absorb(nearest_in_tile(queries, references, self.k)[0])
             start += len(block)
         voters = np.where(nearest.ids >= 0, fit.arrays["labels"][nearest.ids], -1).astype(np.int32)

@@ -10,7 +10,7 @@ from pydantic import Field
 from bovwdist.artifacts.classifier import Assessment, Classifier, Cost, Fit, FoldScores, LoadedFit, Trial
 from bovwdist.artifacts.split import Split
 from bovwdist.artifacts.vectors import Block
-from bovwdist.classify import kernels, svm, tuning
+from bovwdist.classify import svm, svm_kernels, tuning
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Task
 from bovwdist.evaluation.scores import Scores
@@ -65,17 +65,19 @@ class Svm(Classifier):
         request = self._request(trial, np.flatnonzero(trial.data.usable), testing=None)
         [trained] = train_svms(engine, [request], validate=False).values()
         [model] = trained.outputs
-        if self.kernel in kernels.EXPLICIT:
+        if self.kernel in svm_kernels.EXPLICIT:
             return Fit(model)
         return Fit(model, keep_references(engine, trial.data, _normalised, self.kernel))
 
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
-        if self.kernel in kernels.EXPLICIT:
-            margins = svm.linear_scores(kernels.feature_map(vectors, self.kernel), fit.arrays["weights"])
+        if self.kernel in svm_kernels.EXPLICIT:
+            margins = svm.linear_scores(svm_kernels.feature_map(vectors, self.kernel), fit.arrays["weights"])
         else:
-            vectors = kernels.normalise(vectors, self.kernel)
-            base = [kernels.gram(block, vectors, kernels.base_kernel(self.kernel)) for block in fit.references()]
-            matrix = kernels.finish(np.concatenate(base), self.kernel, fit.info["sigma_squared"])
+            vectors = svm_kernels.normalise(vectors, self.kernel)
+            base = [
+                svm_kernels.gram(block, vectors, svm_kernels.base_kernel(self.kernel)) for block in fit.references()
+            ]
+            matrix = svm_kernels.finish(np.concatenate(base), self.kernel, fit.info["sigma_squared"])
             margins = svm.decision(fit.arrays["coefficients"], matrix).T
         return svm.evened(margins, fit.arrays["gains"])
 
@@ -83,7 +85,7 @@ class Svm(Classifier):
         return {"kernel": self.kernel}
 
     def cost(self, images: int, width: int) -> Cost:
-        width = kernels.mapped_width(width, self.kernel)
+        width = svm_kernels.mapped_width(width, self.kernel)
         if images > self.gram_limit:
             return Cost(2 * streaming.PASSES * images * width * 1000, 0, 0)
         solving = 4000  # multiply-adds for each entry of the Gram matrix
@@ -104,7 +106,7 @@ class Svm(Classifier):
         cs = _AUTO_CS if self.c == "auto" else (float(self.c),)
         widths = _AUTO_WIDTHS if self.width == "auto" else (float(self.width),)
         grid = tuning.ParameterGrid(
-            self.kernel, cs, widths if self.kernel in kernels.RADIAL else widths[:1], self.balanced
+            self.kernel, cs, widths if self.kernel in svm_kernels.RADIAL else widths[:1], self.balanced
         )
         return SvmRequest(trial.data, training, testing, grid, trial.per_class, self.validation_images, self.gram_limit)
 
@@ -140,4 +142,4 @@ def _assessment(
 
 
 def _normalised(block: Block, kernel: str) -> Result:
-    return Result({"vectors": kernels.normalise(block.read(), kernel)})
+    return Result({"vectors": svm_kernels.normalise(block.read(), kernel)})

@@ -1,4 +1,4 @@
-"""From a classifier's scores to probabilities: a softmax whose inverse_temperature is fitted on held-out images."""
+"""From a classifier's scores to probabilities: a softmax whose inverse temperature is fitted on held-out images."""
 
 import numpy as np
 
@@ -16,10 +16,12 @@ def fit_inverse_temperature(scores: np.ndarray, labels: np.ndarray) -> float:
     if not count:
         return DEFAULT_INVERSE_TEMPERATURE
     scores = scores.astype(np.float64)
-    true, doubt = scores[np.arange(count), labels], 1 / (count + 2)
-    target = np.mean((1 - doubt) * true + doubt * (scores.sum(axis=1) - true) / (classes - 1))
+    doubt = 1 / (count + 2)
+    true_scores = scores[np.arange(count), labels]
+    other_scores = scores.sum(axis=1) - true_scores
+    target = np.mean((1 - doubt) * true_scores + doubt * other_scores / (classes - 1))
     low, high = 1e-2, 1e3
-    for _ in range(16):  # the expected score rises with the inverse_temperature, and meets the target at the optimum
+    for _ in range(16):  # the expected score rises with the inverse temperature, and meets the target at the optimum
         middle = float(np.sqrt(low * high))
         too_sharp = np.vecdot(probabilities(scores, middle), scores).mean() > target
         low, high = (low, middle) if too_sharp else (middle, high)

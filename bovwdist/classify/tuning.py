@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.classify import kernels, svm
+from bovwdist.classify import svm, svm_kernels
 from bovwdist.evaluation.scores import accuracy
 
 INNER_FOLDS = 3
@@ -43,18 +43,18 @@ def tune(
     tested = folds >= 0
     if not tested.any():
         return grid.untuned
-    spread = kernels.mean_squared_distance(base)
+    spread = svm_kernels.mean_squared_distance(base)
 
     def validate(c: float, width: float) -> Choice:
         predicted = np.full(len(labels), -1)
         for fold in np.unique(folds[tested]):
             train, test = np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)
-            rows = kernels.finish(base[train], grid.kernel, width * spread)
-            classes, own = np.unique(labels[train], return_inverse=True)
-            costs = svm.image_costs(own, c, grid.balanced)
-            coefficients = svm.solve(rows.take(train, axis=1), own, len(classes), costs, seed).coefficients
+            rows = svm_kernels.finish(base[train], grid.kernel, width * spread)
+            classes, renumbered = np.unique(labels[train], return_inverse=True)
+            costs = svm.image_costs(renumbered, c, grid.balanced)
+            coefficients = svm.solve(rows.take(train, axis=1), renumbered, len(classes), costs, seed).coefficients
             scores = svm.decision(coefficients, rows.take(test, axis=1)).T
-            predicted[test] = classes[svm.evened(scores, svm.class_gains(own, grid.balanced)).argmax(axis=1)]
+            predicted[test] = classes[svm.evened(scores, svm.class_gains(renumbered, grid.balanced)).argmax(axis=1)]
         return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))
 
     def best_of(choices: list[Choice]) -> Choice:

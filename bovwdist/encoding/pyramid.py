@@ -9,18 +9,21 @@ import numpy as np
 class Pyramid:
     def __init__(self, grids: Sequence[tuple[int, int]]) -> None:
         """`grids` gives each level as (rows, columns)."""
-        y_starts, x_starts = (
-            sorted({Fraction(i, n) for n in counts for i in range(n)}) for counts in zip(*grids, strict=True)
-        )
-        self._y_cuts, self._x_cuts = (np.array(starts[1:], np.float32) for starts in (y_starts, x_starts))
-        cells = [(y, x) for y in y_starts for x in x_starts]
-        regions = [(rows, columns, i, j) for rows, columns in grids for i in range(rows) for j in range(columns)]
-        self.cell_count = len(cells)
-        self.membership = np.array(
-            [[(int(y * rows), int(x * columns)) == (i, j) for y, x in cells] for rows, columns, i, j in regions], float
-        )
+        y_starts = _starts([rows for rows, _ in grids])
+        x_starts = _starts([columns for _, columns in grids])
+        self._y_cuts = np.array(y_starts[1:], np.float32)
+        self._x_cuts = np.array(x_starts[1:], np.float32)
+        corners = [(y, x) for y in y_starts for x in x_starts]  # of the cells
+        self.cell_count = len(corners)
+
+        membership = []
+        for rows, columns in grids:
+            region_of_cell = np.array([int(y * rows) * columns + int(x * columns) for y, x in corners])
+            membership += [region_of_cell == region for region in range(rows * columns)]
+        self.membership = np.array(membership, float)  # (regions, cells)
 
     def cells(self, points: np.ndarray) -> np.ndarray:
+        """The cell that each point lies in, in reading order."""
         cells = np.zeros(len(points), np.int64)
         for cut in self._y_cuts:
             cells += (points[:, 1] >= cut) * (len(self._x_cuts) + 1)
@@ -31,3 +34,8 @@ class Pyramid:
     def pool(self, per_cell: np.ndarray) -> np.ndarray:
         """From one entry per cell to one per region, along the first axis."""
         return per_cell if self.membership.size == 1 else np.tensordot(self.membership, per_cell, axes=1)
+
+
+def _starts(divisions: Sequence[int]) -> list[Fraction]:
+    """Where the cells start along an axis that is divided evenly in each of these ways."""
+    return sorted({Fraction(part, count) for count in divisions for part in range(count)})

@@ -27,34 +27,35 @@ class DenseColour(DenseExtractor):
     def _fill(self, level: np.ndarray, step: int, out: np.ndarray) -> None:
         spacing = math.gcd(step, self.bin_size)  # of the cells that some descriptor uses
         columns = Grid(self.width, step, self.patch_side).along(level.shape[1])
-        moments = _cell_moments(eight_bits(level), self.bin_size, spacing)
+        rows_of_cells, columns_of_cells = ((length - self.bin_size) // spacing + 1 for length in level.shape[:2])
+        moments = np.empty((rows_of_cells, columns_of_cells, 6), np.float32)
+        lab = eight_bits(level).reshape(len(level), -1)
+        _cell_moments(lab, self.bin_size, spacing, np.empty((2, lab.shape[1]), np.int32), moments)
         _gather_cells(moments, self.bin_size // spacing, step // spacing, columns, out)
 
 
 @kernel
-def _cell_moments(lab: np.ndarray, cell: int, spacing: int) -> np.ndarray:
+def _cell_moments(lab: np.ndarray, cell: int, spacing: int, scratch: np.ndarray, moments: np.ndarray) -> None:
     """Three means, then three deviations, of the cell at every `spacing`-th pixel. The sums are exact."""
-    height, width = lab.shape[:2]
-    moments = np.empty(((height - cell) // spacing + 1, (width - cell) // spacing + 1, 6), np.float32)
-    sums, squares = np.empty(3 * width, np.int32), np.empty(3 * width, np.int32)
+    sums, squares = scratch[0], scratch[1]  # down each column of a row of cells
     area = cell * cell
     scale = np.float32(1 / (255 * area))
     for row in range(moments.shape[0]):
-        sums[:], squares[:] = 0, 0
+        for index in range(len(sums)):
+            sums[index] = squares[index] = 0
         for y in range(row * spacing, row * spacing + cell):
-            line = lab[y].ravel()
+            line = lab[y]
             for index in range(len(line)):
                 sums[index] += line[index]
                 squares[index] += np.int32(line[index]) * np.int32(line[index])
         for column in range(moments.shape[1]):
             for plane in range(3):
-                first = second = 0
+                total = total_of_squares = 0
                 for x in range(column * spacing, column * spacing + cell):
-                    first += sums[np.uint64(3 * x + plane)]
-                    second += squares[np.uint64(3 * x + plane)]
-                moments[row, column, plane] = np.float32(first) * scale
-                moments[row, column, 3 + plane] = np.sqrt(np.float32(area * second - first * first)) * scale
-    return moments
+                    total += sums[np.uint64(3 * x + plane)]
+                    total_of_squares += squares[np.uint64(3 * x + plane)]
+                moments[row, column, plane] = np.float32(total) * scale
+                moments[row, column, 3 + plane] = np.sqrt(np.float32(area * total_of_squares - total * total)) * scale
 
 
 @kernel

@@ -17,7 +17,7 @@ import numpy as np
 from bovwdist.features.base import is_blank, to_gray
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.features.grid import DenseDescriptors, DenseExtractor, Grid
-from bovwdist.simd import inline, kernel, octet, simd
+from bovwdist.simd import inline, kernel, octet, simd, subroutine
 from bovwdist.simd.simd import LANES, load, store
 
 WIDTH = 128
@@ -61,67 +61,86 @@ def _window(bin_size: int) -> np.ndarray:
 
 @kernel
 def _describe(gray: np.ndarray, step: int, bin_size: int, root: bool, window: np.ndarray, out: np.ndarray) -> None:
-    (height, width), spacing = gray.shape, math.gcd(step, bin_size)  # bins only ever fall on multiples of this
+    height, width = gray.shape
+    spacing = math.gcd(step, bin_size)  # bins only ever fall on multiples of this
+    columns = -(-width // spacing)  # that are pooled
     gain_bits = math.ceil(math.log2(bin_size * bin_size))  # each pass of the filter adds this many to a value
-    kept = np.arange(0, width, spacing)
+    gradient_scale = (1 << (30 - gain_bits)) / _WHITE
+
     # Pooled pixels are grouped by x % bin_size, so that the 4 bins of a descriptor's row are adjacent.
     group = -(-width // bin_size)
-    place = (kept % bin_size // spacing * group + kept // bin_size) * _ORIENTATIONS
-    pooled = np.empty((3 * bin_size // spacing + 1, bin_size // spacing * group * _ORIENTATIONS), np.float32)
-    oriented = np.zeros((width + 4 * bin_size, _ORIENTATIONS), np.int32)  # two bins of zeros, then a row with margins
-    across = np.zeros((2 * bin_size, len(kept) * _ORIENTATIONS), np.int32)  # a ring of rows, filtered across
-    sums = np.zeros((len(kept), 2, _ORIENTATIONS), np.int32)  # each column's two running sums
-    gradients, sources = np.zeros((2, width + LANES), np.float32), np.empty(4, np.int64)
+    places = np.empty(columns, np.int64)
+    for column in range(columns):
+        x = column * spacing
+        places[column] = (x % bin_size // spacing * group + x // bin_size) * _ORIENTATIONS
+    lefts = places[: -(-(width - 3 * bin_size) // spacing)]  # of the columns at which a descriptor can start
 
-    written = 0
+    gradients = np.empty((2, width + LANES), np.float32)
+    oriented = np.zeros((width + 4 * bin_size, _ORIENTATIONS), np.int32)  # two bins of zeros, then a row with margins
+    across = np.zeros((2 * bin_size, columns * _ORIENTATIONS), np.int32)  # a ring of rows, filtered across
+    sums = np.zeros((columns, 2 * _ORIENTATIONS), np.int32)  # each column's two running sums
+    pooled = np.empty((3 * bin_size // spacing + 1, bin_size // spacing * group * _ORIENTATIONS), np.float32)  # a ring
+    bin_rows = np.empty(4, np.int64)  # where in `pooled` a descriptor's rows of bins start
+
+    written: Any = np.int64(0)  # for a plain 0, Numba would compile `_gather` once more
     for turn in range(height + 2 * bin_size - 2):
-        read, y = turn - (bin_size - 1), turn - 2 * (bin_size - 1)
-        if turn == 0 or 0 < read < height:  # the first and the last row are repeated
-            _orient(gray, max(read, 0), (1 << 30 - gain_bits) / _WHITE, gradients, oriented[2 * bin_size :])
-        target = pooled[-(-y // spacing) % len(pooled)]  # rows between the bins are written over
-        earlier = across[(turn + bin_size) % len(across)], across[turn % len(across)]
-        _pool(oriented, bin_size, spacing, gain_bits, *earlier, sums, place, target)
-        top = y - 3 * bin_size
+        y_read = turn - (bin_size - 1)
+        y_pooled = y_read - (bin_size - 1)
+        if turn == 0 or 0 < y_read < height:  # the first and the last row are repeated
+            _orient(gray, max(y_read, 0), gradient_scale, gradients, oriented[2 * bin_size :])
+        one_bin_up = across[(turn + bin_size) % len(across)]
+        two_bins_up = across[turn % len(across)]
+        target = pooled[-(-y_pooled // spacing) % len(pooled)]  # rows between the bins are written over
+        _pool(oriented, bin_size, spacing, gain_bits, one_bin_up, two_bins_up, sums, places, target)
+        top = y_pooled - 3 * bin_size
         if top >= 0 and top % step == 0:
             for bin_row in range(4):
-                sources[bin_row] = (top + bin_row * bin_size) // spacing % len(pooled) * pooled.shape[1]
-            lefts = place[: -(-(width - 3 * bin_size) // spacing)]
-            written = _gather(pooled, sources, lefts, step // spacing, window, root, out, written)
+                bin_rows[bin_row] = (top + bin_row * bin_size) // spacing % len(pooled) * pooled.shape[1]
+            written = _gather(pooled, bin_rows, lefts, step // spacing, window, root, out, written)
 
 
-@kernel
+@subroutine
 def _orient(gray: np.ndarray, y: int, scale: float, scratch: np.ndarray, out: np.ndarray) -> None:
     """Write the orientations of each pixel in row `y` to the middle of `out`, and repeat the end pixels beside it."""
     height, width = gray.shape
     row, above, below = gray[y], gray[max(y - 1, 0)], gray[min(y + 1, height - 1)]
-    first, second = scratch[0], scratch[1]
+
+    # Central differences, and one-sided ones at the edges.
+    dxs, dys = scratch[0], scratch[1]
     half = np.float32(0.5)
-    rise = half if 0 < y < height - 1 else np.float32(1)
+    y_factor = half if 0 < y < height - 1 else np.float32(1)
     for x in range(width):
-        second[x] = rise * (below[x] - above[x])
+        dys[x] = y_factor * (below[x] - above[x])
     for x in range(width - 2):
-        first[x + 1] = half * (row[x + 2] - row[x])
-    first[0], first[width - 1] = row[1] - row[0], row[width - 1] - row[width - 2]
+        dxs[x + 1] = half * (row[x + 2] - row[x])
+    dxs[0] = row[1] - row[0]
+    dxs[width - 1] = row[width - 1] - row[width - 2]
+    for x in range(width, len(dxs)):
+        dxs[x] = dys[x] = 0
 
+    magnitudes, angles = dxs, dys  # in their place
     for x in range(0, width, LANES):
-        dx, dy = load(first, x), load(second, x)
+        dx, dy = load(dxs, x), load(dys, x)
         squared = dx * dx + dy * dy
-        store(first, x, simd.where_less(squared, _FLAT, 0, simd.sqrt(squared) * scale))
-        store(second, x, _octants(dx, dy))
+        store(magnitudes, x, simd.where_less(squared, _FLAT, 0, simd.sqrt(squared) * scale))
+        store(angles, x, _octants(dx, dy))
 
-    margin, planes = (len(out) - width) // 2, out.ravel()
+    margin = (len(out) - width) // 2
+    planes = out.ravel()
     for index in range(len(planes)):
         planes[index] = 0
     for x in range(width):
-        lower, at = np.int32(second[x]), (margin + x) * _ORIENTATIONS
-        upper_share = (second[x] - np.float32(lower)) * first[x]
-        planes[np.uint64(at + (lower & 7))] = np.int32(first[x] - upper_share)
-        planes[np.uint64(at + (lower + 1 & 7))] = np.int32(upper_share)
-    left, right = octet.load(out, margin * _ORIENTATIONS), octet.load(out, (margin + width - 1) * _ORIENTATIONS)
+        at = (margin + x) * _ORIENTATIONS
+        lower = np.int32(angles[x])
+        upper_part = (angles[x] - np.float32(lower)) * magnitudes[x]
+        planes[np.uint64(at + (lower & 7))] = np.int32(magnitudes[x] - upper_part)
+        planes[np.uint64(at + ((lower + 1) & 7))] = np.int32(upper_part)
+
+    left = octet.load(out, margin * _ORIENTATIONS)
+    right = octet.load(out, (margin + width - 1) * _ORIENTATIONS)
     for x in range(margin):
         octet.store(out, x * _ORIENTATIONS, left)
         octet.store(out, (margin + width + x) * _ORIENTATIONS, right)
-    first[width:], second[width:] = 0, 0
 
 
 @inline
@@ -134,7 +153,7 @@ def _octants(dx: Any, dy: Any) -> Any:
     return simd.where_less(dy, 0, 8 - half_turn, half_turn)
 
 
-@kernel
+@subroutine
 def _pool(
     oriented: np.ndarray,
     bin_size: int,
@@ -143,13 +162,15 @@ def _pool(
     one_bin_up: np.ndarray,
     two_bins_up: np.ndarray,
     sums: np.ndarray,
-    place: np.ndarray,
+    places: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """Filter a row across, let it take the place of `two_bins_up`, and move each column's filter down by one."""
-    reach, at, end = bin_size * _ORIENTATIONS, 0, 2 * bin_size * _ORIENTATIONS
+    reach = bin_size * _ORIENTATIONS
+    at = 0
+    end = 2 * reach
     slope = level = octet.load(oriented, 0)  # zeros
-    for column in range(len(place)):
+    for column in range(len(places)):
         while at < end:
             middle = octet.load(oriented, at + reach)
             slope += octet.load(oriented, at) - middle - middle + octet.load(oriented, at + 2 * reach)
@@ -157,20 +178,21 @@ def _pool(
             at += _ORIENTATIONS
         end += spacing * _ORIENTATIONS
         here = column * _ORIENTATIONS
-        across, middle = level >> gain_bits, octet.load(one_bin_up, here)
+        across = level >> gain_bits
+        middle = octet.load(one_bin_up, here)
         slope_down = octet.load(sums, 2 * here) + octet.load(two_bins_up, here) - middle - middle + across
         level_down = octet.load(sums, 2 * here + _ORIENTATIONS) + slope_down
         octet.store(two_bins_up, here, across)
         octet.store(sums, 2 * here, slope_down)
         octet.store(sums, 2 * here + _ORIENTATIONS, level_down)
-        octet.store(out, place[column], level_down)
+        octet.store(out, places[column], level_down)
 
 
-@kernel
+@subroutine
 def _gather(
-    rows: np.ndarray,
-    sources: np.ndarray,
-    place: np.ndarray,
+    pooled: np.ndarray,
+    bin_rows: np.ndarray,
+    lefts: np.ndarray,
     step: int,
     window: np.ndarray,
     root: bool,
@@ -178,11 +200,12 @@ def _gather(
     written: int,
 ) -> int:
     """Append one grid row of descriptors to `out`: weight, L2, clip, then L2 or RootSIFT's L1 and root."""
-    for x in range(0, len(place), step):
+    for column in range(0, len(lefts), step):
         start = written * WIDTH
         energy = simd.splat(0)
         for part in range(WIDTH // LANES):
-            values = load(rows, sources[part // 2] + place[x] + part % 2 * LANES) * load(window, part * LANES)
+            two_bins = load(pooled, bin_rows[part // 2] + lefts[column] + part % 2 * LANES)
+            values = two_bins * load(window, part * LANES)
             store(out, start + part * LANES, values)
             energy += values * values
         ceiling = np.float32(_CLIP) * np.sqrt(simd.total(energy))

@@ -56,7 +56,8 @@ class DenseDescriptors:
 
     def __init__(self, image: np.ndarray, scales: int, grid: Grid, fill: Fill) -> None:
         factors = [2 ** (-scale / 2) for scale in range(scales)]
-        self._levels = [shrunk(image, own) for own in factors if round(min(image.shape[:2]) * own) >= grid.span]
+        short_side = min(image.shape[:2])
+        self._levels = [shrunk(image, factor) for factor in factors if round(short_side * factor) >= grid.span]
         self._starts, self.points = _layout(tuple(level.shape[:2] for level in self._levels), grid)
         self._grid, self._fill = grid, fill
         self._rows: np.ndarray | None = None
@@ -72,11 +73,13 @@ class DenseDescriptors:
     def take(self, indices: np.ndarray) -> Descriptors:
         width, step, span, margin = self._grid
         pixels = sum(len(level) * level.shape[1] for level in self._levels)
-        if len(indices) * ((span + 2 * margin) ** 2 + _CALL_PIXELS) >= pixels:
+        pixels_per_patch = (span + 2 * margin) ** 2 + _CALL_PIXELS
+        if len(indices) * pixels_per_patch >= pixels:
             return Descriptors(self.rows[indices], self.points[indices])
         rows = np.empty((len(indices), width), np.float32)
         for row, index in zip(rows, indices.tolist(), strict=True):
-            level = self._levels[scale := bisect_right(self._starts, index) - 1]
+            scale = bisect_right(self._starts, index) - 1
+            level = self._levels[scale]
             y, x = divmod(index - self._starts[scale], self._grid.along(level.shape[1]))
             row[:] = self._alone(level, y * step, x * step)
         return Descriptors(rows, self.points[indices])
@@ -88,7 +91,8 @@ class DenseDescriptors:
         patch = level[top - above : top + span + margin, left - before : left + span + margin].copy()
         step = math.gcd(above, before) or span
         down, across = map(Grid(width, step, span).along, patch.shape[:2])
-        self._fill(patch, step, rows := np.empty((down * across, width), np.float32))
+        rows = np.empty((down * across, width), np.float32)
+        self._fill(patch, step, rows)
         return rows[above // step * across + before // step]
 
 

@@ -10,28 +10,36 @@ _HUE_ENDS = (0, 25, 40, 120, 190, 270, 295, 315)  # in whole degrees; past the l
 
 
 def paper_histogram(rgb: np.ndarray) -> np.ndarray:
-    """The share of pixels in each of 72 bins, numbered 9H + 3S + V."""
-    counts = _count_paper_bins(*map(np.ravel, cv2.split(rgb))).sum(axis=0)
-    return (counts / counts.sum()).astype(np.float32)
+    """The fraction of pixels in each of 72 bins, numbered 9H + 3S + V."""
+    tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
+    reds, greens, blues = map(np.ravel, cv2.split(rgb))
+    _count_bins(reds, greens, blues, np.empty_like(reds), tallies)
+    return (tallies.sum(axis=0) / len(reds)).astype(np.float32)
 
 
 @kernel
-def _count_paper_bins(reds: np.ndarray, greens: np.ndarray, blues: np.ndarray) -> np.ndarray:
+def _count_bins(reds: np.ndarray, greens: np.ndarray, blues: np.ndarray, bins: np.ndarray, tallies: np.ndarray) -> None:
     """Thresholds are compared in integers, so a pixel exactly on one falls as the formula says."""
-    bins, whole = np.empty(len(reds), np.uint8), np.int32
-    for index in range(len(bins)):  # free of branches and look-ups, so it vectorises
-        red, green, blue = whole(reds[index]), whole(greens[index]), whole(blues[index])
+    i32 = np.int32  # Numba would widen each result to 64 bits, which halves the lanes
+    for index in range(len(bins)):  # free of look-ups, so it vectorises
+        red, green, blue = i32(reds[index]), i32(greens[index]), i32(blues[index])
         value = max(red, green, blue)
-        chroma = whole(value - min(red, green, blue))
-        sixths = whole(
-            green - blue if value == red else blue - red + 2 * chroma if value == green else red - green + 4 * chroma
-        )
-        half_degrees, hue = whole(120 * (sixths + (6 * chroma if sixths < 0 else 0))), whole(0)  # times the chroma
+        chroma = i32(value - min(red, green, blue))
+
+        # The hue in sixths of a turn, and then in half degrees, both times the chroma.
+        if value == red:
+            sixths = i32(green - blue)
+        elif value == green:
+            sixths = i32(blue - red + 2 * chroma)
+        else:
+            sixths = i32(red - green + 4 * chroma)
+        half_degrees = i32(120 * (sixths + (6 * chroma if sixths < 0 else 0)))
+
+        hue_bin = i32(0)
         for end in _HUE_ENDS:
-            hue = whole(hue + (half_degrees >= whole((2 * end + 1) * chroma)))
-        saturation = whole(whole(5 * chroma) > value) + whole(whole(10 * chroma) > whole(7 * value))
-        bins[index] = 9 * (hue & 7) + 3 * saturation + whole(value > 255 // 5) + whole(value > 7 * 255 // 10)
-    tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
+            hue_bin = i32(hue_bin + (half_degrees >= i32((2 * end + 1) * chroma)))
+        saturation_bin = i32(i32(5 * chroma) > value) + i32(i32(10 * chroma) > i32(7 * value))
+        value_bin = i32(value > 255 // 5) + i32(value > 7 * 255 // 10)
+        bins[index] = 9 * (hue_bin & 7) + 3 * saturation_bin + value_bin
     for index in range(len(bins)):
         tallies[index & 3, bins[index]] += 1
-    return tallies

@@ -1,6 +1,8 @@
 """Shrinking by area, as OpenCV's INTER_AREA does, which is several times slower for any factor but a whole one."""
 
 import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -28,45 +30,56 @@ def eight_bits(values: np.ndarray) -> np.ndarray:
 
 
 def _means(image: np.ndarray, height: int, width: int, down: float, across: float) -> np.ndarray:
+    """The mean of each cell of `down` by `across` pixels."""
     out = np.empty((height, width, *image.shape[2:]), np.float32)
     rows = np.ascontiguousarray(image).reshape(len(image), -1)
     rows.flags.writeable = False  # as decoded images are; Numba would compile once more for the other kind
-    _fill_means(rows, image.shape[1], down, across, out.reshape(height, -1))
+    row_taps = _taps(image.shape[0], height, down)
+    column_taps = _taps(image.shape[1], width, across)
+    planes = rows.shape[1] // image.shape[1]
+    line = np.empty((image.shape[1] + column_taps.weights.shape[1]) * planes, np.float32)
+    _fill_means(rows, planes, row_taps, column_taps, line, out.reshape(height, -1))
     return out
 
 
+class _Taps(NamedTuple):
+    """Along one axis, the pixels that each cell covers."""
+
+    firsts: np.ndarray  # (cells,)
+    weights: np.ndarray  # (cells, taps), filled up to whole threes
+
+
+@lru_cache(maxsize=1024)
+def _taps(length: int, count: int, size: float) -> _Taps:
+    starts = np.arange(count)[:, None] * size
+    ends = np.minimum(np.arange(1, count + 1)[:, None] * size, length)
+    most_pixels = math.ceil(size) + (size % 1 > 0)
+    pixels = starts.astype(np.int64) + np.arange(3 * math.ceil(most_pixels / 3))
+    overlaps = np.maximum(np.minimum(ends, pixels + 1) - np.maximum(starts, pixels), 0)
+    return _Taps(pixels[:, 0].copy(), (overlaps / (ends - starts)).astype(np.float32))
+
+
 @kernel
-def _fill_means(image: np.ndarray, width: int, down: float, across: float, out: np.ndarray) -> None:
-    planes = image.shape[1] // width
-    tops, row_shares = _overlaps(len(image), len(out), down)
-    lefts, shares = _overlaps(width, out.shape[1] // planes, across)
-    line = np.empty((width + shares.shape[1]) * planes, np.float32)
+def _fill_means(
+    image: np.ndarray, planes: int, row_taps: _Taps, column_taps: _Taps, line: np.ndarray, out: np.ndarray
+) -> None:
+    """For each row of `out`, sum down into `line`, and then across."""
+    tops, row_weights = row_taps
+    lefts, weights = column_taps
     for y in range(len(out)):
         for x in range(len(line)):
             line[x] = 0
-        for tap in range(min(row_shares.shape[1], len(image) - tops[y])):
-            row, share = image[tops[y] + tap], row_shares[y, tap]
+        for tap in range(min(row_weights.shape[1], len(image) - tops[y])):
+            row = image[tops[y] + tap]
+            weight = row_weights[y, tap]
             for x in range(len(row)):
-                line[x] += share * np.float32(row[x])
+                line[x] += weight * np.float32(row[x])
         for plane in range(planes):
-            for tap in range(0, shares.shape[1], 3):
+            for tap in range(0, weights.shape[1], 3):
                 for x in range(len(lefts)):
-                    at, target = (lefts[x] + tap) * planes + plane, np.uint64(x * planes + plane)
+                    source = (lefts[x] + tap) * planes + plane
+                    target = np.uint64(x * planes + plane)
                     mean = out[y, target] if tap else np.float32(0)
                     for step in range(3):
-                        mean += shares[x, np.uint64(tap + step)] * line[np.uint64(at + step * planes)]
+                        mean += weights[x, np.uint64(tap + step)] * line[np.uint64(source + step * planes)]
                     out[y, target] = mean
-
-
-@kernel
-def _overlaps(length: int, count: int, size: float) -> tuple[np.ndarray, np.ndarray]:
-    """The first pixel of each of `count` cells, and the cell's shares of its pixels, filled up to whole threes."""
-    firsts = np.empty(count, np.int64)
-    shares = np.empty((count, 3 * math.ceil((math.ceil(size) + (size % 1 > 0)) / 3)), np.float32)
-    for cell in range(count):
-        start, end = cell * size, min((cell + 1) * size, length)
-        firsts[cell] = int(start)
-        for tap in range(shares.shape[1]):
-            pixel = firsts[cell] + tap
-            shares[cell, tap] = max(min(end, pixel + 1) - max(start, pixel), 0) / (end - start)
-    return firsts, shares

@@ -49,20 +49,21 @@ class Products:
 
     def __init__(self, a: Prepared, b: Prepared, method: Method | None = None) -> None:
         self._a, self._b, self.method = a, b, method or choose_method(a, b)
-        metric, tiled = a.metric, self.method in ("tiles", "used-words")
+        metric = a.metric
         self.scale = {EUCLIDEAN: -2, COSINE: -1, PEARSON: -1}.get(metric, 1)
         self.a_base, self.b_base = a.size, b.size
         if self.method == "tiles" and metric in (MANHATTAN, NORMALIZED):  # |x - y| = x + y - 2 min(x, y)
             self.scale = -2
-            self.a_base, self.b_base = (side.operand.sum(axis=1, dtype=np.float64) for side in (a, b))
+            self.a_base, self.b_base = (rows.operand.sum(axis=1, dtype=np.float64) for rows in (a, b))
         elif self.method == "tiles":
             self.a_base, self.b_base = np.zeros(len(a)), np.zeros(len(b))
-        self._panels = _panels(b.operand) if tiled else np.zeros(0)
+        self._panels = _panels(b.operand) if self.method in ("tiles", "used-words") else np.zeros(0)
         self._postings = _postings(b.operand, b.filled) if self.method == "inverted" else ()
 
     def strip(self, start: int, end: int, first_column: int, scratch: np.ndarray) -> np.ndarray:
         """Rows `start` to `end` against columns from `first_column`, a multiple of PANEL, in whole panels."""
-        rows, columns = self._a.operand[start:end], len(self._b) - first_column
+        rows = self._a.operand[start:end]
+        columns = len(self._b) - first_column
         out = scratch[: len(rows) * whole_panels(columns)].reshape(len(rows), -1)
         if self.method == "gemm":
             with np.errstate(all="ignore"):  # rows that overflow have infinite slack

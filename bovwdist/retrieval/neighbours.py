@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from bovwdist.errors import InputError
 from bovwdist.retrieval.estimates import PANEL, Method, Products, whole_panels
@@ -33,7 +32,7 @@ class Neighbours(NamedTuple):
         _insert_all(self.distances, self.ids, rows, other.ids.ravel(), other.distances.ravel())
 
 
-class Side(NamedTuple):
+class TileEdge(NamedTuple):
     """One edge of a tile. A row may have as neighbours the candidates outside its own group."""
 
     vectors: Prepared
@@ -42,11 +41,11 @@ class Side(NamedTuple):
     candidates: np.ndarray
 
     @classmethod
-    def of(cls, vectors: Prepared, ids: np.ndarray) -> "Side":
+    def of(cls, vectors: Prepared, ids: np.ndarray) -> "TileEdge":
         return cls(vectors, ids, ids, np.ones(len(ids), bool))
 
 
-def nearest_in_tile(a: Side, b: Side, k: int, method: Method | None = None) -> tuple[Neighbours, Neighbours]:
+def nearest_in_tile(a: TileEdge, b: TileEdge, k: int, method: Method | None = None) -> tuple[Neighbours, Neighbours]:
     """The nearest of `b` for each row of `a`, and the reverse, from one pass. If `b` is `a`, so is the result."""
     diagonal = a is b
     products = Products(a.vectors, b.vectors, method)
@@ -54,8 +53,9 @@ def nearest_in_tile(a: Side, b: Side, k: int, method: Method | None = None) -> t
     b_state = a_state if diagonal else _state(b, products.b_base, k)
     is_exact = not (a.vectors.slack.any() or b.vectors.slack.any())
     scratch = aligned(_STRIP_ROWS * whole_panels(len(b.ids)))
-    found, kept = np.empty((len(scratch), 2), np.int32), []
+    found = np.empty((len(scratch), 2), np.int32)
     found_floors = np.empty(len(scratch), np.float32)
+    kept = []
     for start in range(0, len(a.ids), _STRIP_ROWS):
         first = start if diagonal else 0
         strip = products.strip(start, start + _STRIP_ROWS, first, scratch)
@@ -82,13 +82,15 @@ class _State(NamedTuple):
     reach: np.ndarray  # their last column, padded: no pair beyond it can matter
 
 
-def _state(side: Side, base: np.ndarray, k: int) -> _State:
-    count, slack = len(side.ids), side.vectors.slack
-    low, reach = (np.full(whole_panels(count), fill, np.float32) for fill in (0, np.inf))
+def _state(edge: TileEdge, base: np.ndarray, k: int) -> _State:
+    count = len(edge.ids)
+    low = np.zeros(whole_panels(count), np.float32)
+    reach = np.full(whole_panels(count), np.inf, np.float32)
     with np.errstate(over="ignore"):
-        low[:count], margin = base - slack, (2 * slack).astype(np.float32)
+        low[:count] = base - edge.vectors.slack
+        margin = (2 * edge.vectors.slack).astype(np.float32)
     ceilings = np.full((count, k), np.inf, np.float32)
-    return _State(low, margin, side.groups.astype(np.int64), side.candidates, ceilings, reach)
+    return _State(low, margin, edge.groups.astype(np.int64), edge.candidates, ceilings, reach)
 
 
 def _still_in_reach(pairs: np.ndarray, floors: np.ndarray, a: _State, b: _State) -> tuple[np.ndarray, np.ndarray]:
@@ -112,7 +114,9 @@ def _scan(
     """List the pairs whose lower bound is within reach of their row or column, and shorten the reaches."""
     a_low, a_margin, a_groups, a_candidates, a_ceilings, a_reach = a
     b_low, b_margin, b_groups, b_candidates, b_ceilings, b_reach = b
-    count, stride, factor = 0, strip.shape[1], np.float32(scale)
+    stride = strip.shape[1]
+    factor = np.float32(scale)
+    count = 0
     for row in range(len(strip)):
         i = top + row
         for start in range(row // LANES * LANES if diagonal else 0, stride, LANES):
@@ -122,7 +126,7 @@ def _scan(
             out = simd.lanes_at_most(reach, lower) if is_exact else simd.lanes_below(reach, lower)
             within = ~out & (2**LANES - 1)
             while within:
-                column = start + trailing_zeros(within)
+                column = start + simd.lowest_set_bit(within)
                 within &= within - 1
                 j = left + column
                 if j >= len(b_groups) or (diagonal and j <= i) or a_groups[i] == b_groups[j]:
@@ -157,7 +161,8 @@ def _insert_all(
 ) -> None:
     k = ids.shape[1]
     for entry in range(len(rows)):
-        row, other, value, place = rows[entry], others[entry], values[entry], k
+        row, other, value = rows[entry], others[entry], values[entry]
+        place = k
         if other == NOBODY:
             continue
         while place and (
@@ -178,25 +183,61 @@ def tile_pairs(blocks: int) -> Iterator[tuple[int, int]]:
 def nearest_neighbors(
     X: object, k: int, metric: str = "euclidean", *, tile_rows: int = TILE_ROWS, method: Method | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`(distances, indices)` of each row's `k` nearest other rows, or of all others if there are fewer.
+    """Find each row's nearest other rows, exactly.
 
-    Both are (rows, k), nearest first. Equal distances are ordered by index.
+    Parameters
+    ----------
+    X : array-like or sparse matrix, shape (rows, width)
+    k : int
+        How many for each row. If there are fewer others, it gets them all.
+    metric : str
+        As for `pairwise_distances`.
+    tile_rows, method : optional
+        The size of a tile, and the kernel that estimates it. Neither changes the result.
+
+    Returns
+    -------
+    distances : ndarray of float32, shape (rows, k)
+    indices : ndarray of int64, shape (rows, k)
+        The nearest first. Equal distances are ordered by index.
+
+    Examples
+    --------
+    >>> distances, indices = nearest_neighbors(histograms, 5, metric="chi2")
     """
     rows = as_rows(X)
     if isinstance(k, bool) or not isinstance(k, int | np.integer) or k < 1:
         raise InputError(f"k must be a whole number from 1, not {k!r}")
     weights = _weights(metric, rows)
     spans = [slice(start, start + tile_rows) for start in range(0, len(rows), tile_rows)]
-    sides = [Side.of(prepare(rows[span], metric, weights), np.arange(len(rows))[span]) for span in spans]
-    result = Neighbours.empty(len(rows), k := max(0, min(int(k), len(rows) - 1)))
-    for i, j in tile_pairs(len(sides)) if k else ():
-        for block, found in dict(zip((i, j), nearest_in_tile(sides[i], sides[j], k, method), strict=True)).items():
-            Neighbours(result.distances[spans[block]], result.ids[spans[block]]).absorb(found)
+    edges = [TileEdge.of(prepare(rows[span], metric, weights), np.arange(len(rows))[span]) for span in spans]
+    k = max(0, min(int(k), len(rows) - 1))
+    result = Neighbours.empty(len(rows), k)
+    by_block = [Neighbours(result.distances[span], result.ids[span]) for span in spans]  # views
+    for i, j in tile_pairs(len(edges)) if k else ():
+        for_first, for_second = nearest_in_tile(edges[i], edges[j], k, method)
+        by_block[i].absorb(for_first)
+        if j != i:
+            by_block[j].absorb(for_second)
     return result.distances, result.ids
 
 
 def pairwise_distances(X: object, Y: object = None, metric: str = "euclidean") -> np.ndarray:
-    """The float32 matrix of distances from each row of `X` to each row of `Y`, or of `X` itself."""
+    """Measure the distance from each row of one matrix to each row of another.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix, shape (rows, width)
+    Y : array-like or sparse matrix, shape (other rows, width), optional
+        By default, `X` itself.
+    metric : str
+        "euclidean", "manhattan", "chebyshev", "cosine", "pearson" or "canberra"; or for vectors that are not
+        negative, "normalized", "clark" or "chi2".
+
+    Returns
+    -------
+    ndarray of float32, shape (rows, other rows)
+    """
     x = as_rows(X)
     y = x if Y is None else as_rows(Y, "Y")
     if x.shape[1] != y.shape[1]:
@@ -206,23 +247,28 @@ def pairwise_distances(X: object, Y: object = None, metric: str = "euclidean") -
     if len(x) * y.size <= _EXACT_BELOW:
         return exact(a, b, *np.divmod(np.arange(len(x) * len(y)), max(len(y), 1))).reshape(len(x), len(y))
 
-    products, distances = Products(a, b), np.empty((len(x), len(y)), np.float32)
+    products = Products(a, b)
+    distances = np.empty((len(x), len(y)), np.float32)
     scratch = aligned(_STRIP_ROWS * whole_panels(len(y)))
     with np.errstate(all="ignore"):
         a_base, b_base = (base.astype(np.float32) for base in (products.a_base, products.b_base))
-        # Far below the sizes of its two vectors, an estimate has lost its digits to cancellation.
-        a_risk, b_risk = (np.where(s.slack < np.inf, s.size / 20 * (s.slack > 0), np.inf).astype("f4") for s in (a, b))
+        a_floor, b_floor = _least_trusted(a), _least_trusted(b)
         for start in range(0, len(x), _STRIP_ROWS):
             span = slice(start, start + _STRIP_ROWS)
-            block = np.multiply(
-                products.strip(start, span.stop, 0, scratch)[:, : len(y)], products.scale, distances[span]
-            )
+            strip = products.strip(start, span.stop, 0, scratch)[:, : len(y)]
+            block = np.multiply(strip, products.scale, out=distances[span])
             block += a_base[span, None] + b_base
-            i, j = np.nonzero(~(block > a_risk[span, None] + b_risk))
+            i, j = np.nonzero(~(block > a_floor[span, None] + b_floor))  # NaN too
             if a.metric == EUCLIDEAN:
                 np.sqrt(block, out=block)
             block[i, j] = exact(a, b, i + start, np.ascontiguousarray(j))
     return distances
+
+
+def _least_trusted(vectors: Prepared) -> np.ndarray:
+    """Far below the sizes of its two vectors, an estimate has lost its digits to cancellation."""
+    floors = np.where(vectors.slack > 0, vectors.size / 20, 0)
+    return np.where(vectors.slack < np.inf, floors, np.inf).astype(np.float32)
 
 
 def _weights(metric: str, *blocks: np.ndarray) -> np.ndarray | None:

@@ -29,10 +29,10 @@ def vector_of(content: Content, model: FittedModel) -> np.ndarray | None:
     """Decode, describe and encode an image. `None` if no channel finds features."""
     variant = model.variant
     image = pixels_of(content, variant.images.max_side, variant.limits)
-    parts, has_features = [], False
-    for channel, encoder, scale in zip(
-        variant.channels.values(), model.encoders(), variant.channel_scales, strict=True
-    ):
+    channels = zip(variant.channels.values(), model.encoders(), variant.channel_scales, strict=True)
+    parts = []
+    has_features = False
+    for channel, encoder, scale in channels:
         descriptors = channel.features.describe(image)
         parts.append(encoder.encode(descriptors) * np.float32(scale))
         has_features |= len(descriptors.rows) > 0

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CACHE_LINE = 64
 # Not the whole of fastmath: kernels rely on infinities.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function, **changes: Any) -> Function:
@@ -32,6 +32,11 @@ def strict_kernel(function: Function) -> Function:
     return kernel(function, fastmath={"reassoc", "nsz"})
 
 
+def subroutine(function: Function) -> Function:
+    """For one that only kernels call. It compiles sooner, and its machine code is kept with theirs."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
 def inline(function: Function) -> Function:
     """Compile into each kernel that calls it."""
     return cast(Function, numba.njit(inline="always", **_OPTIONS)(function))
@@ -45,7 +50,8 @@ def whole_lanes(count: int) -> int:
 def aligned(*shape: int, dtype: type[np.number] = np.float32) -> np.ndarray:
     """An empty array that starts on a cache line, so that no vector load straddles two."""
     spare = np.empty(math.prod(shape) + _CACHE_LINE, dtype)
-    return np.ndarray(shape, dtype, spare, -ctypes.addressof(ctypes.c_char.from_buffer(spare.data)) % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # several times faster than `spare.ctypes`
+    return np.ndarray(shape, dtype, spare, offset=-address % _CACHE_LINE)
 
 
 def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:

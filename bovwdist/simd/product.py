@@ -2,6 +2,9 @@
 
 An x86 core multiplies them about 1.5 times faster than floats. Rows and columns are scaled to one length before
 they are rounded, so no sum can overflow, and a product is typically off by 1e-5 of |row| |column|.
+
+The right operand is laid out in panels. A panel holds 16 of its rows, interleaved, so that one load fetches the same
+two columns of all 16.
 """
 
 from typing import NamedTuple
@@ -14,15 +17,15 @@ from bovwdist.simd.target import CPU_FEATURES
 from bovwdist.simd.tile import TILE_ROWS, tile
 
 BLOCK = 96  # rows that are multiplied at once, and then used while they are in cache
-LENGTH = 32767  # of a rounded row
-_SLAB = 512  # columns of long rows that are multiplied at once, so that a panel stays in the first cache
+LENGTH = 32767  # of a quantized row
+SLAB = 512  # columns of long rows that are multiplied at once, so that a panel stays in the first cache
 
 
 class Quantized(NamedTuple):
-    """Rows as `whole * steps[:, None]`."""
+    """Rows as `values * steps[:, None]`."""
 
-    whole: np.ndarray  # (rows, width) int16
-    steps: np.ndarray
+    values: np.ndarray  # (rows, width) of small integers
+    steps: np.ndarray  # (rows,) float32
 
     @classmethod
     def empty(cls, count: int, width: int) -> "Quantized":
@@ -30,20 +33,24 @@ class Quantized(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, columns: slice = slice(None)) -> "Quantized":
+        """These columns in 16 bits, padded to whole vectors."""
         first, end, _ = columns.indices(rows.shape[1])
-        if (end - first) % LANES or rows.dtype != np.float32 or not rows.flags.c_contiguous:
+        width = end - first
+        if width % LANES or rows.dtype != np.float32 or not rows.flags.c_contiguous:
             return cls.of(padded(rows[:, columns]))
-        rounded = cls.empty(len(rows), end - first)
-        _round(rows.ravel()[first:], rows.shape[1], np.zeros(end - first, np.float32), *rounded)
-        return rounded
+        quantized = cls.empty(len(rows), width)
+        no_origin = np.zeros(width, np.float32)
+        _quantize(rows.ravel()[first:], rows.shape[1], no_origin, quantized.values, quantized.steps)
+        return quantized
 
-    def values(self) -> np.ndarray:
-        return self.whole * self.steps[:, None].astype(np.float64)
+    def dequantized(self) -> np.ndarray:
+        return self.values * self.steps[:, None].astype(np.float64)
 
     def panels(self) -> np.ndarray:
-        pairs = self.whole.view(np.int32)
-        panels = aligned(whole_lanes(len(pairs)) // LANES, pairs.shape[1], LANES, dtype=np.int32)
-        _interleave(pairs, panels)
+        """(rows / LANES, depth, LANES) int32, each of which is four bytes of one row."""
+        words = self.values.view(np.int32)
+        panels = aligned(whole_lanes(len(words)) // LANES, words.shape[1], LANES, dtype=np.int32)
+        _interleave(words, panels)
         return panels
 
 
@@ -51,7 +58,7 @@ class Affine(NamedTuple):
     """(x - origin) @ weights + bias, with both widths filled up to whole vectors."""
 
     origin: np.ndarray
-    panels: np.ndarray  # (output width / LANES, input width / 2, LANES) int32, each a pair of int16
+    panels: np.ndarray  # of the weights
     steps: np.ndarray  # of each output's weights
     errors: np.ndarray  # times a row's step, the most by which rounding can move each output
     bias: np.ndarray
@@ -65,39 +72,54 @@ class Affine(NamedTuple):
         bias_fill: float = 0,
         exact_at: np.ndarray | None = None,
     ) -> "Affine":
-        """`weights` has a row for each output. So may `exact_at`: the x - origin at which rounding it costs nothing."""
-        rounded = Quantized.of(weights)
+        """Prepare a map.
+
+        Parameters
+        ----------
+        origin : ndarray, shape (inputs,)
+        weights : ndarray, shape (outputs, inputs)
+        bias : ndarray, shape (outputs,)
+        bias_fill : float
+            What the outputs that are only padding get.
+        exact_at : ndarray, shape (outputs, inputs), optional
+            For each output, the x - origin at which the rounding of its weights is made up for by its bias.
+        """
+        quantized = Quantized.of(weights)
         if exact_at is not None:
-            bias = bias + np.vecdot(exact_at, weights - rounded.values())
+            bias = bias + np.vecdot(exact_at, weights - quantized.dequantized())
         # Each operand is off by a vector no longer than step * sqrt(width) / 2. The tenth is for float32.
-        errors = rounded.steps * (1.1 * LENGTH * np.sqrt(rounded.whole.shape[1]))
-        return cls(padded(origin), rounded.panels(), padded(rounded.steps), padded(errors), padded(bias, bias_fill))
+        errors = quantized.steps * (1.1 * LENGTH * np.sqrt(quantized.values.shape[1]))
+        return cls(padded(origin), quantized.panels(), padded(quantized.steps), padded(errors), padded(bias, bias_fill))
 
 
 @kernel
-def multiply(rows: np.ndarray, affine: Affine, rounded: Quantized, out: np.ndarray) -> None:
-    """Fill as many rows of `out` as the padded `rows` has. `rounded` is room for a block, and is left with the last."""
+def multiply(rows: np.ndarray, affine: Affine, quantized: Quantized, out: np.ndarray) -> None:
+    """Apply the map to the padded `rows`. `quantized` is room for a block of them, and is left with the last."""
     for start in range(0, len(rows), BLOCK):
         block = rows[start : start + BLOCK]
-        _round(block.ravel(), rows.shape[1], affine.origin, rounded.whole, rounded.steps[: len(block)])
-        multiply_rounded(rounded, block, affine, out[start:])
+        _quantize(block.ravel(), rows.shape[1], affine.origin, quantized.values, quantized.steps[: len(block)])
+        multiply_quantized(quantized, block, affine, out[start:])
 
 
 @kernel
-def multiply_rounded(rounded: Quantized, block: np.ndarray, affine: Affine, out: np.ndarray) -> None:
-    """`rounded` was made from `block`. The rows that follow it in memory are fetched meanwhile."""
-    _, panels, steps, _, bias = affine
-    ahead, lines = block.size, -(-TILE_ROWS * block.shape[1] // (LANES * len(panels)))
+def multiply_quantized(quantized: Quantized, block: np.ndarray, affine: Affine, out: np.ndarray) -> None:
+    """`quantized` was made from `block`. The rows that follow the block in memory are fetched meanwhile."""
+    panels, steps, bias = affine.panels, affine.steps, affine.bias
+    values, row_steps = quantized
+    next_to_fetch = block.size
+    fetches_per_tile = -(-TILE_ROWS * block.shape[1] // (LANES * len(panels)))
     for panel in range(len(panels)):
+        column = panel * LANES
         for top in range(0, len(block), TILE_ROWS):
-            for _ in range(lines):
-                simd.prefetch(block, ahead)
-                ahead += LANES
-            sums, column = tile(rounded.whole, top, len(block) - 1, panels, panel), panel * LANES
+            for _ in range(fetches_per_tile):
+                simd.prefetch(block, next_to_fetch)
+                next_to_fetch += LANES
+            sums = tile(values, top, len(block) - 1, panels, panel)
             for offset in range(TILE_ROWS):
-                if top + offset < len(block):
-                    scale = load(steps, column) * rounded.steps[np.uint64(top + offset)]
-                    store(out, (top + offset) * out.shape[1] + column, load(bias, column) + sums[offset] * scale)
+                row = top + offset
+                if row < len(block):
+                    scale = load(steps, column) * row_steps[np.uint64(row)]
+                    store(out, row * out.shape[1] + column, load(bias, column) + sums[offset] * scale)
 
 
 def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -109,47 +131,51 @@ def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 def integer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.T. Unlike BLAS, it gives a pair of rows the same bits whichever others come with them."""
+    is_symmetric = b is a
     out = aligned(len(a), whole_lanes(len(b)))
     out.fill(0)
-    for start in range(0, a.shape[1], _SLAB):
-        left = Quantized.of(a, slab := slice(start, start + _SLAB))
-        right = left if b is a else Quantized.of(b, slab)
-        _add_products(left, right.panels(), padded(right.steps), b is a, out)
-    if b is a:
-        _mirror(out)
+    for start in range(0, a.shape[1], SLAB):
+        slab = slice(start, start + SLAB)
+        left = Quantized.of(a, slab)
+        right = left if is_symmetric else Quantized.of(b, slab)
+        add_products(left, right.panels(), padded(right.steps), is_symmetric, out)
+    if is_symmetric:
+        mirror(out)
     return np.ascontiguousarray(out[:, : len(b)])
 
 
 @kernel
-def _interleave(pairs: np.ndarray, panels: np.ndarray) -> None:
+def _interleave(words: np.ndarray, panels: np.ndarray) -> None:
     for panel in range(len(panels)):
         for lane in range(LANES):
             row = panel * LANES + lane
-            for depth in range(pairs.shape[1]):
-                panels[panel, depth, lane] = pairs[row, depth] if row < len(pairs) else 0
+            for depth in range(words.shape[1]):
+                panels[panel, depth, lane] = words[row, depth] if row < len(words) else 0
 
 
 @kernel
-def _round(values: np.ndarray, stride: int, origin: np.ndarray, whole: np.ndarray, steps: np.ndarray) -> None:
-    """Rows that start every `stride` values, less `origin`. Each pass covers several, so their latencies overlap."""
+def _quantize(floats: np.ndarray, stride: int, origin: np.ndarray, values: np.ndarray, steps: np.ndarray) -> None:
+    """Rows that start every `stride` floats, less `origin`. Each pass covers several, so their latencies overlap."""
     width = len(origin)
     for start in range(0, len(steps), 2 * LANES):
         block = range(start, min(start + 2 * LANES, len(steps)))
         for row in block:
             energy = simd.splat(1e-30)
             for column in range(0, width, LANES):
-                x = load(values, row * stride + column) - load(origin, column)
+                x = load(floats, row * stride + column) - load(origin, column)
                 energy += x * x
             steps[row] = np.sqrt(simd.total(energy)) * np.float32(1 / LENGTH)
         for row in block:
             scale = np.float32(1) / steps[row]
             for column in range(0, width, LANES):
-                x = load(values, row * stride + column) - load(origin, column)
-                simd.store_rounded(whole, row * width + column, x * scale)
+                x = load(floats, row * stride + column) - load(origin, column)
+                simd.store_rounded(values, row * width + column, x * scale)
 
 
 @kernel
-def _add_products(rows: Quantized, panels: np.ndarray, steps: np.ndarray, upper_only: bool, out: np.ndarray) -> None:
+def add_products(rows: Quantized, panels: np.ndarray, steps: np.ndarray, upper_only: bool, out: np.ndarray) -> None:
+    """Add the products of `rows` with those in `panels`, whose `steps` are padded, to `out`."""
+    values, row_steps = rows
     count, stride = out.shape
     for start in range(0, count, BLOCK):
         for panel in range(start // LANES if upper_only else 0, len(panels)):
@@ -157,15 +183,16 @@ def _add_products(rows: Quantized, panels: np.ndarray, steps: np.ndarray, upper_
                 corner = top * stride + panel * LANES
                 for offset in range(TILE_ROWS):
                     simd.prefetch(out, corner + offset * stride)
-                sums = tile(rows.whole, top, count - 1, panels, panel)
+                sums = tile(values, top, count - 1, panels, panel)
                 for offset in range(TILE_ROWS):
                     if top + offset < count:
-                        scale, at = load(steps, panel * LANES) * rows.steps[top + offset], corner + offset * stride
+                        scale = load(steps, panel * LANES) * row_steps[top + offset]
+                        at = corner + offset * stride
                         store(out, at, load(out, at) + sums[offset] * scale)
 
 
 @kernel
-def _mirror(square: np.ndarray) -> None:
+def mirror(square: np.ndarray) -> None:
     """Copy the upper triangle over the lower."""
     for left in range(0, len(square), LANES):
         for row in range(left, len(square)):

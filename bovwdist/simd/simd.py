@@ -13,12 +13,12 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic, models, overload, register_model
 
 LANES = 16
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 INTEGERS = ir.VectorType(ir.IntType(32), LANES)
-_SHORTS = ir.VectorType(ir.IntType(16), LANES)
 _FUSE = ("contract",)
 
 
@@ -40,6 +40,15 @@ vector = VectorType(ir.FloatType(), LANES)
 def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
     first = builder.insert_element(ir.VectorType(scalar.type, lanes)(ir.Undefined), scalar, ir.IntType(32)(0))
     return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
+def saturated(builder: Any, integers: Any) -> Any:
+    """From int32 lanes to int16, in the form that LLVM knows as one instruction."""
+    lanes = integers.type.count
+    for relation, limit in (("<", 32767), (">", -32768)):
+        limits = integers.type([limit] * lanes)
+        integers = builder.select(builder.icmp_signed(relation, integers, limits), integers, limits)
+    return builder.trunc(integers, ir.VectorType(ir.IntType(16), lanes))
 
 
 def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
@@ -99,10 +108,8 @@ def _type_store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 def _type_store_rounded(_: Any, array: Any, index: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        whole = _llvm(f"lrint.v{LANES}i32", INTEGERS)(builder, values[2])
-        for relation, limit in (("<", INTEGERS([32767] * LANES)), (">", INTEGERS([-32768] * LANES))):
-            whole = builder.select(builder.icmp_signed(relation, whole, limit), whole, limit)
-        builder.store(builder.trunc(whole, _SHORTS), address(context, builder, signature, values), align=2)
+        integers = _llvm(f"lrint.v{LANES}i32", INTEGERS)(builder, values[2])
+        builder.store(saturated(builder, integers), address(context, builder, signature, values), align=2)
 
     return (types.void(array, types.intp, vector), generate) if is_flat(array, types.int16) else None
 
@@ -148,6 +155,7 @@ maximum = _operation(2, vector, lambda builder, a, b: _emit_select(builder, b, a
 where_less = _operation(4, vector, _emit_select)  # (a, b, x, y) -> x where a < b, else y
 lanes_at_most = _operation(2, types.int64, partial(_emit_bits, "<="))  # bit i is set where a[i] <= b[i]
 lanes_below = _operation(2, types.int64, partial(_emit_bits, "<"))
+lowest_set_bit = trailing_zeros  # its index, by which a loop visits the lanes of such a mask
 total = _operation(1, types.float32, _emit_total)
 largest = _operation(1, types.float32, _llvm("vector.reduce.fmax", ir.FloatType(), ("nnan",)))
 

@@ -4,6 +4,12 @@ import hashlib
 
 from numba.core.registry import cpu_target
 
+
+def load_compiler() -> None:
+    """Most of what a process's first kernel takes to load."""
+    cpu_target.target_context.refresh()
+
+
 _triple, _name, _features = cpu_target.target_context.codegen().magic_tuple()
 
 CPU_FEATURES = {flag[1:] for flag in _features.split(",") if flag.startswith("+")}

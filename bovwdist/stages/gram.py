@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from bovwdist.artifacts.vectors import Block
-from bovwdist.classify import kernels
+from bovwdist.classify import svm_kernels
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.store.outputs import Output, Result, fingerprint
@@ -64,7 +64,7 @@ def compute_grams(engine: Engine, requests: Iterable[GramRequest]) -> list[Gram]
     requests = list(requests)
     tasks = {}
     for number, request in enumerate(requests):
-        blocks, kernel = request.blocks, kernels.base_kernel(request.kernel)
+        blocks, kernel = request.blocks, svm_kernels.base_kernel(request.kernel)
         for i, j in _needed_tiles(request):
             tasks[number, i, j] = Task(_tile, blocks[i], blocks[j] if j != i else None, kernel)
     tiles: list[dict[tuple[int, int], Output]] = [{} for _ in requests]
@@ -82,6 +82,6 @@ def _needed_tiles(request: GramRequest) -> list[tuple[int, int]]:
 
 
 def _tile(first: Block, second: Block | None, kernel: str) -> Result:
-    left = kernels.normalise(first.read(), kernel)
-    right = left if second is None else kernels.normalise(second.read(), kernel)
-    return Result({"products": kernels.gram(left, right, kernel)})
+    left = svm_kernels.normalise(first.read(), kernel)
+    right = left if second is None else svm_kernels.normalise(second.read(), kernel)
+    return Result({"products": svm_kernels.gram(left, right, kernel)})

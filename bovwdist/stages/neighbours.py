@@ -13,7 +13,7 @@ from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.normalization import unit_rows
 from bovwdist.retrieval.metrics import column_weights, prepare
-from bovwdist.retrieval.neighbours import Neighbours, Side, nearest_in_tile, tile_pairs
+from bovwdist.retrieval.neighbours import Neighbours, TileEdge, nearest_in_tile, tile_pairs
 from bovwdist.store.outputs import Output, Result, fingerprint, read_from_each
 
 NEIGHBOURS, MERGE = Stage("neighbors", 1, Step.CLASSIFY, "tiles"), Stage("merge", 1, Step.CLASSIFY)
@@ -69,6 +69,10 @@ class _Edge:
     def digest(self) -> str:
         return fingerprint([self.block, self.groups, self.candidates])
 
+    def prepared(self, vectors: np.ndarray, measure: Measure, weights: np.ndarray | None) -> TileEdge:
+        operand = prepare(measure.scaled(vectors), measure.metric, weights)
+        return TileEdge(operand, self.block.rows, self.groups, self.candidates)
+
 
 Graph = list[Output]  # one per block of rows, with `rows`, `distances` and `neighbors`
 
@@ -120,11 +124,8 @@ def _tile(first: _Edge, second: _Edge | None, k: int, parts: Sequence[tuple[Meas
     edges = [(edge, edge.block.read()) for edge in (first, second) if edge]
     results = []
     for measure, weights in parts:
-        sides = [
-            Side(prepare(measure.scaled(vectors), measure.metric, weights), e.block.rows, e.groups, e.candidates)
-            for e, vectors in edges
-        ]
-        found = nearest_in_tile(sides[0], sides[-1], k)[: len(sides)]
+        prepared = [edge.prepared(vectors, measure, weights) for edge, vectors in edges]
+        found = nearest_in_tile(prepared[0], prepared[-1], k)[: len(prepared)]
         arrays = {
             f"{name}{edge_number}": array
             for edge_number, nearest in enumerate(found)

@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from bovwdist.artifacts.vectors import Block, Vectors
-from bovwdist.classify import kernels, svm
+from bovwdist.classify import svm, svm_kernels
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.store.arrays import pack_ragged
@@ -45,7 +45,7 @@ def fit_streaming(
     classes, labels = np.unique(labels, return_inverse=True)
     costs = svm.image_costs(labels, parameters.c, parameters.balanced)
     gains = svm.class_gains(labels, parameters.balanced)
-    width = kernels.mapped_width(vectors.width, kernel)
+    width = svm_kernels.mapped_width(vectors.width, kernel)
     count = -(-len(rows) // max(PART_ROWS, ROWS_PER_CLASS * len(classes)))
     parts = [
         _Part(vectors.blocks(rows[span], _BLOCK_ROWS), labels[span], costs[span], kernel, width, len(classes), count)
@@ -72,7 +72,7 @@ def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) 
     places, values = {}, {}
     for index in np.random.default_rng(seed).permutation(len(part.blocks)):
         span = slice(edges[index], edges[index + 1])
-        features = kernels.feature_map(part.blocks[index].read(), part.kernel)
+        features = svm_kernels.feature_map(part.blocks[index].read(), part.kernel)
         before = np.zeros((part.class_count, len(features)), np.float32)
         if last:
             _restore(before, last, index, accepted)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.vectors import Block
-from bovwdist.classify import kernels, svm, tuning
+from bovwdist.classify import svm, svm_kernels, tuning
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.errors import InputError
@@ -36,10 +36,10 @@ class SvmRequest:
     gram_limit: int
 
     def __post_init__(self) -> None:
-        if self.streams and self.grid.kernel not in kernels.EXPLICIT:
+        if self.streams and self.grid.kernel not in svm_kernels.EXPLICIT:
             raise InputError(
                 f"the kernel {self.grid.kernel} needs a Gram matrix, and {len(self.training):,} images are past "
-                f"svm.gram_limit ({self.gram_limit:,}); use one of {', '.join(kernels.EXPLICIT)}"
+                f"svm.gram_limit ({self.gram_limit:,}); use one of {', '.join(svm_kernels.EXPLICIT)}"
             )
 
     @property
@@ -50,7 +50,7 @@ class SvmRequest:
     def scores_by_weights(self) -> bool:
         """Whether test images are scored by a weight vector, since there are too many for the Gram matrix."""
         too_many = self.data.usable.sum() > self.gram_limit
-        return self.streams or (too_many and self.grid.kernel in kernels.EXPLICIT)
+        return self.streams or (too_many and self.grid.kernel in svm_kernels.EXPLICIT)
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -182,8 +182,8 @@ class _Problem:
         kernel, c, width, balanced = self.parameters
         classes, labels = np.unique(self.labels, return_inverse=True)
         base = self.gram.take(self.rows, self.rows)
-        sigma_squared = width * kernels.mean_squared_distance(base) if kernel in kernels.RADIAL else 1.0
-        matrix = kernels.finish(base, kernel, sigma_squared)
+        sigma_squared = width * svm_kernels.mean_squared_distance(base) if kernel in svm_kernels.RADIAL else 1.0
+        matrix = svm_kernels.finish(base, kernel, sigma_squared)
         solution = svm.solve(matrix, labels, len(classes), svm.image_costs(labels, c, balanced), self.seed)
         return _Dual(*solution, classes, svm.class_gains(labels, balanced), sigma_squared)
 
@@ -194,7 +194,7 @@ def _fit_and_score(problem: _Problem, testing: np.ndarray) -> Result:
     margins = []
     for columns in np.array_split(testing, max(1, len(testing) // (2 * GRAM_TILE_ROWS))):
         base = problem.gram.take(problem.rows, columns)
-        matrix = kernels.finish(base, problem.parameters.kernel, dual.sigma_squared)
+        matrix = svm_kernels.finish(base, problem.parameters.kernel, dual.sigma_squared)
         margins.append(svm.decision(dual.coefficients, matrix).T)
     scores = class_scores(testing, svm.evened(np.concatenate(margins), dual.gains), dual.classes)
     return Result(scores.arrays, {"converged": dual.converged})
@@ -204,7 +204,7 @@ def _fit_model(problem: _Problem, blocks: Sequence[Block]) -> Result:
     """`weights` where the kernel has a feature map; otherwise `coefficients`, by ascending row."""
     dual, kernel = problem.solve(), problem.parameters.kernel
     arrays = {"classes": dual.classes, "gains": dual.gains}
-    if kernel not in kernels.EXPLICIT:
+    if kernel not in svm_kernels.EXPLICIT:
         arrays["coefficients"] = dual.coefficients[:, np.argsort(problem.rows)]
         return Result(arrays, {"sigma_squared": dual.sigma_squared, "converged": dual.converged})
 
@@ -212,12 +212,12 @@ def _fit_model(problem: _Problem, blocks: Sequence[Block]) -> Result:
     for block in blocks:
         for vectors in np.array_split(block.read(), -(-len(block) // _MAPPED_ROWS)):
             coefficients = dual.coefficients[:, start : start + len(vectors)]
-            weights = weights + svm.weights_of(coefficients, kernels.feature_map(vectors, kernel))
+            weights = weights + svm.weights_of(coefficients, svm_kernels.feature_map(vectors, kernel))
             start += len(vectors)
     return Result(arrays | {"weights": weights}, {"converged": dual.converged})
 
 
 def _score_block(block: Block, model: Output, kernel: str) -> Result:
     weights, gains, classes = model.read_each("weights", "gains", "classes")
-    margins = svm.linear_scores(kernels.feature_map(block.read(), kernel), weights)
+    margins = svm.linear_scores(svm_kernels.feature_map(block.read(), kernel), weights)
     return class_scores(block.rows, svm.evened(margins, gains), classes)

@@ -44,7 +44,7 @@ class Manifest:
 
     def preload(self, *names: str) -> None:
         """Fetch these columns together, or else all of them."""
-        missing = [name for name in self.output.specs if name in (names or [name]) and name not in self._columns]
+        missing = [name for name in names or self.output.specs if name in self.output.specs.keys() - self._columns]
         self._columns |= zip(missing, self.output.read_each(*missing), strict=True)
 
     def _column(self, name: str) -> np.ndarray:
@@ -143,7 +143,8 @@ class Manifest:
         """For each shard that holds some of `rows`, their ascending positions in it."""
         slots = np.sort(self.slots[rows])
         shards, starts = np.unique(np.searchsorted(self.bounds, slots, side="right") - 1, return_index=True)
-        return {int(i): own - self.bounds[i] for i, own in zip(shards, np.split(slots, starts[1:]), strict=False)}
+        by_shard = zip(shards.tolist(), np.split(slots, starts[1:]), strict=False)
+        return {shard: shard_slots - self.bounds[shard] for shard, shard_slots in by_shard}
 
     def rows_in(self, shard: int) -> np.ndarray:
         """The row at each position of a shard, or -1 where it is vacant."""
@@ -183,6 +184,7 @@ def content_order(ids: np.ndarray) -> np.ndarray:
     high, low = ids.view(">u8").astype(np.uint64).T
     order = np.argsort(high)
     tied = np.flatnonzero(np.diff(high[order]) == 0)
-    own = np.sort(order[places := np.union1d(tied, tied + 1)])  # few, so only they pay for a stable sort by both halves
-    order[places] = own[np.lexsort((low[own], high[own]))]
+    places = np.union1d(tied, tied + 1)  # few, so only they pay for a stable sort by both halves
+    indices = np.sort(order[places])
+    order[places] = indices[np.lexsort((low[indices], high[indices]))]
     return order

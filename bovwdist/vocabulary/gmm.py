@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from bovwdist.simd import aligned
-from bovwdist.vocabulary.contenders import Candidates
+from bovwdist.vocabulary.candidates import Candidates
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.posteriors import Gaussians, add_statistics
 from bovwdist.vocabulary.statistics import CHUNK, SufficientStatistics
@@ -70,29 +70,39 @@ class Mixture(Words):
         return (rows[:, : self.means.shape[1]] - self.means[words]) / np.sqrt(self.variances[words])
 
     def statistics(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> SufficientStatistics:
-        words, width = self.means.shape
-        mass, moments = np.zeros((cell_count, words)), aligned(cell_count, 2, words, rows.shape[1])
+        word_count, width = self.means.shape
+        mass = np.zeros((cell_count, word_count))
+        moments = aligned(cell_count, 2, word_count, rows.shape[1])
         moments.fill(0)
-        likelihood = add_statistics(
-            rows, cells, self._gaussians, Candidates.under(self._gaussians.scoring), mass, moments
-        )
+        candidates = Candidates.under(self._gaussians.scoring)
+        likelihood = add_statistics(rows, cells, self._gaussians, candidates, mass, moments)
         return SufficientStatistics(mass, moments[..., :width], likelihood)
 
     def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self:
         """The M step. Offsets are taken from the old means, so the variances do not cancel."""
         mass = statistics.mass[0].copy()
         shifts, squares = statistics.moments[0] / np.maximum(mass, _FEWEST_MEMBERS)[:, None]
-        means, variances, shares = self.means + shifts, squares - shifts**2, mass / mass.sum()
-        data_variances = shares @ (variances + (means - shares @ means) ** 2)
+        means = self.means + shifts
+        variances = squares - shifts**2
+
+        weights = mass / mass.sum()
+        data_variances = weights @ (variances + (means - weights @ means) ** 2)
         variances = np.maximum(variances, max(_VARIANCE_FLOOR * data_variances.max(), 1e-12))
-        for dead in np.flatnonzero(mass < _FEWEST_MEMBERS):
-            donor = np.argmax(np.where(mass < _FEWEST_MEMBERS, 0, mass * variances.max(axis=1)))
-            axis = variances[donor].argmax()
-            means[dead], variances[dead] = means[donor], variances[donor]
-            means[[dead, donor], axis] += np.array([0.5, -0.5]) * np.sqrt(variances[donor, axis])
-            mass[dead] = mass[donor] = mass[donor] / 2
+
+        _revive_dead(means, variances, mass)
         return type(self)(*(array.astype(np.float32) for array in (means, variances, mass / mass.sum())))
 
     @staticmethod
     def has_converged(before: float, after: float) -> bool:
         return abs(after - before) < 1e-3
+
+
+def _revive_dead(means: np.ndarray, variances: np.ndarray, mass: np.ndarray) -> None:
+    """In place. Each dead component takes half of a heavy and wide one, which is split along its widest axis."""
+    for dead in np.flatnonzero(mass < _FEWEST_MEMBERS):
+        donor = np.argmax(np.where(mass < _FEWEST_MEMBERS, 0, mass * variances.max(axis=1)))
+        axis = variances[donor].argmax()
+        means[dead] = means[donor]
+        variances[dead] = variances[donor]
+        means[[dead, donor], axis] += np.array([0.5, -0.5]) * np.sqrt(variances[donor, axis])
+        mass[dead] = mass[donor] = mass[donor] / 2

@@ -11,7 +11,7 @@ from bovwdist.errors import TooFewDescriptors
 from bovwdist.simd import inline, kernel, padded, simd
 from bovwdist.simd.product import BLOCK, Affine, multiply
 from bovwdist.simd.simd import LANES, load, store
-from bovwdist.vocabulary.contenders import Candidates, find_contenders
+from bovwdist.vocabulary.candidates import Candidates, find_candidates
 from bovwdist.vocabulary.statistics import SufficientStatistics
 from bovwdist.vocabulary.words import BLOCK_ROWS, SampleStatistics, Words
 
@@ -50,18 +50,21 @@ class Codebook(Words):
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:
         centres, scoring = self._operands
-        return _nearest(rows, centres, scoring, Candidates.under(scoring))
+        nearest = np.empty(len(rows), np.int64)
+        _find_nearest(rows, centres, scoring, Candidates.under(scoring), nearest)
+        return nearest
 
     def offsets_from(self, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
         return rows[:, : self.centres.shape[1]] - self.centres[words]
 
     def statistics(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> SufficientStatistics:
-        words, width = self.centres.shape
-        slots = cells * words + self.nearest(rows)
-        first = np.zeros((cell_count, words, rows.shape[1]), np.float32)
-        error = _add_residuals(rows, self._operands[0], slots, first)
-        mass = np.bincount(slots, minlength=cell_count * words).reshape(cell_count, words)
-        return SufficientStatistics(mass.astype(np.float64), first[:, None, :, :width], -error)
+        word_count, width = self.centres.shape
+        padded_centres, _ = self._operands
+        bins = cells * word_count + self.nearest(rows)
+        residuals = np.zeros((cell_count, word_count, rows.shape[1]), np.float32)
+        error = _add_residuals(rows, padded_centres, bins, residuals)
+        mass = np.bincount(bins, minlength=cell_count * word_count).reshape(cell_count, word_count)
+        return SufficientStatistics(mass.astype(np.float64), residuals[:, None, :, :width], -error)
 
     def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self:
         """One Lloyd round. A word that attracted nothing stays where it is.
@@ -101,22 +104,27 @@ def too_few_message(found: int, words: int) -> str:
     )
 
 
-@kernel
-def _spread_out(rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """Pick each row with a probability proportional to its squared distance from those picked before."""
-    picked = np.empty(len(draws), np.int64)
+def _spread_out(rows: np.ndarray, draws: np.ndarray) -> list[int]:
+    """k-means++: pick each row with a probability proportional to its squared distance from those picked before."""
+    picked = []
     gaps = np.full(len(rows), 1e30)
-    for turn in range(len(draws)):
-        choice = min(np.searchsorted(np.cumsum(gaps), draws[turn] * gaps.sum(), side="right"), len(rows) - 1)
-        picked[turn] = choice
-        for row in range(len(rows)):
-            gaps[row] = min(gaps[row], _squared_distance(rows, row, rows, choice))
+    for draw in draws:
+        choice = int(np.searchsorted(np.cumsum(gaps), draw * gaps.sum(), side="right"))
+        picked.append(min(choice, len(rows) - 1))
+        _narrow_gaps(rows, picked[-1], gaps)
     return picked
+
+
+@kernel
+def _narrow_gaps(rows: np.ndarray, picked: int, gaps: np.ndarray) -> None:
+    for row in range(len(rows)):
+        gaps[row] = min(gaps[row], _squared_distance(rows, row, rows, picked))
 
 
 @inline
 def _squared_distance(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
-    width, energy = a.shape[1], simd.splat(0)
+    width = a.shape[1]
+    energy = simd.splat(0)
     for column in range(0, width, LANES):
         difference = load(a, i * width + column) - load(b, j * width + column)
         energy += difference * difference
@@ -124,32 +132,39 @@ def _squared_distance(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
 
 
 @kernel
-def _nearest(rows: np.ndarray, centres: np.ndarray, scoring: Affine, contest: Candidates) -> np.ndarray:
-    nearest = np.empty(len(rows), np.int64)
+def _find_nearest(
+    rows: np.ndarray, centres: np.ndarray, scoring: Affine, candidates: Candidates, nearest: np.ndarray
+) -> None:
+    edges, words = candidates.edges, candidates.words
     for start in range(0, len(rows), BLOCK):
         block = rows[start : start + BLOCK]
-        multiply(block, scoring, contest.rounded, contest.scores)
-        find_contenders(contest, scoring, len(block), len(centres), 0.0, 0.0)
+        multiply(block, scoring, candidates.quantized, candidates.scores)
+        find_candidates(candidates, scoring.errors, len(block), len(centres), 0.0, 0.0)
         for row in range(len(block)):
-            first, end, least = contest.edges[row], contest.edges[row + 1], np.inf
-            nearest[start + row] = contest.words[first]
-            for index in range(first, end if end > first + 1 else first):
-                distance = _squared_distance(block, row, centres, contest.words[index])
+            first, end = edges[row], edges[row + 1]
+            nearest[start + row] = words[first]
+            if end == first + 1:
+                continue
+            least = np.inf
+            for index in range(first, end):
+                distance = _squared_distance(block, row, centres, words[index])
                 if distance < least:
-                    least, nearest[start + row] = distance, contest.words[index]
-    return nearest
+                    least = distance
+                    nearest[start + row] = words[index]
 
 
 @kernel
-def _add_residuals(rows: np.ndarray, centres: np.ndarray, slots: np.ndarray, first: np.ndarray) -> float:
-    words, width = centres.shape
+def _add_residuals(rows: np.ndarray, centres: np.ndarray, bins: np.ndarray, sums: np.ndarray) -> float:
+    """A row's bin is its cell times the number of words, plus its word. Returns the squared error."""
+    word_count, width = centres.shape
     error = 0.0
     for row in range(len(rows)):
         energy = simd.splat(0)
-        centre, target = slots[row] % words * width, slots[row] * width
+        centre = bins[row] % word_count * width
+        target = bins[row] * width
         for column in range(0, width, LANES):
             residual = load(rows, row * width + column) - load(centres, centre + column)
-            store(first, target + column, load(first, target + column) + residual)
+            store(sums, target + column, load(sums, target + column) + residual)
             energy += residual * residual
         error += simd.total(energy)
     return error

@@ -47,12 +47,17 @@ class Projection:
         mean = moments.total / moments.count
         variances, axes = np.linalg.eigh(moments.products / moments.count - np.outer(mean, mean))
         kept = dimensions or (len(mean) if whiten else 0)
-        variances, axes = np.maximum(variances[::-1], 1e-20), axes[:, ::-1][:, :kept]
-        axes = axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])  # LAPACK's sign is arbitrary
-        spread = np.sqrt(variances[0])
+        variances = np.maximum(variances[::-1], 1e-20)  # the largest first
+        axes = axes[:, ::-1][:, :kept]
+        largest_entries = axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]
+        axes = axes * np.sign(largest_entries)  # LAPACK's sign is arbitrary
+
+        spread = np.sqrt(variances[0])  # of the first coordinate, once it is projected
         if whiten:
             scales = 1 / np.sqrt(variances[:kept] + _WHITENING_FLOOR * variances[0])
-            axes, spread = axes * scales, spread * scales[0] / np.sqrt(variances[:kept] @ scales**2)
+            axes = axes * scales
+            typical_length = np.sqrt(variances[:kept] @ scales**2)
+            spread = spread * scales[0] / typical_length
         xy_scale = float(xy * spread * np.sqrt(12))  # a uniform position has variance 1/12
         return cls(mean.astype(np.float32), axes.astype(np.float32), whiten, xy_scale)
 

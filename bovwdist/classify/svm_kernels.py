@@ -34,9 +34,12 @@ def normalise(rows: np.ndarray, kernel: str) -> np.ndarray:
 
 
 def _mapped(rows: np.ndarray, kernel: str) -> np.ndarray:
-    if kernel != "chi2":
-        return signed_root(rows) if kernel == "hellinger" else rows
-    root, phase = signed_root(rows), np.float32(_FREQUENCY) * np.log(np.maximum(np.abs(rows), np.float32(1e-30)))
+    if kernel == "linear":
+        return rows
+    root = signed_root(rows)
+    if kernel == "hellinger":
+        return root
+    phase = np.float32(_FREQUENCY) * np.log(np.maximum(np.abs(rows), np.float32(1e-30)))
     mapped = np.empty((len(rows), 3, rows.shape[1]), np.float32)
     np.multiply(root, _AMPLITUDES[0], out=mapped[:, 0])
     root *= _AMPLITUDES[1]
