@@ -16,8 +16,9 @@ from bovwdist.inputs.decoding.tiff import RAW
 from bovwdist.inputs.labels.labelling import Source
 from bovwdist.settings import Limits
 from bovwdist.storage import faults, files
+from bovwdist.storage.files import Entry
 from bovwdist.storage.filesystems import is_session_based, overlapped
-from bovwdist.storage.folders import Entry, entries_in
+from bovwdist.storage.folders import entries_in
 from bovwdist.store.columns import File
 from bovwdist.store.layout import MARKER
 

@@ -8,7 +8,9 @@ classes by name, since their packages are optional.
 import contextlib
 import enum
 import errno
+import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -17,13 +19,19 @@ from typing import TypeVar
 
 from bovwdist.errors import BovwError, InputError, StorageError
 
+logger = logging.getLogger(__name__)
+
 Value = TypeVar("Value")
 OUTAGE_SECONDS = float(os.environ.get("BOVWDIST_OUTAGE_SECONDS", 300))
 _QUICK_TRIES = 3
+_FIRST_PAUSE_SECONDS = 0.1
+_LONGEST_PAUSE_SECONDS = 10
 _waits_out_outages = ContextVar("waits_out_outages", default=True)
 
 
 class Fault(enum.Enum):
+    """What a storage error means."""
+
     ANSWER = "the storage works, and says that the path is missing, taken or unfit"
     DENIED = "the credentials or permissions do not allow it"
     MISTAKE = "the call can never work"
@@ -34,7 +42,7 @@ class Fault(enum.Enum):
 
 
 class Denied(BovwError, PermissionError):
-    """Whose fault this is depends on when it comes: before any work it is the call's, and later the world's."""
+    """Access was refused. Before any work that is the call's fault, and later the world's."""
 
 
 _BY_CLASS = {
@@ -81,24 +89,32 @@ _BY_OPENING_WORDS = {
 
 
 def classify(error: BaseException) -> Fault:
+    """Decide what an error means: by the server's answer if there is one, and else by its class or its message."""
     for cause in _causes(error):
         if fault := _BY_S3_CODE.get(_s3_code(cause)) or _BY_STATUS.get(http_status(cause)):
             return fault
     for cause in reversed(_causes(error)):  # a refused certificate is wrapped as a failure to connect
-        for kind in type(cause).__mro__:
-            if kind.__name__ in _BY_CLASS:
-                return _BY_CLASS[kind.__name__]
+        for error_class in type(cause).__mro__:
+            if error_class.__name__ in _BY_CLASS:
+                return _BY_CLASS[error_class.__name__]
     if isinstance(error, PermissionError):
         return Fault.DENIED
     if isinstance(error, FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError):
         return Fault.ANSWER
     if isinstance(error, OSError) and error.errno in _BY_ERRNO:
         return _BY_ERRNO[error.errno]
-    return next((fault for words, fault in _BY_OPENING_WORDS.items() if str(error).startswith(words)), Fault.UNKNOWN)
+    for words, fault in _BY_OPENING_WORDS.items():
+        if str(error).startswith(words):
+            return fault
+    return Fault.UNKNOWN
 
 
 def _causes(error: BaseException) -> list[BaseException]:
-    return [error, *(_causes(error.__cause__) if error.__cause__ else [])]
+    """The error, then what caused it, and so on."""
+    chain = [error]
+    while cause := chain[-1].__cause__:
+        chain.append(cause)
+    return chain
 
 
 def _s3_code(error: BaseException) -> str:
@@ -109,7 +125,7 @@ def _s3_code(error: BaseException) -> str:
 
 
 def http_status(error: BaseException) -> int:
-    """0 if the error is not a server's answer."""
+    """The HTTP status behind an error, or 0 if the error is not a server's answer."""
     for cause in _causes(error):
         match getattr(cause, "response", None):
             case {"ResponseMetadata": {"HTTPStatusCode": int(status)}}:
@@ -121,38 +137,72 @@ def http_status(error: BaseException) -> int:
 
 
 def retry(url: str, action: Callable[[], Value]) -> Value:
-    """Wait out an outage with growing pauses, and give any other passing error a few quick tries."""
-    deadline = time.monotonic() + OUTAGE_SECONDS * _waits_out_outages.get()
-    tries = 0
+    """Call `action` until it succeeds, or until its error is not worth another try.
+
+    An outage is waited out for `OUTAGE_SECONDS`, with growing pauses. Any other error that may pass gets a few quick
+    tries. The last error is raised as `explained` has it.
+    """
+    budget = _RetryBudget(url)
+    pause = _FIRST_PAUSE_SECONDS
     while True:
-        tries += 1
         try:
             return action()
         except (BovwError, MemoryError):
             raise
         except Exception as error:
-            fault = classify(error)
-            if fault is Fault.OUTAGE:
-                may_pass = time.monotonic() < deadline
-            elif fault is Fault.DENIED:
-                may_pass = tries < _QUICK_TRIES and "://" in url  # a server may be renewing its keys
-            else:
-                may_pass = tries < _QUICK_TRIES and fault in (Fault.EXPIRED, Fault.UNKNOWN)
-            if not may_pass:
+            if not budget.allows_retry(classify(error)):
                 with explained(url):
                     raise
-        time.sleep(min(0.05 * 2**tries, 10))
+            logger.info("Trying %s again in %.1f s: %s", redacted(url, url), pause, redacted(describe(error), url))
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
+class _RetryBudget:
+    """What is left of one request's time for an outage, and of its quick tries. Neither uses up the other."""
+
+    def __init__(self, url: str) -> None:
+        self._url = url
+        self._outage_start: float | None = None
+        self._other_failures = 0
+
+    def allows_retry(self, fault: Fault) -> bool:
+        if fault is Fault.OUTAGE:
+            now = time.monotonic()
+            if self._outage_start is None:  # the first try may itself have been long, or the process paused
+                self._outage_start = now
+            return _waits_out_outages.get() and now - self._outage_start < OUTAGE_SECONDS
+        self._other_failures += 1
+        if self._other_failures >= _QUICK_TRIES:
+            return False
+        if fault is Fault.DENIED:
+            return "://" in self._url  # a server may be renewing its keys
+        return fault in (Fault.EXPIRED, Fault.UNKNOWN)
+
+
+def redacted(text: str, url: str) -> str:
+    """A text about `url` without the query of any web address, since a query may be a signature or a token."""
+    if not url.startswith(("http://", "https://")):
+        return text
+    query = url.partition("?")[2]
+    if query:
+        text = text.replace(f"?{query}", "")
+    return re.sub(r"\?\S+", "", text)  # a client may quote it in another form, or name where it was redirected
 
 
 @contextlib.contextmanager
 def explained(url: str) -> Iterator[None]:
-    """Give a storage error to its owner. Only an answer or a denial stays an `OSError`, for the caller to judge."""
+    """Turn a storage error into an `InputError` if the call is at fault, or a `StorageError` if the storage is.
+
+    Only an answer or a denial stays an `OSError`, for the caller to judge.
+    """
     try:
         yield
     except (BovwError, MemoryError):
         raise
     except Exception as error:
-        cause = describe(error)
+        cause = redacted(describe(error), url)
+        url = redacted(url, url)
         match classify(error):
             case Fault.ANSWER if http_status(error) == HTTPStatus.PRECONDITION_FAILED:
                 raise FileExistsError(errno.EEXIST, cause, url) from error
@@ -176,18 +226,21 @@ def explained(url: str) -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """On one line, and without the path, so that equal causes can be counted together."""
-    if status := next((known for known in HTTPStatus if known == http_status(error)), None):
-        code = next(filter(None, map(_s3_code, _causes(error))), "")
-        return f"HTTP {status.value} {code if code[:1].isalpha() else status.phrase}"
+    """An error's cause on one line. It leaves out the path, so that equal causes can be counted together."""
+    status = http_status(error)
+    if status in list(HTTPStatus):
+        s3_codes = [code for code in map(_s3_code, _causes(error)) if code]
+        has_name = s3_codes and s3_codes[0][0].isalpha()  # the code of an answer with no body is only its status
+        return f"HTTP {status} {s3_codes[0] if has_name else HTTPStatus(status).phrase}"
     if isinstance(error, FileNotFoundError):
         return describe(error.__cause__) if error.__cause__ else "no such file"
-    return " ".join((getattr(error, "strerror", None) or str(error) or type(error).__name__).split())
+    message = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return " ".join(message.split())
 
 
 @contextlib.contextmanager
 def as_mistake(failure: str) -> Iterator[None]:
-    """Before any work, a place that is missing or forbidden is the call's fault."""
+    """Raise an `OSError` as an `InputError`: before any work, a missing or forbidden path is the call's fault."""
     try:
         yield
     except OSError as error:
@@ -196,7 +249,7 @@ def as_mistake(failure: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def impatiently() -> Iterator[None]:
-    """For answers that someone is waiting for, and that can do without: an outage is not waited out."""
+    """Do not wait out outages in this block. For optional answers that someone is waiting for."""
     token = _waits_out_outages.set(False)
     try:
         yield

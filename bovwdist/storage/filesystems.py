@@ -32,24 +32,27 @@ _sessions = _Sessions()
 
 
 def is_local(url: str) -> bool:
+    """Whether it is a path on this machine."""
     return "://" not in url
 
 
 def is_bucket(url: str) -> bool:
+    """Whether it is in S3 or Google Cloud Storage."""
     return _protocol(url) in _EXTRAS
 
 
 def is_web(url: str) -> bool:
+    """Whether it is an HTTP or HTTPS address."""
     return _protocol(url) in ("http", "https")
 
 
 def is_web_service(url: str) -> bool:
-    """Storage that takes many requests at once: a bucket or a web server."""
+    """Whether its storage takes many requests at once, as a bucket or a web server does."""
     return not is_local(url) and _class_of(_protocol(url)).async_impl
 
 
 def is_session_based(url: str) -> bool:
-    """Remote, with real folders and one request at a time, such as FTP, SFTP and HDFS."""
+    """Whether its storage is remote and takes one request at a time, as FTP, SFTP and HDFS do."""
     return not is_local(url) and not is_web_service(url)
 
 
@@ -58,7 +61,7 @@ def _protocol(url: str) -> str:
 
 
 def ask(url: str, request: Callable[[Any, str], Value]) -> Value:
-    """`request(filesystem, path)`, tried again for as long as `faults` allows."""
+    """Call `request(filesystem, path)` for a URL, and try it again for as long as `faults` allows."""
 
     def attempt() -> Value:
         try:
@@ -72,16 +75,26 @@ def ask(url: str, request: Callable[[Any, str], Value]) -> Value:
 
 
 def locate(url: str) -> tuple[Any, str]:
-    """The file system and the path within it. Each process finds its own credentials."""
-    kind = _class_of(protocol := _protocol(url))
+    """The file system of a URL, and the path within it. Each process finds its own credentials."""
+    protocol = _protocol(url)
     if is_local(url):
         return _shared(protocol), url
-    server = kind._get_kwargs_from_urls(url)  # the host, port and user
-    if kind.async_impl:
-        return _shared(protocol, **server), kind._strip_protocol(url)
-    if (key := f"{protocol} {server}") not in _sessions.by_server:
+    server, path = _parse_url(url)
+    if is_web_service(url):
+        return _shared(protocol, **server), path
+    key = f"{protocol} {server}"
+    if key not in _sessions.by_server:
         _sessions.by_server[key] = _connect(protocol, **server)
-    return _sessions.by_server[key], kind._strip_protocol(url)
+    return _sessions.by_server[key], path
+
+
+def _parse_url(url: str) -> tuple[dict[str, Any], str]:
+    """The server's host, port and user, and the path.
+
+    These are the only private calls into fsspec. Its public `url_to_fs` also connects, and splits a name at `::`.
+    """
+    filesystem_class = _class_of(_protocol(url))
+    return filesystem_class._get_kwargs_from_urls(url), filesystem_class._strip_protocol(url)
 
 
 @lru_cache
@@ -102,7 +115,8 @@ def _connect(protocol: str, **options: Any) -> Any:
         options["config_kwargs"] = {"max_pool_connections": _IN_FLIGHT} | configured
         options["max_concurrency"] = 1  # or s3fs asks for a file's size before each read
     filesystem = _class_of(protocol)(skip_instance_cache=True, **options)
-    filesystem.dircache.use_listings_cache = False  # it would hide others' new objects. SFTP refuses it as an option
+    # Cached listings would hide what other processes write. This is set afterwards, as SFTP refuses it as an option.
+    filesystem.dircache.use_listings_cache = False
     return filesystem
 
 
@@ -110,7 +124,7 @@ _shared = lru_cache(_connect)
 
 
 def overlapped(url: str, action: Callable[[Item], Value], items: Iterable[Item]) -> list[Value]:
-    """`action` of each item, in order. If the storage at `url` is a web service, they wait for it together.
+    """Call `action` on each item, and return the results in order. On a web service the calls run in threads.
 
     Calls may nest, and then share one allowance of threads.
     """

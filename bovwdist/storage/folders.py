@@ -1,4 +1,4 @@
-"""What a folder holds, where storage has ideas of its own about that."""
+"""Listing a folder alike on disks, in buckets and on web servers."""
 
 import posixpath
 import re
@@ -6,24 +6,33 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from bovwdist.storage import files
+from bovwdist.storage.files import Entry
 from bovwdist.storage.filesystems import ask, is_bucket, is_web, overlapped
-
-Entry = dict[str, Any]  # as fsspec describes a file or a folder
 
 
 def entries_in(folder: str) -> list[tuple[str, Entry]]:
-    """By name. In a bucket, a file and a folder may have the same one."""
-    found = _linked_from(folder) if is_web(folder) else ask(folder, lambda fs, path: _listed(folder, fs, path))
-    return sorted(found, key=lambda named: named[0])
+    """Each name in a folder with its entry, sorted by name. In a bucket, a file and a folder may share a name."""
+    if is_web(folder):
+        entries = _linked_from(folder)
+    else:
+        entries = ask(folder, lambda filesystem, path: _listed(folder, filesystem, path))
+    return sorted(entries, key=lambda named: named[0])
 
 
 def _listed(folder: str, filesystem: Any, path: str) -> list[tuple[str, Entry]]:
-    entries = filesystem.ls(path, detail=True)
-    # A bucket lists the folder's own marker, and lists the keys `FOLDER//...` as a folder without a name.
-    named = [(posixpath.basename(e["name"].rstrip("/")), e) for e in entries if e["name"].rstrip("/") != path]
-    if is_bucket(folder) and any(e["name"].rstrip("/") == path and e["type"] == "directory" for e in entries):
-        beyond = filesystem.find(path, prefix="/", detail=True)
-        named += [(key[len(path) + 1 :], entry) for key, entry in beyond.items() if not key.endswith("/")]
+    named = []
+    lists_itself = False
+    for entry in filesystem.ls(path, detail=True):
+        entry_path = entry["name"].rstrip("/")
+        if entry_path != path:
+            named.append((posixpath.basename(entry_path), entry))
+        elif entry["type"] == "directory":
+            lists_itself = True
+    # A bucket lists the keys `FOLDER//...` as a folder without a name, which looks like the folder itself.
+    if lists_itself and is_bucket(folder):
+        for key, entry in filesystem.find(path, prefix="/", detail=True).items():
+            if not key.endswith("/"):
+                named.append((key[len(path) + 1 :], entry))
     return named
 
 
