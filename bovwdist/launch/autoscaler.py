@@ -5,18 +5,22 @@ or partly busy. Here a queued job keeps its place, and a running one is drained 
 finish the tasks that they have begun, and take no more.
 """
 
+import logging
 import math
 import threading
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 
 from bovwdist.errors import BovwError
 from bovwdist.launch.cluster_file import ClusterFile
+from bovwdist.launch.dask_internals import Load, pause_worker, retire_workers, scheduler_load
 
 if TYPE_CHECKING:
     from distributed import Client
+
+logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60  # stages differ widely in their number of tasks, and a job given up must queue again
 _TURN_SECONDS = 1
@@ -24,8 +28,8 @@ _HANDOVER_SECONDS = 1.5  # for the driver to fetch the last results of a drained
 _RESTART_SECONDS = 60  # within which a nanny has replaced its worker
 _LONGEST_DRAIN_SECONDS = 900
 _LONGEST_PAUSE_SECONDS = 60  # between two questions to the pool
-_FALSE_STARTS = 3
-_REFUSALS = 8
+_MOST_FALSE_STARTS = 3  # times in a row that jobs end before any worker joins
+_MOST_REFUSALS = 8  # of submissions in a row, while there is no job
 
 
 class Pool(Protocol):
@@ -38,10 +42,11 @@ class Pool(Protocol):
     def submit(self) -> str:
         """Ask for one more job, and return its name. Its workers are called NAME, or NAME-0, NAME-1 and so on."""
 
-    def poll(self) -> "PoolState": ...
+    def poll(self) -> "PoolState":
+        """Ask the system which jobs it still has."""
 
     def cancel(self, name: str) -> None:
-        """The job may have ended already."""
+        """Cancel a job, which may have ended already."""
 
 
 class PoolState(NamedTuple):
@@ -52,40 +57,48 @@ class PoolState(NamedTuple):
     faults: Mapping[str, str] = {}  # why a job that is alive cannot start; its system keeps trying
 
 
-class Load(NamedTuple):
-    """The scheduler's view."""
-
-    workers_wanted: int
-    addresses: dict[str, str]  # of each worker, by name
-    busy: set[str]  # the addresses that have a task
-
-
 @dataclass
 class _Job:
     name: str
     addresses: list[str] = field(default_factory=list)
-    joined: float = math.inf  # when its first worker did
+    # Times by `time.monotonic`, which are infinite until the first worker joins.
+    joined_at: float = math.inf
     last_seen: float = math.inf
     last_busy: float = math.inf
     is_draining: bool = False
 
     @property
     def has_joined(self) -> bool:
-        return self.joined < math.inf
+        return self.joined_at < math.inf
+
+    def has_worker(self, worker_name: str) -> bool:
+        return worker_name == self.name or worker_name.startswith(f"{self.name}-")
 
 
 class Autoscaler:
-    """Scales from a thread of its own while it is entered, and cancels every job when it is left."""
+    """Keeps as many jobs as the scheduler has work for, within the cluster file's limits.
+
+    It is a context manager: it scales from a thread while it is entered, and cancels every job when it is left.
+    `note` takes the messages that are meant for the user.
+    """
 
     def __init__(self, client: "Client", pool: Pool, limits: ClusterFile, note: Callable[[str], None]) -> None:
-        self._client, self._pool, self._note = client, pool, note
+        self._client = client
+        self._pool = pool
+        self._note = note
         self._most_jobs = max(1, limits.max_workers // pool.workers_per_job)
         self._fewest_workers = limits.min_workers
         self._jobs: dict[str, _Job] = {}
         self._queued: Collection[str] = ()
-        self._false_starts = self._refusals = 0
-        self._last_change = self._last_poll = self._next_submission = time.monotonic()
-        self._stop, self._submitting = threading.Event(), threading.Lock()
+        self._failed_cancels: dict[str, float] = {}  # when the last try was, by the job's name
+        self._false_starts = 0
+        self._refusals = 0
+        now = time.monotonic()
+        self._last_change = now
+        self._last_poll = now
+        self._next_submission = now
+        self._stop = threading.Event()
+        self._submitting = threading.Lock()
         self._failure: Exception | None = None
 
     def __enter__(self) -> Self:
@@ -96,14 +109,16 @@ class Autoscaler:
     def __exit__(self, *details: object) -> None:
         with self._submitting:
             self._stop.set()
-        for name in list(self._jobs):
-            self._cancel(name)
+        for name in [*self._jobs, *self._failed_cancels]:
+            self._cancel(name, "the run has ended")
 
     @property
     def is_queueing(self) -> bool:
+        """Whether some job was still in the queue when the pool was last asked."""
         return any(name in self._jobs for name in self._queued)
 
     def raise_failure(self) -> None:
+        """Raise the error that has stopped the scaling thread, if any has."""
         if self._failure:
             raise self._failure
 
@@ -115,24 +130,28 @@ class Autoscaler:
             self._failure = error
 
     def _take_turn(self) -> None:
-        load: Load = self._client.run_on_scheduler(_load)
+        load: Load = self._client.run_on_scheduler(scheduler_load)
         now = time.monotonic()
         self._observe(load, now)
         self._forget_ended(now)
-        wanted = math.ceil(max(load.workers_wanted, self._fewest_workers) / self._pool.workers_per_job)
-        self._choose_to_drain(wanted, now)
+        self._retry_cancels(now)
+        workers_wanted = max(load.workers_wanted, self._fewest_workers)
+        jobs_wanted = math.ceil(workers_wanted / self._pool.workers_per_job)
+        self._choose_to_drain(jobs_wanted, now)
         self._drain(now)
-        self._grow(wanted, now)
+        self._grow(jobs_wanted, now)
 
     def _observe(self, load: Load, now: float) -> None:
         for job in list(self._jobs.values()):
-            addresses = [address for name, address in load.addresses.items() if f"{name}-".startswith(f"{job.name}-")]
+            addresses = [address for name, address in load.addresses.items() if job.has_worker(name)]
             if job.addresses and not addresses:
                 self._last_change = now
             if addresses and not job.addresses:
-                job.last_busy, self._false_starts = now, 0
+                job.last_busy = now
+                self._false_starts = 0
             if addresses:
-                job.joined, job.last_seen = min(job.joined, now), now
+                job.joined_at = min(job.joined_at, now)
+                job.last_seen = now
             if load.busy.intersection(addresses) and not job.is_draining:
                 job.last_busy = now
             job.addresses = addresses
@@ -145,22 +164,26 @@ class Autoscaler:
         if not absent or now < self._last_poll + pause:
             return
         self._last_poll = now
-        try:
-            alive, self._queued, faults = self._pool.poll()
-            ended = [job for job in absent if job.name not in alive]
-        except BovwError as error:
-            self._note(f"The state of the jobs is unknown: {error}.")
-            ended = [job for job in absent if now - job.last_seen > _RESTART_SECONDS]
-        else:
-            self._report([faults[job.name] for job in absent if job.name in faults])
+        ended = self._ended_among(absent, now)
         for job in ended:
-            self._cancel(job.name)
+            logger.info("Job %s has ended, and is replaced if its workers are still needed", job.name)
+            self._cancel(job.name, "it has ended")
         if any(job.has_joined for job in ended):
             self._note("Some jobs ended while the run had their workers, and were replaced.")
         elif ended and not any(job.addresses for job in self._jobs.values()):
             self._false_starts += 1
-            if self._false_starts == _FALSE_STARTS:
+            if self._false_starts == _MOST_FALSE_STARTS:
                 raise BovwError(f"jobs keep ending before any of their workers joins; {self._pool.advice}")
+
+    def _ended_among(self, absent: Sequence[_Job], now: float) -> list[_Job]:
+        try:
+            state = self._pool.poll()
+        except BovwError as error:
+            self._note(f"The state of the jobs is unknown: {error}.")
+            return [job for job in absent if now - job.last_seen > _RESTART_SECONDS]
+        self._queued = state.queued
+        self._report([state.faults[job.name] for job in absent if job.name in state.faults])
+        return [job for job in absent if job.name not in state.alive]
 
     def _report(self, faults: Sequence[str]) -> None:
         """The run goes on for as long as some job has workers, or may yet bring them."""
@@ -169,36 +192,48 @@ class Autoscaler:
         if faults:
             self._note(f"Some workers could not start: {faults[0]}.")
 
-    def _choose_to_drain(self, wanted: int, now: float) -> None:
+    def _choose_to_drain(self, jobs_wanted: int, now: float) -> None:
+        """Mark the jobs that are near their walltime, and the idle ones that are not needed."""
         running = [job for job in self._jobs.values() if job.addresses and not job.is_draining]
         walltime = self._pool.walltime
         working_life = walltime - min(walltime / 4, _LONGEST_DRAIN_SECONDS)
-        old = [job for job in running if now - job.joined > working_life]
+        old = [job for job in running if now - job.joined_at > working_life]
         idle = [job for job in running if now - job.last_busy > IDLE_SECONDS and job not in old]
-        surplus = max(0, len(running) - len(old) - wanted)
+        surplus = max(0, len(running) - len(old) - jobs_wanted)
         for job in old + idle[:surplus]:
-            job.is_draining, job.last_busy = True, now
+            logger.info("Draining job %s: %s", job.name, "its walltime is near" if job in old else "it is idle")
+            job.is_draining = True
+            job.last_busy = now
 
     def _drain(self, now: float) -> None:
-        for job in [job for job in self._jobs.values() if job.is_draining]:
-            is_executing = self._client.run(_pause, workers=job.addresses, on_error="ignore") if job.addresses else {}
-            if any(is_executing.values()):
+        """Cancel each marked job once its last task has ended."""
+        draining = [job for job in self._jobs.values() if job.is_draining]
+        for job in draining:
+            if self._pause(job):
                 job.last_busy = now
             elif now - job.last_busy > _HANDOVER_SECONDS:
-                self._client.run_on_scheduler(_retire, job.addresses)
-                self._cancel(job.name)
+                self._client.run_on_scheduler(retire_workers, job.addresses)
+                self._cancel(job.name, "it is drained")
 
-    def _grow(self, wanted: int, now: float) -> None:
+    def _pause(self, job: _Job) -> bool:
+        """Have a job's workers begin no other task, and say whether one is still running."""
+        if not job.addresses:
+            return False
+        is_executing = self._client.run(pause_worker, workers=job.addresses, on_error="ignore")
+        return any(is_executing.values())
+
+    def _grow(self, jobs_wanted: int, now: float) -> None:
         if now < self._next_submission:
             return
-        missing = wanted - sum(not job.is_draining for job in self._jobs.values())
+        missing = jobs_wanted - sum(not job.is_draining for job in self._jobs.values())
+        room = self._most_jobs - len(self._jobs)
         try:
-            for _ in range(min(missing, self._most_jobs - len(self._jobs))):
+            for _ in range(min(missing, room)):
                 self._submit()
                 self._refusals = 0
         except BovwError as error:  # a site may limit a user's jobs, and the run can go on with those that it has
             self._refusals += 1
-            if self._refusals >= _REFUSALS and not self._jobs:
+            if self._refusals >= _MOST_REFUSALS and not self._jobs:
                 raise
             self._note(f"The cluster could not grow: {error}.")
             self._next_submission = now + min(2**self._refusals, _LONGEST_PAUSE_SECONDS)
@@ -207,35 +242,23 @@ class Autoscaler:
         with self._submitting:
             if not self._stop.is_set():
                 name = self._pool.submit()
+                logger.info("Submitted job %s", name)
                 self._jobs[name] = _Job(name)
                 self._last_change = time.monotonic()
 
-    def _cancel(self, name: str) -> None:
+    def _cancel(self, name: str, reason: str) -> None:
         try:
             self._pool.cancel(name)
         except BovwError as error:
             self._note(f"A job could not be cancelled: {error}.")
+            self._failed_cancels[name] = time.monotonic()
+        else:
+            logger.info("Cancelled job %s: %s", name, reason)
+            self._failed_cancels.pop(name, None)
         self._jobs.pop(name, None)
 
-
-def _load(dask_scheduler: Any) -> Load:
-    workers = dask_scheduler.workers.values()
-    addresses = {str(worker.name): worker.address for worker in workers}
-    busy = {worker.address for worker in workers if worker.processing}
-    return Load(max(dask_scheduler.adaptive_target(), len(busy)), addresses, busy)
-
-
-def _pause(dask_worker: Any) -> bool:
-    """Begin no other task, and say whether one is still running."""
-    from distributed import Status
-
-    if dask_worker.status == Status.running:
-        dask_worker.status = Status.paused
-    return bool(dask_worker.state.all_running_tasks)
-
-
-async def _retire(addresses: Sequence[str], dask_scheduler: Any) -> None:
-    """Their results move to other workers. If there is none, they leave all the same, and no task is blamed."""
-    await dask_scheduler.retire_workers(list(addresses), close_workers=True)
-    for address in addresses:
-        await dask_scheduler.remove_worker(address, expected=True, stimulus_id="drained")
+    def _retry_cancels(self, now: float) -> None:
+        """Kubernetes restarts a pod whose job was not cancelled, and its workers would stay until the run ends."""
+        for name, last_try in list(self._failed_cancels.items()):
+            if now - last_try > _LONGEST_PAUSE_SECONDS:
+                self._cancel(name, "an earlier try failed")

@@ -12,6 +12,8 @@ from bovwdist.settings import Table, first_problem
 
 
 class ClusterFile(Table):
+    """A cluster file's settings. `options` go to dask-jobqueue, or describe Kubernetes' pods."""
+
     kind: Literal["slurm", "pbs", "sge", "lsf", "htcondor", "oar", "moab", "kubernetes"]
     min_workers: int = Field(1, ge=0)
     max_workers: int = Field(ge=1)
@@ -27,14 +29,17 @@ class ClusterFile(Table):
 
 
 def read_cluster_file(location: str) -> ClusterFile:
+    """Read and check a cluster file. A mistake in it is an `InputError`."""
     with explaining(location):
         return ClusterFile.model_validate(read_toml(location))
 
 
 @contextlib.contextmanager
 def explaining(location: str) -> Iterator[None]:
+    """Raise pydantic's first complaint as an `InputError` that names `location` and the setting."""
     try:
         yield
     except ValidationError as error:
         key, fault = first_problem(error)
-        raise InputError(f"{location}: {'.'.join(key)}{' ' * bool(key)}{fault}") from None
+        problem = f"{'.'.join(key)} {fault}" if key else fault
+        raise InputError(f"{location}: {problem}") from None

@@ -38,7 +38,8 @@ class Placement:
     client: "Client | None" = None
 
     def __post_init__(self) -> None:
-        if len(given := [name for name, value in vars(self).items() if value is not None]) > 1:
+        given = [name for name, value in vars(self).items() if value is not None]
+        if len(given) > 1:
             raise InputError(f"give only one of {' and '.join(given)}")
         if self.workers is not None and self.workers < 1:
             raise InputError(f"the number of workers must be at least 1, not {self.workers}")
@@ -47,21 +48,27 @@ class Placement:
 
     @property
     def is_default(self) -> bool:
+        """Whether nothing was given."""
         return all(value is None for value in vars(self).values())
 
     @property
     def local_cores(self) -> int:
         """How many cores one task may use while no other runs. Only those of a local cluster are the run's own."""
-        return (usable_cores() if self.is_default else self.workers) or 1
+        if self.is_default:
+            return usable_cores()
+        return self.workers or 1
 
 
 class Connection(NamedTuple):
+    """A client, with the autoscaler of its cluster if that came from a cluster file."""
+
     client: "Client"
     autoscaler: Autoscaler | None = None
 
 
 @contextlib.contextmanager
 def connect(placement: Placement, note: Callable[[str], None]) -> Iterator[Connection]:
+    """Reach or start a cluster, and prepare its workers. What was started is stopped when the block is left."""
     import dask
 
     from bovwdist.launch.worker import prepared_workers
@@ -102,5 +109,5 @@ def _remote_client(address: str) -> "Client":
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         hint = f"; does {SECRET_VARIABLE} hold the cluster's secret?" if address.startswith("tls://") else ""
         # A scheduler that does not answer may only be down, or starting.
-        blame = BovwError if isinstance(error, OSError) else InputError
-        raise blame(f"cannot connect to the scheduler at {address}: {error}{hint}") from error
+        error_class = BovwError if isinstance(error, OSError) else InputError
+        raise error_class(f"cannot connect to the scheduler at {address}: {error}{hint}") from error

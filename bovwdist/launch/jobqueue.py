@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any
 from bovwdist.errors import BovwError, InputError, lacks_extra
 from bovwdist.launch.autoscaler import Pool, PoolState
 from bovwdist.launch.cluster_file import ClusterFile
+from bovwdist.launch.dask_internals import new_queue_job
 from bovwdist.launch.dask_options import PRIVATE_HTTP
 from bovwdist.launch.queues import QUEUES, Queue
 from bovwdist.launch.security import security_in
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 @contextlib.contextmanager
 def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
+    """Start a scheduler with TLS, and yield its client and the pool that submits workers' jobs."""
     from distributed import Client
 
     try:
@@ -35,9 +37,11 @@ def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
 
     queue = QUEUES[settings.kind]
     cluster_class = getattr(dask_jobqueue, queue.cluster_class)
-    if not shutil.which(command := cluster_class.job_cls.submit_command.split()[0]):
+    command = cluster_class.job_cls.submit_command.split()[0]
+    if not shutil.which(command):
         raise InputError(f"{command} is not on the PATH; start a {settings.kind} cluster from a login node")
-    options, walltime = _job_options(settings), _walltime(settings)
+    options = _job_options(settings)
+    walltime = _walltime(settings)
     # The workers read their key from a folder that every node sees and only this user can open.
     shared = Path(options.get("shared_temp_directory", "~")).expanduser()
     with tempfile.TemporaryDirectory(prefix=".bovwdist-tls-", dir=shared) as keys:
@@ -50,7 +54,7 @@ def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
 
 
 def _job_options(settings: ClusterFile) -> dict[str, Any]:
-    """The user's, with one thread a worker, and with Dask's web pages kept off the network."""
+    """The user's options, with one thread a worker, and with Dask's web pages kept off the network."""
     defaults = {"python": shlex.quote(sys.executable), "processes": _option(settings, "cores")}
     options = {**defaults, **QUEUES[settings.kind].defaults, **settings.options}
     options |= {"n_workers": 0, "silence_logs": logging.CRITICAL}
@@ -79,20 +83,27 @@ def _walltime(settings: ClusterFile) -> float:
     return QUEUES[settings.kind].seconds_in(walltime) or math.inf
 
 
+def _job_number(job_id: str) -> int:
+    """The number that starts an id such as HTCondor's `41.0`."""
+    return int(re.split(r"\D", job_id)[0])
+
+
 class _QueuePool:
+    """The `Pool` of a batch system's jobs."""
+
     advice = "the jobs' logs say why, and options.log_directory sets their folder. Often options.interface is wrong"
 
     def __init__(self, cluster: Any, queue: Queue, walltime: float) -> None:
-        self._cluster, self._queue, self.walltime = cluster, queue, walltime
-        self.workers_per_job: int = self._new_job("").worker_processes
+        self._cluster = cluster
+        self._queue = queue
+        self.walltime = walltime
+        self.workers_per_job: int = new_queue_job(cluster, "").worker_processes
         self._names = (f"job-{number}" for number in itertools.count(1))
         self._jobs: dict[str, Any] = {}
 
-    def _new_job(self, name: str) -> Any:
-        return self._cluster.job_cls(self._cluster.scheduler_address, name, **self._cluster.new_spec["options"])
-
     def submit(self) -> str:
-        job = self._new_job(name := next(self._names))
+        name = next(self._names)
+        job = new_queue_job(self._cluster, name)
         try:
             self._cluster.sync(job.start)
         except (RuntimeError, ValueError) as error:
@@ -102,7 +113,7 @@ class _QueuePool:
 
     def poll(self) -> PoolState:
         numbers = self._queue.job_numbers()
-        alive = [name for name, job in list(self._jobs.items()) if int(re.split(r"\D", job.job_id)[0]) in numbers]
+        alive = [name for name, job in list(self._jobs.items()) if _job_number(job.job_id) in numbers]
         return PoolState(alive, queued=alive)
 
     def cancel(self, name: str) -> None:

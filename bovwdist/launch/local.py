@@ -24,11 +24,13 @@ _FAILED_STARTS = 4
 
 
 def default_workers() -> int:
+    """One worker for each usable core, as far as the memory allows."""
     return max(1, min(usable_cores(), usable_memory() // _BYTES_PER_WORKER))
 
 
 @contextlib.contextmanager
 def local_client(workers: int) -> Iterator["Client"]:
+    """Start a cluster of single-threaded worker processes, and yield its client once all have joined."""
     import dask
     from distributed import Client, LocalCluster
 
@@ -40,61 +42,74 @@ def local_client(workers: int) -> Iterator["Client"]:
             stack.enter_context(dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}))
         cluster = stack.enter_context(LocalCluster(n_workers=0, dashboard_address=PRIVATE_HTTP, **options))
         client = stack.enter_context(Client(cluster, set_as_default=False))
-        crew = _Crew(cluster.scheduler_address, options | WORKER_OPTIONS)
-        stack.callback(cluster.sync, crew.dismiss)
-        keepers = [asyncio.run_coroutine_threadsafe(crew.keep(n), cluster.loop.asyncio_loop) for n in range(workers)]
+        supervisor = _Supervisor(cluster.scheduler_address, options | WORKER_OPTIONS)
+        stack.callback(cluster.sync, supervisor.stop)
+        loop = cluster.loop.asyncio_loop
+        supervisions = [asyncio.run_coroutine_threadsafe(supervisor.keep_alive(name), loop) for name in range(workers)]
         while len(cluster.scheduler.workers) < workers:
-            for keeper in keepers:
-                if keeper.done():
-                    raise BovwError(f"a worker cannot start on this machine: {keeper.exception()}")
+            for supervision in supervisions:
+                if supervision.done():
+                    raise BovwError(f"a worker cannot start on this machine: {supervision.exception()}")
             time.sleep(0.02)
         yield client
 
 
-class _Crew:
+class _Supervisor:
     """A nanny replaces a worker that dies, but not one that dies while starting. So nannies are replaced too."""
 
     def __init__(self, scheduler: str, options: dict[str, Any]) -> None:
-        self._scheduler, self._options, self._dismissed = scheduler, options, False
+        self._scheduler = scheduler
+        self._options = options
+        self._is_stopping = False
         self._nannies: dict[int, Nanny] = {}
 
-    async def keep(self, name: int) -> None:
+    async def keep_alive(self, name: int) -> None:
         from distributed import Nanny
 
         failures = 0
-        while not self._dismissed:
-            nanny = self._nannies[name] = Nanny(self._scheduler, name=name, **self._options)
+        while not self._is_stopping:
+            nanny = Nanny(self._scheduler, name=name, **self._options)
+            self._nannies[name] = nanny
             try:
                 await nanny
                 await nanny.finished()
             except Exception as error:
-                if (failures := failures + 1) == _FAILED_STARTS:
+                failures += 1
+                if failures == _FAILED_STARTS:
                     raise error.__cause__ or error from None
 
-    async def dismiss(self) -> None:
-        self._dismissed = True
+    async def stop(self) -> None:
+        self._is_stopping = True
         await end_workers(self._nannies.values())
 
 
 async def end_workers(nannies: Iterable["Nanny"]) -> None:
-    """Workers hold nothing that is not in the store, and a polite stop would wait for their running tasks."""
-    from distributed.core import Status
+    """Kill the workers. They hold nothing that is not in the store, and a clean stop would wait for their tasks."""
+    from distributed import Status
 
     logging.getLogger("distributed.batched").setLevel(logging.WARNING)  # it reports each closed connection
-    for nanny in (nannies := list(nannies)):
+    nannies = list(nannies)
+    for nanny in nannies:
         if nanny.status == Status.running:
             nanny.status = Status.closing_gracefully  # so that it starts no replacement
-        with contextlib.suppress(psutil.Error):
-            for process in [*(worker := psutil.Process(nanny.pid)).children(), worker] if nanny.pid else ():
-                process.kill()
+        if nanny.pid:
+            _kill_with_children(nanny.pid)
     await asyncio.wait([asyncio.ensure_future(nanny.close()) for nanny in nannies], timeout=5)
+
+
+def _kill_with_children(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        parent = psutil.Process(pid)
+        for process in [*parent.children(), parent]:
+            process.kill()
 
 
 @contextlib.contextmanager
 def _main_module_hidden() -> Iterator[None]:
     """Keep workers from running the caller's script again, so that it needs no `__main__` guard."""
     main = sys.modules["__main__"]
-    before, main.__spec__ = getattr(main, "__spec__", None), ModuleSpec("__main__", None)
+    before = getattr(main, "__spec__", None)
+    main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield
     finally:

@@ -6,6 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from bovwdist.launch.dask_internals import cpu_count, memory_limit
+
 _PROCESS = Path("/proc/self")
 # A variable that marks a queue's job, and one that holds its cores. The first pair that is set counts.
 _JOB_CORES = (
@@ -21,30 +23,34 @@ _MEBIBYTE = 2**20
 
 
 def usable_cores() -> int:
-    from dask.system import cpu_count  # it knows the affinity, but not every cgroup
-
-    return _least(cpu_count(), _job_cores(), *map(_quota, _cgroups("cpu")))
+    """How many cores this process may use."""
+    quotas = [_quota(group) for group in _cgroups("cpu")]
+    return _least(cpu_count(), _job_cores(), *quotas)
 
 
 def usable_memory() -> int:
-    """In bytes."""
-    from distributed.system import memory_limit  # it knows the rlimit, but only the root cgroup
-
-    limits = [limit for group in _cgroups("memory") for name in _MEMORY_FILES for limit in _numbers(group / name)]
+    """How many bytes of memory this process may use."""
+    limits = []
+    for group in _cgroups("memory"):
+        for name in _MEMORY_FILES:
+            limits += _numbers(group / name)
     return _least(memory_limit(), _job_memory(), *limits)
 
 
 def _least(*limits: int) -> int:
-    """Zero is no limit."""
+    """The tightest limit. Zero means no limit."""
     return min(filter(None, limits))
 
 
 def _job_cores() -> int:
-    return next((cores for job, name in _JOB_CORES if job in os.environ and (cores := _variable(name))), 0)
+    for job_variable, cores_variable in _JOB_CORES:
+        if job_variable in os.environ and _variable(cores_variable):
+            return _variable(cores_variable)
+    return 0
 
 
 def _job_memory() -> int:
-    """Only Slurm says."""
+    """The bytes that a batch job was given, which only Slurm states."""
     return _MEBIBYTE * (_variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * _job_cores())
 
 
@@ -62,14 +68,16 @@ def _cgroups(controller: str) -> Iterator[Path]:
     for line in _text(_PROCESS / "mountinfo").splitlines():
         _, _, _, root, mount, *_, kind, _, options = line.split(" ")
         if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
-            own = paths.get("" if kind == "cgroup2" else controller)
-            if own and own.is_relative_to(root):  # a container mounts only its own part of the tree
-                below = own.relative_to(root)
+            cgroup_path = paths.get("" if kind == "cgroup2" else controller)
+            if cgroup_path and cgroup_path.is_relative_to(
+                root
+            ):  # a container mounts only its cgroup_path part of the tree
+                below = cgroup_path.relative_to(root)
                 yield from (mount / group for group in (below, *below.parents))
 
 
 def _quota(group: Path) -> int:
-    """In cores, rounded up."""
+    """A cgroup's CPU quota in cores, rounded up. 0 if it has none."""
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         match [number for name in names for number in _numbers(group / name)]:
             case [quota, period]:

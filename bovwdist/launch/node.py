@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from bovwdist.errors import BovwError, InputError
+from bovwdist.launch.dask_internals import add_handler
 from bovwdist.launch.dask_options import DASK_SETTINGS
 from bovwdist.launch.security import security_from_environment
 from bovwdist.launch.services import PORT, SCHEDULER_WAIT_SECONDS, new_scheduler, stop_signal
@@ -44,6 +45,8 @@ class MainNodeLost(BovwError):
 
 @dataclass(frozen=True)
 class Role:
+    """A node's part in its job, and where it finds the scheduler."""
+
     is_main: bool
     main_host: str
     ports: Sequence[int] = (PORT,)  # the scheduler takes the first that is free, and the other nodes try them all
@@ -51,7 +54,7 @@ class Role:
 
 
 def node_role(environment: Mapping[str, str]) -> Role:
-    """From the variables that AWS Batch, Kubernetes or Slurm sets."""
+    """Read this node's role from the variables that AWS Batch, Kubernetes or Slurm sets."""
     host = environment.get(MAIN_HOST_VARIABLE)
     if "AWS_BATCH_JOB_NODE_INDEX" in environment:
         if environment["AWS_BATCH_JOB_NODE_INDEX"] == environment["AWS_BATCH_JOB_MAIN_NODE_INDEX"]:
@@ -68,10 +71,23 @@ def node_role(environment: Mapping[str, str]) -> Role:
 
 
 def run_node(arguments: Sequence[str], listen: str, port: int | None, workers: int | None) -> int:
-    """The driver's exit status, on every node. A node that does not learn it raises `BovwError`."""
+    """Run this node's part of a job, and return the driver's exit status.
+
+    A node that does not learn that status raises `BovwError`.
+
+    Parameters
+    ----------
+    arguments
+        The bovwdist command that the main node runs as the driver.
+    listen, port
+        Where the scheduler listens. Without a port, the node's role gives the candidates.
+    workers
+        How many this node starts. By default, as many as the machine allows.
+    """
     import dask
 
-    security, role = security_from_environment(required=True), node_role(os.environ)
+    security = security_from_environment(required=True)
+    role = node_role(os.environ)
     ports = [port] if port else role.ports
 
     async def main() -> int:
@@ -93,9 +109,9 @@ async def _lead(
     scheduler = await _start_scheduler(listen, ports, security, announcer)
     address = f"tls://{role.main_host}:{scheduler.port}"
     command, *rest = arguments
-    patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "300s"}  # a new pod's name is slow to resolve
+    long_timeout = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "300s"}  # a new pod's name is slow to resolve
     try:
-        async with _child([command, "--scheduler", address, *rest], patience) as driver:
+        async with _child([command, "--scheduler", address, *rest], long_timeout) as driver:
             scheduler_loss = _failure_after(scheduler.finished(), "the scheduler was shut down")
             code = await _first_of(driver.wait(), _keep_workers(address, workers), scheduler_loss)
         status = code if code >= 0 else 128 - code  # as a shell reports a signal
@@ -110,7 +126,7 @@ async def _start_scheduler(
 ) -> "Scheduler":
     for port in ports:
         scheduler = new_scheduler(listen, port, security)
-        scheduler.handlers[_EXIT_STATUS_OP] = announcer.answer
+        add_handler(scheduler, _EXIT_STATUS_OP, announcer.answer)
         try:
             return await scheduler
         except (RuntimeError, OSError) as error:
@@ -123,7 +139,8 @@ class _Announcer:
 
     def __init__(self) -> None:
         self._status: asyncio.Future[int] = asyncio.Future()
-        self._asked = self._answered = 0
+        self._asked = 0
+        self._answered = 0
 
     async def answer(self, comm: "Comm") -> None:
         self._asked += 1
@@ -165,8 +182,11 @@ async def _reach(address: str, security: "Security") -> tuple[str, "Comm"]:
 
 async def _keep_workers(address: str, count: int | None) -> Any:
     """Never returns. AWS Batch would not restart a node, and restarting the main one would interrupt the run."""
+    arguments = ["worker", address]
+    if count:
+        arguments += ["--workers", str(count)]
     for _ in range(_WORKER_STARTS):
-        async with _child(["worker", address, *(["--workers", str(count)] if count else [])], {}) as process:
+        async with _child(arguments, {}) as process:
             await process.wait()
     raise BovwError(f"this node's workers have ended {_WORKER_STARTS} times")
 
@@ -176,7 +196,8 @@ async def _child(arguments: Sequence[str], variables: Mapping[str, str]) -> Asyn
     """A bovwdist command, which gets SIGTERM when the block is left or this process is killed."""
     libc = ctypes.CDLL(None)
     end_with_parent = (lambda: libc.prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)) if sys.platform == "linux" else None
-    command, environment = [sys.executable, "-m", "bovwdist", *arguments], {**os.environ, **variables}
+    command = [sys.executable, "-m", "bovwdist", *arguments]
+    environment = {**os.environ, **variables}
     process = await asyncio.create_subprocess_exec(*command, env=environment, preexec_fn=end_with_parent)
     try:
         yield process

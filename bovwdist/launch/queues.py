@@ -15,22 +15,26 @@ _LISTING_SECONDS = 60
 
 @dataclass(frozen=True)
 class Queue:
+    """One batch system: how to list its jobs, and how it reads a walltime."""
+
     cluster_class: str  # dask-jobqueue's
     listing: str  # a command that prints each of a user's jobs on a line that starts with its number
     short_walltimes: tuple[int, int] = (_SECOND, _SECOND)  # the unit of the last part of "N", and of "N:N"
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
     def seconds_in(self, walltime: str) -> int:
-        """Every system reads H:M:S alike, and each reads shorter forms in a way of its own. Slurm may add days."""
-        if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", walltime)):
+        """Convert a walltime to seconds. Systems agree on H:M:S, but not on shorter forms. Slurm may add days."""
+        match = re.fullmatch(r"(?:(?P<days>\d+)-)?(?P<clock>\d+(?::\d+){0,2})", walltime)
+        if not match:
             raise InputError(f"options.walltime must be hours:minutes:seconds, such as '04:00:00', not {walltime!r}")
-        days, parts = match[1], [int(part) for part in match[2].split(":")]
-        units = ((_HOUR, _MINUTE) if days else self.short_walltimes) + (_SECOND,)
-        value = sum(part * 60**place for place, part in enumerate(reversed(parts)))
-        return int(days or 0) * _DAY + value * units[len(parts) - 1]
+        parts = [int(part) for part in match["clock"].split(":")]
+        short_units = (_HOUR, _MINUTE) if match["days"] else self.short_walltimes
+        last_unit = _SECOND if len(parts) == 3 else short_units[len(parts) - 1]
+        in_last_unit = sum(part * 60**place for place, part in enumerate(reversed(parts)))
+        return int(match["days"] or 0) * _DAY + in_last_unit * last_unit
 
     def job_numbers(self) -> set[int]:
-        """Of this user's jobs that are queued or running."""
+        """Ask the system for the numbers of this user's jobs that are queued or running."""
         command = [word.format(user=getpass.getuser()) for word in self.listing.split()]
         try:
             done = subprocess.run(command, capture_output=True, check=True, timeout=_LISTING_SECONDS)

@@ -1,4 +1,4 @@
-"""A scheduler and workers as processes of their own."""
+"""A scheduler and workers as processes of their worker_name."""
 
 import asyncio
 import os
@@ -21,6 +21,7 @@ SCHEDULER_WAIT_SECONDS = 900  # the main node of a batch job may start last
 
 
 def new_scheduler(host: str, port: int, security: "Security | None") -> "Scheduler":
+    """A scheduler, not yet started, whose web pages stay on loopback."""
     from distributed import Scheduler
 
     options = {"host": host, "port": port, "protocol": "tls" if security else "tcp", "security": security}
@@ -28,24 +29,28 @@ def new_scheduler(host: str, port: int, security: "Security | None") -> "Schedul
 
 
 def serve_scheduler(host: str, port: int) -> None:
+    """Run a scheduler until a signal comes. Beyond loopback it needs the cluster's secret."""
     security = security_from_environment(required=not is_loopback(host))
     _serve(lambda: [new_scheduler(host, port, security)])
 
 
 def serve_workers(address: str, count: int | None, name: str | None) -> None:
+    """Run `count` workers for the scheduler at `address`, until a signal comes or they lose it."""
     from distributed import Nanny
 
-    where = urlsplit(address if "://" in address else f"//{address}")
-    security = security_from_environment(required=where.scheme == "tls" or not is_loopback(where.hostname or ""))
-    address, count = f"{'tls' if security else 'tcp'}://{where.netloc}", count or default_workers()
+    parsed = urlsplit(address if "://" in address else f"//{address}")
+    security = security_from_environment(required=parsed.scheme == "tls" or not is_loopback(parsed.hostname or ""))
+    protocol = "tls" if security else "tcp"
+    address = f"{protocol}://{parsed.netloc}"
+    count = count or default_workers()
     name = name or f"{socket.gethostname()}-{os.getpid()}"
     options = WORKER_OPTIONS | {"security": security, "death_timeout": SCHEDULER_WAIT_SECONDS}
     names = [name] if count == 1 else [f"{name}-{number}" for number in range(count)]
-    _serve(lambda: [Nanny(address, name=own, **options) for own in names], are_workers=True)
+    _serve(lambda: [Nanny(address, name=worker_name, **options) for worker_name in names], are_workers=True)
 
 
 def stop_signal() -> asyncio.Event:
-    """Set by Ctrl-C or SIGTERM, for as long as the running loop lives."""
+    """An event that Ctrl-C or SIGTERM sets, for as long as the running loop lives."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
@@ -53,7 +58,7 @@ def stop_signal() -> asyncio.Event:
 
 
 def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> None:
-    """Until the servers end of themselves, or a signal comes."""
+    """Run the servers until they end by themselves, or a signal comes."""
     import dask
 
     async def live(server: Any) -> None:
@@ -61,7 +66,8 @@ def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> 
         await server.finished()
 
     async def main() -> None:
-        servers, stop = make_servers(), stop_signal()
+        servers = make_servers()
+        stop = stop_signal()
         living = asyncio.gather(*map(live, servers))
         living.add_done_callback(lambda _: stop.set())
         await stop.wait()
@@ -69,11 +75,14 @@ def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> 
             living.result()
             if are_workers:  # so that whatever supervises this process starts it again
                 raise BovwError("the workers have lost their scheduler, or it has sent them away")
-        await (end_workers(servers) if are_workers else servers[0].close())
+        if are_workers:
+            await end_workers(servers)
+        else:
+            await servers[0].close()
 
-    patient = {"distributed.comm.timeouts.connect": SCHEDULER_WAIT_SECONDS} if are_workers else {}
+    long_timeout = {"distributed.comm.timeouts.connect": SCHEDULER_WAIT_SECONDS} if are_workers else {}
     try:
-        with dask.config.set(DASK_SETTINGS | patient):
+        with dask.config.set(DASK_SETTINGS | long_timeout):
             asyncio.run(main())
     except (RuntimeError, OSError, TimeoutError) as error:
         raise BovwError(f"{error} {error.__cause__ or ''}".strip()) from error

@@ -22,6 +22,8 @@ _BATCH_ATTEMPTS = 10  # the most that Batch allows; it counts a reclaimed Spot i
 
 @dataclass(frozen=True)
 class Submission:
+    """A run to submit, and what it asks of the batch system. `cpus` and `memory_gb` are for each node."""
+
     arguments: list[str]  # of `bovwdist run`, without the word itself
     nodes: int
     cpus: int
@@ -34,17 +36,26 @@ class Submission:
 
     @property
     def command(self) -> list[str]:
+        """The bovwdist command that every node runs."""
         workers = ["--workers", str(self.cpus)]
-        return (
-            ["run", *workers, *self.arguments] if self.nodes == 1 else ["node", *workers, "--", "run", *self.arguments]
-        )
+        if self.nodes == 1:
+            return ["run", *workers, *self.arguments]
+        return ["node", *workers, "--", "run", *self.arguments]
 
 
 def slurm_script(job: Submission) -> str:
+    """The job as a script for `sbatch`."""
     if job.queue and not re.fullmatch(r"[\w,.-]+", job.queue):
         raise InputError(f"{job.queue!r} is not the name of a partition")
-    directives = {"job-name": job.name, "nodes": job.nodes, "ntasks-per-node": 1, "cpus-per-task": job.cpus}
-    directives |= {"mem": f"{job.memory_gb}G", "time": f"{job.hours}:00:00", "partition": job.queue}
+    directives = {
+        "job-name": job.name,
+        "nodes": job.nodes,
+        "ntasks-per-node": 1,
+        "cpus-per-task": job.cpus,
+        "mem": f"{job.memory_gb}G",
+        "time": f"{job.hours}:00:00",
+        "partition": job.queue,
+    }
     lines = ["#!/bin/bash", *(f"#SBATCH --{key}={value}" for key, value in directives.items() if value)]
     lines += ["#SBATCH --requeue", "set -euo pipefail"]
     command = shlex.join([sys.executable, "-m", "bovwdist", *job.command])
@@ -57,21 +68,27 @@ def slurm_script(job: Submission) -> str:
 
 
 def kubernetes_job(job: Submission) -> KubernetesJob:
+    """The job as a Kubernetes Job."""
     if not job.pods:
         raise InputError("a Kubernetes job needs --image")
     return KubernetesJob(job.name, job.command, job.nodes, job.hours, job.pods)
 
 
 def batch_request(job: Submission) -> dict[str, Any]:
+    """The job as the arguments of AWS Batch's SubmitJob."""
     if not (job.queue and job.job_definition):
         raise InputError("an AWS Batch job needs --queue and --job-definition")
     needs = [{"type": "VCPU", "value": str(job.cpus)}, {"type": "MEMORY", "value": str(1024 * job.memory_gb)}]
     container = {"command": job.command, "resourceRequirements": needs}
     # The first rule that matches decides, and a failure that matches none is retried.
     retries = [{"onStatusReason": "Host EC2*", "action": "RETRY"}, {"onExitCode": "2", "action": "EXIT"}]
-    request: dict[str, Any] = {"jobName": job.name, "jobQueue": job.queue, "jobDefinition": job.job_definition}
-    request |= {"retryStrategy": {"attempts": _BATCH_ATTEMPTS, "evaluateOnExit": retries}}
-    request |= {"timeout": {"attemptDurationSeconds": 3600 * job.hours}}
+    request: dict[str, Any] = {
+        "jobName": job.name,
+        "jobQueue": job.queue,
+        "jobDefinition": job.job_definition,
+        "retryStrategy": {"attempts": _BATCH_ATTEMPTS, "evaluateOnExit": retries},
+        "timeout": {"attemptDurationSeconds": 3600 * job.hours},
+    }
     if job.nodes == 1:
         return request | {"containerOverrides": container}
     every_node = [{"targetNodes": "0:", "containerOverrides": container}]
@@ -79,6 +96,7 @@ def batch_request(job: Submission) -> dict[str, Any]:
 
 
 def render(target: str, job: Submission, note: Callable[[str], None]) -> str:
+    """The text that `submit` would send to `target`: "slurm", "kubernetes" or "aws-batch"."""
     if target == "slurm":
         return slurm_script(job)
     if target == "kubernetes":
@@ -93,7 +111,7 @@ def render(target: str, job: Submission, note: Callable[[str], None]) -> str:
 
 
 def submit(target: str, job: Submission, note: Callable[[str], None]) -> str:
-    """The job's id."""
+    """Send the job to `target`, and return its id there."""
     if target == "slurm":
         return _submit_to_slurm(slurm_script(job))
     if target == "kubernetes":
@@ -125,7 +143,8 @@ def _submit_to_batch(request: dict[str, Any]) -> str:
         raise InputError("AWS Batch needs a region: give --queue as an ARN, or set AWS_REGION") from error
     except exceptions.ClientError as error:
         is_mistake = error.response["ResponseMetadata"]["HTTPStatusCode"] in (400, 401, 403, 404)
-        raise (InputError if is_mistake else BovwError)(f"AWS Batch refused the job: {error}") from error
+        error_class = InputError if is_mistake else BovwError
+        raise error_class(f"AWS Batch refused the job: {error}") from error
     except (exceptions.ProfileNotFound, exceptions.NoCredentialsError, ValueError) as error:  # the last for a region
         raise InputError(f"cannot submit to AWS Batch: {error}") from error
     except exceptions.BotoCoreError as error:

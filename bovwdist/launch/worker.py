@@ -12,6 +12,7 @@ from distributed import Client, SchedulerPlugin, Status, WorkerPlugin
 
 from bovwdist import version
 from bovwdist.errors import InputError
+from bovwdist.launch.dask_internals import is_joining, remove_worker_plugin
 from bovwdist.launch.head_start import THREAD_LIMITS
 
 # glibc's mallopt: each parameter's number, the variable that sets it at start-up, and our value.
@@ -27,7 +28,7 @@ _undo = contextlib.ExitStack()
 
 @contextlib.contextmanager
 def prepared_workers(client: Client, note: Callable[[str], None], is_borrowed: bool) -> Iterator[None]:
-    """For the workers that are there, and for all that join later."""
+    """Set up the workers that are there and all that join later. On a borrowed cluster, undo that afterwards."""
     plugin = WorkerSetup(version.__version__)
     client.subscribe_topic(_REFUSALS, lambda event: note(f"Refused: {event[1]}."))
     try:
@@ -64,27 +65,30 @@ class _Janitor(SchedulerPlugin):
     """Removes the worker plugin of the same name if its driver is killed."""
 
     def __init__(self, name: str, client_id: str) -> None:
-        self.name, self.client_id = name, client_id
+        self.name = name
+        self.client_id = client_id
 
     def remove_client(self, scheduler: Any, client: str) -> None:
         if client == self.client_id:
             scheduler.remove_plugin(self.name)
-            if self.name in scheduler.worker_plugins:
-                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
+            remove_worker_plugin(scheduler, self.name)
 
 
 class WorkerSetup(WorkerPlugin):
+    """Refuses a worker of another version, and sets the others' thread limits and allocator."""
+
     def __init__(self, driver_version: str) -> None:
         self.name = f"bovwdist-{uuid.uuid4().hex[:8]}"  # several commands may share a cluster
         self.driver_version = driver_version
 
     async def setup(self, worker: Any) -> None:
+        """Check the version, and apply the settings unless another command has already."""
         if version.__version__ != self.driver_version:
             refusal = (
                 f"the worker {worker.name} has bovwdist {version.__version__}, and this run has {self.driver_version}"
             )
             await worker.scheduler.log_event(topic=_REFUSALS, msg=refusal)
-            if not worker.periodic_callbacks["heartbeat"].is_running():  # it is joining, and Dask would only log this
+            if is_joining(worker):  # Dask would only log the error, and let the worker in
                 worker.status = Status.paused
                 worker.loop.add_callback(worker.close, reason=refusal)
             raise InputError(refusal)
@@ -97,6 +101,7 @@ class WorkerSetup(WorkerPlugin):
         _users.add((self.name, worker.id))
 
     def teardown(self, worker: Any) -> None:
+        """Undo the settings once no command uses this process."""
         _users.discard((self.name, worker.id))
         if not _users:
             _undo.close()
@@ -109,7 +114,8 @@ def _one_thread() -> Iterator[None]:
     import scipy.linalg  # noqa: F401 (its BLAS is loaded now, so that it can be given its own limit back)
     from threadpoolctl import threadpool_limits
 
-    variables, opencv_threads = {name: os.environ.get(name) for name in THREAD_LIMITS}, cv2.getNumThreads()
+    variables = {name: os.environ.get(name) for name in THREAD_LIMITS}
+    opencv_threads = cv2.getNumThreads()
     os.environ.update(THREAD_LIMITS)  # for libraries that load later
     cv2.setNumThreads(1)
     try:

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import Any, NamedTuple, TypeVar
 
 from bovwdist.errors import BovwError, InputError, lacks_extra
+from bovwdist.launch.dask_internals import new_loop_runner
 
 Resource = dict[str, Any]
 Value = TypeVar("Value")
@@ -23,23 +24,30 @@ _MISTAKES = (
 
 
 class ResourceKind(NamedTuple):
+    """A kind of Kubernetes object, with its API version."""
+
     version: str
     name: str
 
     @property
     def plural(self) -> str:
+        """The kind's name in the API's paths."""
         return f"{self.name.lower()}s"
 
     def resource(self, name: str, namespace: str, **fields: Any) -> Resource:
+        """An object of this kind, with `fields` such as `spec`."""
         metadata = {"name": name, "namespace": namespace}
         return {"apiVersion": self.version, "kind": self.name, "metadata": metadata, **fields}
 
 
-POD, SECRET, SERVICE, EVENT = (ResourceKind("v1", name) for name in ("Pod", "Secret", "Service", "Event"))
-DEPLOYMENT, JOB = ResourceKind("apps/v1", "Deployment"), ResourceKind("batch/v1", "Job")
-DASK_CLUSTER, WORKER_GROUP = (
-    ResourceKind("kubernetes.dask.org/v1", name) for name in ("DaskCluster", "DaskWorkerGroup")
-)
+POD = ResourceKind("v1", "Pod")
+SECRET = ResourceKind("v1", "Secret")
+SERVICE = ResourceKind("v1", "Service")
+EVENT = ResourceKind("v1", "Event")
+DEPLOYMENT = ResourceKind("apps/v1", "Deployment")
+JOB = ResourceKind("batch/v1", "Job")
+DASK_CLUSTER = ResourceKind("kubernetes.dask.org/v1", "DaskCluster")
+WORKER_GROUP = ResourceKind("kubernetes.dask.org/v1", "DaskWorkerGroup")
 
 
 class NotFound(InputError):
@@ -47,14 +55,14 @@ class NotFound(InputError):
 
 
 def is_over_quota(message: str) -> bool:
+    """Whether the server's message says that the namespace's quota is used up."""
     return "exceeded quota" in message
 
 
 @contextlib.contextmanager
 def open_api(namespace: str) -> Iterator["Api"]:
-    from distributed.utils import LoopRunner
-
-    runner = LoopRunner(asynchronous=False)
+    """Connect to the API server that the kubeconfig or the pod's service account names."""
+    runner = new_loop_runner()
     runner.start()  # a port forward lives as long as its event loop
     try:
         yield Api(namespace, runner)
@@ -63,7 +71,7 @@ def open_api(namespace: str) -> Iterator["Api"]:
 
 
 class Api:
-    """In one namespace. Every failure is a `BovwError` in the server's own words."""
+    """Blocking calls in one namespace. Every failure is a `BovwError` in the server's own words."""
 
     def __init__(self, namespace: str, runner: Any) -> None:
         try:
@@ -71,11 +79,12 @@ class Api:
         except ImportError as error:
             raise lacks_extra("Kubernetes", "kubernetes") from error
 
-        self.namespace, self._runner = namespace, runner
+        self.namespace = namespace
+        self._runner = runner
         self._client = self._run("connect to Kubernetes", kr8s.asyncio.api)
 
     def create(self, resource: Resource, owner: Resource | None = None) -> Resource:
-        """Kubernetes deletes a resource with its owner."""
+        """Create a resource, and return it as the server has it. Kubernetes deletes it with its `owner`."""
         if owner:
             reference = {key: owner[key] for key in ("apiVersion", "kind")}
             reference |= {key: owner["metadata"][key] for key in ("name", "uid")}
@@ -83,20 +92,23 @@ class Api:
         return self._request("create", "POST", ResourceKind(resource["apiVersion"], resource["kind"]), json=resource)
 
     def select(self, kind: ResourceKind, labels: str = "", fields: str = "") -> list[Resource]:
+        """List the resources of a kind that match a label selector and a field selector."""
         return self._request("list", "GET", kind, params={"labelSelector": labels, "fieldSelector": fields})["items"]
 
     def delete(self, kind: ResourceKind, name: str) -> None:
-        """With its dependents. It may have gone already."""
+        """Delete a resource with its dependents. It may have gone already."""
         with contextlib.suppress(NotFound):
             deleted = self._request("delete", "DELETE", kind, f"/{name}", params={"propagationPolicy": "Background"})
             # The operator never lifts its finalizer if it is down, or was retrying a step. It has nothing to clean up.
-            if _OPERATOR_FINALIZER in (finalizers := deleted["metadata"].get("finalizers", [])):
+            finalizers = deleted["metadata"].get("finalizers", [])
+            if _OPERATOR_FINALIZER in finalizers:
                 finalizers.remove(_OPERATOR_FINALIZER)
-                patch, headers = {"metadata": {"finalizers": finalizers}}, {"Content-Type": _MERGE_PATCH}
+                patch = {"metadata": {"finalizers": finalizers}}
+                headers = {"Content-Type": _MERGE_PATCH}
                 self._request("patch", "PATCH", kind, f"/{name}", json=patch, headers=headers)
 
     def forward(self, pod: Resource, port: int) -> int:
-        """The port on loopback that leads to this one of the pod's."""
+        """Forward a port on loopback to `port` of the pod, and return the local one."""
         from kr8s.asyncio.objects import Pod
 
         async def start() -> int:
@@ -132,10 +144,13 @@ def _status_of(error: BaseException | None) -> int | None:
 
 
 def _explained(action: str, error: Exception) -> BovwError:
-    status, message = _status_of(error), f"cannot {action}: {str(error) or type(error).__name__}"
+    status = _status_of(error)
+    message = f"cannot {action}: {str(error) or type(error).__name__}"
     if status == HTTPStatus.NOT_FOUND:
         return NotFound(message)
     if status == HTTPStatus.FORBIDDEN and "cannot" in str(error):
         return InputError(f"{message}; the role bovwdist-driver in deploy/kubernetes/access.yaml has this right")
     is_mistake = status in _MISTAKES or isinstance(error, ValueError)  # the latter for a kubeconfig that is unusable
-    return (InputError if is_mistake and not is_over_quota(message) else BovwError)(message)
+    if is_mistake and not is_over_quota(message):
+        return InputError(message)
+    return BovwError(message)

@@ -47,11 +47,15 @@ if TYPE_CHECKING:
 
 OPERATOR_SECONDS = 30  # within which a running operator has acted on a new resource
 _START_SECONDS = 600  # for the scheduler, once it has a node: its image may be large
-_CLUSTER_LABEL, _GROUP_LABEL = "dask.org/cluster-name", "dask.org/workergroup-name"
+_CLUSTER_LABEL = "dask.org/cluster-name"
+_GROUP_LABEL = "dask.org/workergroup-name"
 
 
 def cluster_resource(name: str, pods: Pods) -> Resource:
-    """The scheduler has no readiness probe, which would open no TLS session. Its clients try until it answers."""
+    """A DaskCluster with a scheduler and no workers.
+
+    The scheduler has no readiness probe, which would open no TLS session. Its clients try until it answers.
+    """
     port = {"name": "tcp-comm", "protocol": "TCP"}
     scheduler = pods.spec("scheduler", ["scheduler", "--host", "0.0.0.0"], name, ports=[port | {"containerPort": PORT}])
     selector = {_CLUSTER_LABEL: name, "dask.org/component": "scheduler"}
@@ -61,6 +65,7 @@ def cluster_resource(name: str, pods: Pods) -> Resource:
 
 
 def worker_resource(cluster: str, name: str, pods: Pods, replicas: int = 1) -> Resource:
+    """A DaskWorkerGroup of `replicas` pods."""
     spec = {"cluster": cluster, "worker": _workers(cluster, name, pods, replicas)}
     group = WORKER_GROUP.resource(name, pods.namespace, spec=spec)
     group["metadata"]["labels"] = {_CLUSTER_LABEL: cluster}
@@ -79,9 +84,11 @@ def _scheduler_host(cluster: str, pods: Pods) -> str:
 
 @contextlib.contextmanager
 def kubernetes_cluster(settings: ClusterFile, note: Callable[[str], None]) -> Iterator[tuple["Client", Pool]]:
+    """Create a DaskCluster, and yield its client and its pool of workers. It is deleted afterwards."""
     with explaining("the cluster file's options"):
         pods = Pods.model_validate(settings.options)
-    name, secret = f"bovwdist-{secrets.token_hex(4)}", secrets.token_hex(32)
+    name = f"bovwdist-{secrets.token_hex(4)}"
+    secret = secrets.token_hex(32)
     with open_api(pods.namespace) as api:
         try:
             api.select(WORKER_GROUP, f"{_CLUSTER_LABEL}={name}")
@@ -110,7 +117,9 @@ class _Cluster:
     advice = "`kubectl get events` says why"
 
     def __init__(self, api: Api, pods: Pods, resource: Resource) -> None:
-        self._api, self._pods, self._resource = api, pods, resource
+        self._api = api
+        self._pods = pods
+        self._resource = resource
         self._name: str = resource["metadata"]["name"]
         self.workers_per_job = pods.cpus
         self._group_names = (f"{self._name}-w{number:04}" for number in itertools.count())
@@ -119,9 +128,11 @@ class _Cluster:
         self._settling = Settling()
 
     def connect(self, security: "Security", note: Callable[[str], None]) -> "Client":
+        """Wait for the scheduler's pod, and connect to it. Time spent waiting for a node does not count."""
         from distributed import Client
 
-        deadline, problem = time.monotonic() + _START_SECONDS, None
+        deadline = time.monotonic() + _START_SECONDS
+        problem = None
         while time.monotonic() < deadline:
             pod = newest(self._members(POD)[self._name])
             has_service = self._members(SERVICE)[self._name]
@@ -133,7 +144,8 @@ class _Cluster:
                 deadline = time.monotonic() + _START_SECONDS
             if pod and state.phase == Phase.RUNNING:
                 try:
-                    _greet(address := self._address(pod), security)
+                    address = self._address(pod)
+                    _check_reachable(address, security)
                     return Client(address, security=security, set_as_default=False)
                 except OSError as error:
                     problem = str(error)
@@ -143,10 +155,12 @@ class _Cluster:
 
     def _address(self, pod: Resource) -> str:
         """The Service's name resolves only inside Kubernetes."""
+        host = _scheduler_host(self._name, self._pods)
         with contextlib.suppress(socket.gaierror):
-            socket.getaddrinfo(host := _scheduler_host(self._name, self._pods), PORT)
+            socket.getaddrinfo(host, PORT)
             return f"tls://{host}:{PORT}"
-        if (name := pod["metadata"]["name"]) not in self._forwarded_ports:
+        name = pod["metadata"]["name"]
+        if name not in self._forwarded_ports:
             self._forwarded_ports[name] = self._api.forward(pod, PORT)
         return f"tls://127.0.0.1:{self._forwarded_ports[name]}"
 
@@ -159,7 +173,8 @@ class _Cluster:
     def poll(self) -> PoolState:
         groups = [group["metadata"] for group in self._members(WORKER_GROUP)[self._name]]
         staying = {group["name"] for group in groups if "deletionTimestamp" not in group}
-        deployments, pods = self._members(DEPLOYMENT), self._members(POD)
+        deployments = self._members(DEPLOYMENT)
+        pods = self._members(POD)
         states = {
             name: self._state(name, deployments[name], newest(pods[name])) for name in staying & self._created.keys()
         }
@@ -194,7 +209,7 @@ class _Cluster:
         )
 
 
-def _greet(address: str, security: "Security") -> None:
+def _check_reachable(address: str, security: "Security") -> None:
     """A short try at a connection. A `Client` with so short a timeout would keep it for the whole run."""
     from distributed import Client
 

@@ -13,6 +13,8 @@ _NORMAL_WAITS = ("ContainerCreating", "PodInitializing")
 
 
 class Phase(enum.Enum):
+    """How far a pod has come. `QUEUED` waits for a node or a quota, and `FAULTY` cannot start."""
+
     STARTING = enum.auto()
     QUEUED = enum.auto()
     RUNNING = enum.auto()
@@ -20,17 +22,20 @@ class Phase(enum.Enum):
 
 
 class PodState(NamedTuple):
+    """A pod's phase, with Kubernetes' reason if it is queued or faulty."""
+
     phase: Phase
     cause: str = ""
 
 
 def newest(pods: Sequence[Resource]) -> Resource | None:
-    """Of one controller's pods. An evicted pod may linger beside its replacement."""
+    """The newest of one controller's pods. An evicted pod may linger beside its replacement."""
     staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
     return max(staying, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
 
 
 def pod_state(pod: Resource) -> PodState:
+    """Read a pod's state from its status."""
     status = pod.get("status", {})
     if status.get("phase") == "Failed" and "reason" in status:  # its node refused or evicted it
         return PodState(Phase.FAULTY, _described(status))
@@ -45,6 +50,7 @@ def pod_state(pod: Resource) -> PodState:
 
 
 def deployment_state(deployment: Resource, pod: Resource | None) -> PodState:
+    """The state of a Deployment's pod, or why it has none."""
     if pod:
         return pod_state(pod)
     if refusal := _condition(deployment, "ReplicaFailure", "True"):  # such as a quota, or a missing service account
@@ -53,14 +59,14 @@ def deployment_state(deployment: Resource, pod: Resource | None) -> PodState:
 
 
 def last_warning(api: Api, name: str) -> str | None:
-    """Only events say why a Job could make no pod, or why a pod is stuck in creation."""
+    """The latest warning about an object. Only events say why a Job made no pod, or why a pod is stuck."""
     events = api.select(EVENT, fields=f"involvedObject.name={name},type!=Normal")
     latest = max(events, key=lambda event: event["metadata"]["creationTimestamp"], default=None)
     return _last_line(latest["message"]) if latest else None
 
 
 def operator_error(resource: Resource) -> str | None:
-    """The operator's framework, kopf, keeps the last error of each unfinished handler in an annotation."""
+    """The operator's last error about a resource, which its framework, kopf, keeps in an annotation."""
     annotations = resource["metadata"].get("annotations", {})
     handlers = [json.loads(text) for key, text in annotations.items() if key.startswith("kopf.zalando.org/dask")]
     return next((_last_line(handler["message"]) for handler in handlers if handler.get("message")), None)
@@ -73,6 +79,7 @@ class Settling:
         self._faulty_since: dict[str, float] = {}
 
     def settled(self, name: str, state: PodState) -> PodState:
+        """The state to act on, given the one that was just seen for `name`."""
         if state.phase != Phase.FAULTY:
             self._faulty_since.pop(name, None)
             return state
@@ -81,7 +88,8 @@ class Settling:
 
 
 def _container_fault(container: Resource) -> str | None:
-    waiting, ended = container["state"].get("waiting", {}), container["state"].get("terminated")
+    waiting = container["state"].get("waiting", {})
+    ended = container["state"].get("terminated")
     if waiting.get("reason") == "CrashLoopBackOff":
         ended = container.get("lastState", {}).get("terminated")
     if ended and (waiting or container["restartCount"]):

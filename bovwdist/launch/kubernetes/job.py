@@ -19,6 +19,8 @@ _RESTARTS = 3  # of each node; a run resumes, so a restart costs only what was l
 
 @dataclass(frozen=True)
 class KubernetesJob:
+    """A bovwdist command that runs on `nodes` pods, for at most `hours`."""
+
     name: str
     command: Sequence[str]
     nodes: int
@@ -51,7 +53,7 @@ class KubernetesJob:
         ]
 
     def submit(self, note: Callable[[str], None]) -> str:
-        """A Job whose first pod cannot start is deleted, with all that belongs to it."""
+        """Create the Job, and return its name. If its first pod cannot start, it is deleted again."""
         job, *dependents = self.resources(tls_secret=self.name)
         if self.nodes > 1:
             dependents.insert(0, tls_secret_resource(self.name, self.pods.namespace, secrets.token_hex(32)))
@@ -68,7 +70,8 @@ class KubernetesJob:
         return self.name
 
     def _watch_start(self, api: Api, note: Callable[[str], None]) -> None:
-        deadline, settling = time.monotonic() + WATCH_SECONDS, Settling()
+        deadline = time.monotonic() + WATCH_SECONDS
+        settling = Settling()
         while (state := self._state(api)).phase != Phase.RUNNING:
             if state.phase == Phase.QUEUED:
                 return note(f"The job is queued ({state.cause}).")

@@ -41,11 +41,12 @@ class Toleration(Table):
         return self
 
     def spec(self) -> Resource:
+        """The toleration as a pod's spec has it."""
         return {to_camel(name): value for name, value in self.model_dump(exclude_none=True).items()}
 
 
 class SecretReference(Table):
-    """A bare name is a Secret that must exist."""
+    """A Secret whose keys become environment variables. Given as a bare name, it must exist."""
 
     name: str
     optional: bool = False
@@ -57,6 +58,8 @@ class SecretReference(Table):
 
 
 class Pods(Table):
+    """The settings that all of a run's pods share."""
+
     image: str
     namespace: str = Field("default", pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")
     cpus: int = Field(1, ge=1)
@@ -68,7 +71,17 @@ class Pods(Table):
     tolerations: list[Toleration] = Field(default_factory=list)
 
     def spec(self, name: str, arguments: Sequence[str], tls_secret: str | None, **container: Any) -> Resource:
-        """A pod without privileges, on a read-only file system."""
+        """The spec of a pod without privileges, on a read-only file system.
+
+        Parameters
+        ----------
+        name, arguments
+            The container's name, and the bovwdist command that it runs.
+        tls_secret
+            The name of the Secret that holds the cluster's secret, if the pod joins a cluster.
+        **container
+            More fields of the container, such as `ports`.
+        """
         reference = {"secretKeyRef": {"name": tls_secret, "key": _TLS_KEY}}
         defaults = {
             "name": name,
@@ -100,4 +113,5 @@ class Pods(Table):
 
 
 def tls_secret_resource(name: str, namespace: str, secret: str) -> Resource:
+    """The Secret from which a cluster's pods derive their TLS keys."""
     return SECRET.resource(name, namespace, stringData={_TLS_KEY: secret})
