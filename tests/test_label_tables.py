@@ -85,7 +85,7 @@ def lines(header, form):
             number=int(name),
             label=label,
             hot=",".join(str(int(label == own)) for own in ANIMALS),
-            side=("train", "test")[n % 2],
+            subset=("train", "test")[n % 2],
             odd=n % 2,
         )
         for n, (name, label) in enumerate(zip(IDS, ANIMALS, strict=True))
@@ -146,15 +146,15 @@ def test_merged_cells_label_all_their_rows():
 @pytest.mark.parametrize(
     ("header", "form"),
     [
-        *((f"id,label,{name}", "{id},{label},{side}") for name in ("split", "Data Set", "Usage", "anything")),
+        *((f"id,label,{name}", "{id},{label},{subset}") for name in ("split", "Data Set", "Usage", "anything")),
         ("id,label,is_valid", "{id},{label},{odd}"),
-        ("id,breed,partition", "{id},{label},{side}"),
-        (f"id,{','.join(ANIMALS)},set", "{id},{hot},{side}"),
+        ("id,breed,partition", "{id},{label},{subset}"),
+        (f"id,{','.join(ANIMALS)},set", "{id},{hot},{subset}"),
     ],
 )
 def test_a_split_under_any_header_is_used(header, form):
     found = from_table(lines(header, form), files=PHOTOS)
-    assert (found.labels, found.sides) == (ANIMALS, ["train", "test"] * 2)
+    assert (found.labels, found.subsets) == (ANIMALS, ["train", "test"] * 2)
 
 
 def test_a_column_that_may_be_a_split_is_named():

@@ -16,17 +16,17 @@ def label(paths, scheme="auto"):
 def test_classes_are_found_under_any_wrappers_splits_and_subfolders(seed):
     draw = random.Random(seed)
     wrappers = draw.sample(["archive", "set", "images"], draw.randrange(3))
-    sides = draw.choice([[""], ["train", "test"], ["Train", "val"], ["seg_train", "seg_test"]])
+    subsets = draw.choice([[""], ["train", "test"], ["Train", "val"], ["seg_train", "seg_test"]])
     paths, labels, held_out = [], [], []
     for name in draw.sample(NAMES, draw.randrange(2, 6)):
-        for number, side in enumerate(sides * 2):
+        for number, subset in enumerate(subsets * 2):
             inside = draw.choice([[], [f"{name} day {number}"]])
-            paths.append("/".join(filter(None, [*wrappers, side, name, *inside, f"{number}.jpg"])))
+            paths.append("/".join(filter(None, [*wrappers, subset, name, *inside, f"{number}.jpg"])))
             labels.append(name)
-            held_out.append(side != sides[0])
+            held_out.append(subset != subsets[0])
     found = label(paths)
     assert found.labels == labels
-    assert [side == "test" for side in found.sides] == held_out
+    assert [subset == "test" for subset in found.subsets] == held_out
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -95,15 +95,17 @@ def test_a_name_without_its_trailing_number():
 
 @pytest.mark.parametrize("dummy", ["unknown", "images", "test/all"])
 def test_a_test_side_of_one_unknown_folder_is_unlabelled_and_validation_is_scored(dummy):
-    paths = [f"{side}/{name}/1.jpg" for side in ("train", "val") for name in ("cat", "dog")] + [f"test/{dummy}/1.jpg"]
+    paths = [f"{subset}/{name}/1.jpg" for subset in ("train", "val") for name in ("cat", "dog")] + [
+        f"test/{dummy}/1.jpg"
+    ]
     found = label(paths)
     assert found.labels == ["cat", "dog", "cat", "dog", ""]
-    assert found.sides[:4] == ["train", "train", "test", "test"]
+    assert found.subsets[:4] == ["train", "train", "test", "test"]
 
 
 def test_sides_that_share_no_class_get_a_question():
     paths = ["train/cat/1.jpg", "train/dog/1.jpg", "test/cats/1.jpg", "test/dogs/1.jpg"]
-    with pytest.raises(InputError, match="no class of the test side"):
+    with pytest.raises(InputError, match="no class of the test subset"):
         label(paths)
     assert "count as errors: cats, dogs" in label(paths, "folder").notes[-1]
 
@@ -123,9 +125,9 @@ def test_class_folders_given_as_sources():
 
 
 def test_class_folders_of_several_parents_given_as_sources():
-    roots = [f"{side}/{name}" for side in ("train", "test") for name in ("cat", "dog")]
+    roots = [f"{subset}/{name}" for subset in ("train", "test") for name in ("cat", "dog")]
     found = label_images(sources(**{root: ["20240510_090017.jpg"] for root in roots}), "auto")
-    assert (found.labels, found.sides) == (["cat", "dog"] * 2, ["train", "train", "test", "test"])
+    assert (found.labels, found.subsets) == (["cat", "dog"] * 2, ["train", "train", "test", "test"])
     merged = sources(**{root: ["20240510_090017.jpg", "20240511_090017.jpg"] for root in ("a/cat", "a/dog", "b/cat")})
     assert label_images([*merged, *sources(fox=["red/1.jpg", "grey/1.jpg"])], "auto").labels[::2] == [
         "cat",

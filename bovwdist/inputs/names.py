@@ -28,26 +28,29 @@ def _suffix(path: str) -> str:
 
 
 def is_image(path: str) -> bool | None:
-    """A suffix that says what a file is settles it. `None` leaves it to the file's header."""
-    if (suffix := _suffix(path)) in image_suffixes():
+    """Whether the suffix is an image's. `None` if it is unknown, so that the file's header must decide."""
+    suffix = _suffix(path)
+    if suffix in image_suffixes():
         return True
     return False if suffix in _OTHER_SUFFIXES else None
 
 
 def is_raw(path: str) -> bool:
+    """Whether the suffix is that of a camera's raw file."""
     return _suffix(path) in _RAW_SUFFIXES
 
 
 def is_system(name: str) -> bool:
+    """Whether an operating system or a file server made this file or folder for itself."""
     return name.lower() in _SYSTEM_NAMES or name in _OLD_WINDOWS_BINS
 
 
 def is_hidden_within(root: str, path: str) -> bool:
-    """Whether it, or a folder between it and `root`, is hidden or a system's."""
+    """Whether the file, or a folder between it and `root`, is hidden or a system's."""
     return any(name.startswith(".") or is_system(name) for name in path[len(root) + 1 :].split("/"))
 
 
 def sample_of(path: str) -> str:
-    """In a WebDataset, the members of one sample have the same name up to its first dot."""
+    """The key that the members of one WebDataset sample share: the path up to the first dot of the name."""
     folder, _, name = path.rpartition("/")
     return f"{folder}/{name.partition('.')[0]}"

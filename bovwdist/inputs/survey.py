@@ -14,7 +14,7 @@ from bovwdist.inputs.listing import Listing
 from bovwdist.storage import faults, files
 from bovwdist.store.summary import TableIdentity
 
-_QUERY_LEFT_OUT = "?"
+_QUERY_LEFT_OUT = "?"  # ends a table's saved address if that had a query
 Location = str | os.PathLike[str]
 
 
@@ -26,10 +26,13 @@ class LabelRequest(NamedTuple):
 
     @classmethod
     def of(cls, labels: Location | None, path_column: str | None, label_column: str | None) -> "LabelRequest":
+        """From the options `--labels`, `--path-column` and `--label-column`."""
         return cls(os.fspath(labels) if labels else None, ColumnNames(path_column, label_column))
 
     def read(self) -> str | LabelTable:
-        if is_scheme(text := self.where or "auto"):
+        """The scheme's name, or else the table with its bytes."""
+        text = self.where or "auto"
+        if is_scheme(text):
             if any(self.columns):
                 raise InputError("--label-column and --path-column are for a table; name it with --labels FILE")
             return text
@@ -44,6 +47,8 @@ class LabelRequest(NamedTuple):
 
 @dataclass(frozen=True)
 class Survey:
+    """The files of a run's sources, and their labels."""
+
     sources: list[str]
     scheme: str | LabelTable  # as asked for
     listing: Listing
@@ -51,20 +56,25 @@ class Survey:
 
     @property
     def request(self) -> LabelRequest:
-        if not isinstance(table := self.scheme, LabelTable):
-            return LabelRequest(table)
-        return LabelRequest(table.location + _QUERY_LEFT_OUT * table.had_query, table.columns)
+        """The request for these labels, in the form that may be saved."""
+        if not isinstance(self.scheme, LabelTable):
+            return LabelRequest(self.scheme)
+        table = self.scheme
+        location = table.location + _QUERY_LEFT_OUT if table.had_query else table.location
+        return LabelRequest(location, table.columns)
 
     @property
     def class_count(self) -> int:
+        """How many distinct labels there are."""
         return len(set(self.labelling.labels) - {""})
 
     @property
     def empty_sources(self) -> list[str]:
-        """Those that lead to no image, not even one that another source has listed already."""
-        barren = [root for root, found in self.listing.images.items() if not found]
-        return [root for root in barren if not any(file.path.startswith(f"{root}/") for file in self.listing.files)]
+        """The sources that lead to no image, not even one that another source has listed already."""
+        empty = [root for root, found in self.listing.images.items() if not found]
+        return [root for root in empty if not any(file.path.startswith(f"{root}/") for file in self.listing.files)]
 
 
 def identity_of(label_table: bytes) -> TableIdentity:
+    """A label table's size and hash, by which it can be recognised later."""
     return {"bytes": len(label_table), "id": content_id(label_table).hex()}

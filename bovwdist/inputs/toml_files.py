@@ -8,6 +8,7 @@ from bovwdist.storage import faults, files
 
 
 def read_toml(location: str) -> dict[str, Any]:
+    """Parse a TOML file at a path or a URL. One that is missing or invalid is an `InputError`."""
     with faults.as_mistake(f"cannot read {location}"):
         data = files.read(files.absolute(location))
     try:

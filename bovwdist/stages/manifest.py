@@ -38,7 +38,7 @@ def build_manifest(listing: Listing, labelling: Labelling, found: Identified, pr
     classes = sorted(set(compress(labelling.labels, found.readable.tolist())) - {""}, key=natural_key)
     class_index = {name: index for index, name in enumerate(classes)}
     labels = np.array([class_index.get(label, -1) for label in labelling.labels], np.int32)
-    subsets = np.array([_SUBSETS[name] for name in labelling.sides], np.int8)
+    subsets = np.array([_SUBSETS[name] for name in labelling.subsets], np.int8)
     files = found.files.take(listed)
 
     columns = {

@@ -1,1 +1,1 @@
-"""From paths, or from a table, to each image's label and its side of the split."""
+"""From paths, or from a table, to each image's label and its subset of the split."""

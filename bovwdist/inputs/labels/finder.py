@@ -15,7 +15,10 @@ def _normal(path: str) -> str:
 
 
 class Finder:
-    """Finds images by the end of their path; failing that, with case or the suffix ignored, or by number."""
+    """Finds images by the end of their path; failing that, with case or the suffix ignored, or by number.
+
+    `bases` are the folders that a relative path in the table may start from.
+    """
 
     def __init__(self, paths: Sequence[str], bases: Sequence[str]) -> None:
         self._bases = [_normal(base) for base in bases]
@@ -24,29 +27,38 @@ class Finder:
         self._by_number: dict[str, list[int]] = {}
         for index, path in enumerate(self._paths):
             parts = path.casefold().split("/")
-            if number := _NUMBER.fullmatch(posixpath.splitext(parts[-1])[0]):
+            stem = posixpath.splitext(parts[-1])[0]
+            if number := _NUMBER.fullmatch(stem):
                 self._by_number.setdefault(number[1], []).append(index)
-            for name in {parts[-1], posixpath.splitext(parts[-1])[0]}:
+            for name in {parts[-1], stem}:
                 # Two parts narrow the search enough, even where every folder numbers its files alike.
                 for ending in (name, "/".join([*parts[-2:-1], name])):
                     self._by_ending.setdefault(ending, []).append(index)
 
     def find(self, written: str) -> list[int]:
+        """The indices of the images that `written` may mean, by the strictest test that any of them passes."""
         name = _normal(written)
         candidates = self._by_ending.get("/".join(name.casefold().split("/")[-2:]), [])
-        whole = {posixpath.normpath(posixpath.join(base, name)) for base in self._bases}
+        full_paths = {posixpath.normpath(posixpath.join(base, name)) for base in self._bases}
         ending = "/" + name.lstrip("/")
         tests = (
-            lambda path: path in whole or path == name,
+            lambda path: path in full_paths or path == name,
             lambda path: path.endswith(ending),
             lambda path: path.casefold().endswith(ending.casefold()),
             lambda path: posixpath.splitext(path.casefold())[0].endswith(ending.casefold()),
         )
-        found = next(filter(None, ([i for i in candidates if test(self._paths[i])] for test in tests)), [])
-        if not found and (number := _NUMBER.fullmatch(name)):  # a spreadsheet turns the id 00101 into 101 or 101.0
+        for test in tests:
+            found = [index for index in candidates if test(self._paths[index])]
+            if found:
+                return found
+        if number := _NUMBER.fullmatch(name):  # a spreadsheet turns the id 00101 into 101 or 101.0
             return self._by_number.get(number[1], [])
-        return found
+        return []
 
     def find_moved(self, written: str) -> list[int]:
+        """As `find`, but leading folders are dropped until something matches."""
         parts = _normal(written).split("/")
-        return next(filter(None, (self.find("/".join(parts[start:])) for start in range(len(parts)))), [])
+        for start in range(len(parts)):
+            if found := self.find("/".join(parts[start:])):
+                return found
+        return []

@@ -16,6 +16,8 @@ from bovwdist.text import counted, examples, plain_label
 
 @dataclass(frozen=True)
 class LabelTable:
+    """A label table's bytes, where they came from, and the columns that the user has chosen."""
+
     location: str
     data: bytes
     columns: ColumnNames = ColumnNames()  # noqa: RUF009 (a tuple)
@@ -26,13 +28,19 @@ class _Row(NamedTuple):
     line: int
     path: str
     label: str
-    side: str
+    subset: str
 
 
-def match_table(
-    table: LabelTable, paths: Sequence[str], roots: Sequence[str]
-) -> tuple[list[str], list[str], list[str]]:
-    """Each image's label and side, and notes on rows and images that were left over."""
+class TableLabels(NamedTuple):
+    """What a table says of each image, with "" where it says nothing."""
+
+    labels: list[str]
+    subsets: list[str]
+    notes: list[str]  # on the rows and the images that were left over
+
+
+def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -> TableLabels:
+    """Look up each image of `paths` in the table. `roots` are the images' sources."""
     finder = Finder(paths, [*roots, posixpath.dirname(table.location)])
     rows, notes = _read_rows(table, finder)
     found = [finder.find(row.path) for row in rows]
@@ -46,7 +54,10 @@ def match_table(
         where = f"{table.location}, line {row.line}"
         if len(images) > 1:
             raise InputError(f"{where}: {row.path!r} could be {examples([paths[i] for i in images])}; add its folder")
-        if images and row.label and (earlier := chosen.setdefault(images[0], row)).label != row.label:
+        if not images or not row.label:
+            continue
+        earlier = chosen.setdefault(images[0], row)
+        if earlier.label != row.label:
             raise InputError(
                 f"{where}: {row.path!r} is {row.label!r} here and {earlier.label!r} on line {earlier.line}"
             )
@@ -55,15 +66,17 @@ def match_table(
         notes.append(f"No image matches {counted(len(unmatched), 'row')} of the label table: {examples(unmatched)}.")
     if unlisted := [path for index, path in enumerate(paths) if index not in chosen]:
         notes.append(f"The label table has no label for {counted(len(unlisted), 'image')}: {examples(unlisted)}.")
-    own = [chosen.get(index, _Row(0, "", "", "")) for index in range(len(paths))]
-    return [row.label for row in own], [row.side for row in own], notes
+    image_rows = [chosen.get(index, _Row(0, "", "", "")) for index in range(len(paths))]
+    return TableLabels([row.label for row in image_rows], [row.subset for row in image_rows], notes)
 
 
 def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], list[str]]:
     grid = _grid(table, finder)
-    columns, rows = table_columns.choose_columns(grid, table.columns, finder), []
+    columns = table_columns.choose_columns(grid, table.columns, finder)
+    rows = []
     for line in grid.rows:
-        path, label = line.cells[columns.path], columns.label(line)
+        path = line.cells[columns.path]
+        label = columns.label(line)
         if SEVERAL_VALUES in (path, label):
             raise InputError(f"{table.location}, line {line.number}: an image can have one label, and here are several")
         if any(mark in path + label for mark in "\n\r"):  # a quote that is never closed swallows the rows after it
@@ -71,7 +84,7 @@ def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], list[str]
                 f"{table.location}: the value that ends on line {line.number} holds a line break; is a quote left open?"
             )
         if path:
-            rows.append(_Row(line.number, path, plain_label(label), columns.side(line)))
+            rows.append(_Row(line.number, path, plain_label(label), columns.subset(line)))
     if not any(row.label for row in rows):
         raise InputError(f"the label column of {table.location} is empty")
     return rows, list(columns.notes)
@@ -83,11 +96,14 @@ def _grid(table: LabelTable, finder: Finder) -> Grid:
     heads = [list(islice(reading.lines, HEADER_WITHIN)) for reading in options]
     with_header = [i for i, head in enumerate(heads) if table_columns.header_index(head, table.columns) is not None]
     with_images = [i for i, head in enumerate(heads) if table_columns.first_image_index(head, finder) is not None]
-    if len(sheets := [options[index].sheet for index in with_images if options[index].sheet]) > 1:
+    sheets = [options[index].sheet for index in with_images if options[index].sheet]
+    if len(sheets) > 1:
         raise InputError(f"{table.location} has images on the sheets {examples(sheets)}; put them all on one")
     with_both = [index for index in with_header if index in with_images]
-    if not (usable := with_images if sheets else with_both or with_header or with_images):
+    usable = with_images if sheets else (with_both or with_header or with_images)
+    if not usable:
         first = max((head[0].cells for head in heads if head), key=len, default=[])
         raise Grid(table.location, first, []).question("no column names the images, beside one of labels")
-    lines = [*heads[usable[0]], *options[usable[0]].lines]
+    best = usable[0]
+    lines = [*heads[best], *options[best].lines]  # the head has been taken from the iterator
     return table_columns.grid_of(table.location, lines, table.columns, finder)

@@ -1,12 +1,15 @@
 """How a source's folders are arranged: wrappers, a train and test split, and the folders left for classes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-TRAIN, VALIDATION, TEST = "train", "val", "test"
-_SIDE_WORDS = {
+# The subsets of a split.
+TRAIN = "train"
+VALIDATION = "val"
+TEST = "test"
+_SUBSET_WORDS = {
     TRAIN: "train|training|trainval",
     VALIDATION: "val|valid|validation|dev|eval",
     TEST: "test|testing|holdout",
@@ -16,107 +19,135 @@ Folders = tuple[str, ...]
 
 
 class Place(NamedTuple):
-    side: str  # TRAIN, VALIDATION, TEST, or "" outside any split
+    """Where an image lies in its source's layout."""
+
+    subset: str  # TRAIN, VALIDATION, TEST, or "" outside any split
     folders: Folders  # from the level of the classes down to the file
 
 
-def side_named(name: str) -> str:
-    """`train`, `Test`, `seg_train`, `val2017` and `training_set` all name a side."""
-    for side, words in _SIDE_WORDS.items():
+def subset_named(name: str) -> str:
+    """The subset that a name such as `Test`, `seg_train`, `val2017` or `training_set` means, or "" for none."""
+    for subset, words in _SUBSET_WORDS.items():
         if re.fullmatch(rf"(.+[_\- ])?({words})([_\- ]?(set|data|images|\d+))?", name.lower()):
-            return side
+            return subset
     return ""
 
 
 @dataclass(frozen=True)
 class Layout:
+    """Which of a source's folder levels are wrappers, subsets and classes.
+
+    A wrapper is a folder that only holds the others, such as the top folder of an archive. The fields' names are
+    those of the saved form.
+    """
+
     wrappers: Folders = ()
     split_level: int | None = None  # 0 for train/CLASS, and 1 for CLASS/train
-    wrappers_in_side: dict[str, Folders] = field(default_factory=dict)  # by the side's folder
-    unlabelled: tuple[str, ...] = ()  # sides whose only folder is no training class, as in test/unknown
+    wrappers_in_side: dict[str, Folders] = field(default_factory=dict)  # those inside each subset's folder
+    unlabelled: tuple[str, ...] = ()  # subsets whose only folder is no training class, as in test/unknown
 
     @classmethod
-    def of(cls, files: Sequence[Folders]) -> "Layout":
-        """`files` holds the folders between the source and each image."""
-        wrappers = _wrappers_of(files)
-        distinct = {_inside(folders, wrappers) for folders in set(files)}
+    def of(cls, image_folders: Sequence[Folders]) -> "Layout":
+        """Infer the layout from the folders between the source and each image."""
+        wrappers = _wrappers_of(image_folders)
+        distinct = {_inside(folders, wrappers) for folders in set(image_folders)}
         tops = {folders[0] for folders in distinct if folders}
-        nested = {folders[0] for folders in distinct if len(folders) > 1}
-        sides = {top: side_named(top) for top in tops}
+        tops_with_subfolders = {folders[0] for folders in distinct if len(folders) > 1}
+
         # A class may be called "train", so the name alone does not make a split.
-        if is_split(list(sides.values())) and (all(sides.values()) or any(sides[top] == TRAIN for top in nested)):
-            return cls._with_sides(wrappers, [_inside(folders, wrappers) for folders in files], sides)
-        seconds = [side_named(second) for second in {folders[1] for folders in distinct if len(folders) > 1}]
-        return cls(wrappers, 1 if is_split(seconds) and all(seconds) and nested == tops else None)
+        subsets = {top: subset_named(top) for top in tops}
+        training_has_classes = any(subsets[top] == TRAIN for top in tops_with_subfolders)
+        if is_split(subsets.values()) and (all(subsets.values()) or training_has_classes):
+            unwrapped = [_inside(folders, wrappers) for folders in image_folders]
+            return cls._with_subsets(wrappers, unwrapped, subsets)
+
+        second_level = {folders[1] for folders in distinct if len(folders) > 1}
+        inner_subsets = [subset_named(name) for name in second_level]
+        if is_split(inner_subsets) and all(inner_subsets) and tops_with_subfolders == tops:
+            return cls(wrappers, split_level=1)
+        return cls(wrappers)
 
     @classmethod
-    def _with_sides(cls, wrappers: Folders, files: Sequence[Folders], sides: dict[str, str]) -> "Layout":
-        """A side's only folder is no wrapper if it is a class of the training side."""
-        in_sides: dict[str, Folders] = {}
-        classes: set[str] = set()
+    def _with_subsets(cls, wrappers: Folders, image_folders: Sequence[Folders], subsets: dict[str, str]) -> "Layout":
+        """The layout of SUBSET/CLASS. `subsets` gives the subset that each top folder names."""
+        subset_wrappers: dict[str, Folders] = {}
+        training_classes: set[str] = set()
         unlabelled = []
-        for top in sorted(filter(sides.get, sides), key=lambda name: (sides[name] != TRAIN, name)):
-            members = [folders[1:] for folders in files if folders[:1] == (top,)]
-            in_sides[top] = (
-                () if any(folders[0] in classes for folders in members if folders) else _wrappers_of(members)
-            )
-            found = {name for folders in set(members) for name in _inside(folders, in_sides[top])[:1]}
-            if sides[top] == TRAIN:
-                classes |= found
-            elif len(found) == 1 and classes and not found & classes:
+        subset_folders = [top for top, subset in subsets.items() if subset]
+        training_first = sorted(subset_folders, key=lambda top: (subsets[top] != TRAIN, top))
+        for top in training_first:
+            members = [folders[1:] for folders in image_folders if folders[:1] == (top,)]
+            # A subset's only folder is no wrapper if it is a training class.
+            starts_with_class = any(folders[0] in training_classes for folders in members if folders)
+            subset_wrappers[top] = () if starts_with_class else _wrappers_of(members)
+            unwrapped = {_inside(folders, subset_wrappers[top]) for folders in set(members)}
+            classes = {folders[0] for folders in unwrapped if folders}
+            if subsets[top] == TRAIN:
+                training_classes |= classes
+            elif len(classes) == 1 and training_classes and classes.isdisjoint(training_classes):
                 unlabelled.append(top)
-        return cls(wrappers, 0, in_sides, tuple(unlabelled))
+        return cls(wrappers, 0, subset_wrappers, tuple(unlabelled))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
-        in_sides = {side: tuple(wrappers) for side, wrappers in saved["wrappers_in_side"].items()}
-        return cls(tuple(saved["wrappers"]), saved["split_level"], in_sides, tuple(saved["unlabelled"]))
+        """From the saved form, in which tuples have become lists."""
+        subset_wrappers = {subset: tuple(wrappers) for subset, wrappers in saved["wrappers_in_side"].items()}
+        return cls(tuple(saved["wrappers"]), saved["split_level"], subset_wrappers, tuple(saved["unlabelled"]))
 
     def place(self, folders: Folders) -> Place:
+        """The subset and the class folders of an image that lies in `folders`."""
         folders = _inside(folders, self.wrappers)
         if self.split_level == 0:
-            if not folders or not (side := side_named(folders[0])):
+            subset = subset_named(folders[0]) if folders else ""
+            if not subset:
                 return Place("", ())
             if folders[0] in self.unlabelled:
-                return Place(side, ())
-            return Place(side, _inside(folders[1:], self.wrappers_in_side.get(folders[0], ())))
+                return Place(subset, ())
+            return Place(subset, _inside(folders[1:], self.wrappers_in_side.get(folders[0], ())))
         if self.split_level == 1 and len(folders) > 1:
-            return Place(side_named(folders[1]), (folders[0], *folders[2:]))
+            return Place(subset_named(folders[1]), (folders[0], *folders[2:]))
         return Place("", folders)
 
 
 def is_shard(name: str) -> bool:
+    """Whether the name is that of a WebDataset's numbered tar."""
     return _SHARD.fullmatch(name) is not None
 
 
 def without_shards(folders: Sequence[str]) -> Folders:
-    """The name of a WebDataset's tar is no class, though it may tell the side: train-0003.tar."""
-    kept: list[str] = []
+    """Drop the names of numbered tars, which are no classes. One such as train-0003.tar leaves its subset."""
+    kept = []
     for folder in folders:
-        if shard := _SHARD.fullmatch(folder):
-            kept += filter(None, [side_named(shard["name"])])
-        else:
+        shard = _SHARD.fullmatch(folder)
+        if not shard:
             kept.append(folder)
+        elif subset := subset_named(shard["name"]):
+            kept.append(subset)
     return tuple(kept)
 
 
-def is_split(sides: Sequence[str]) -> bool:
-    return TRAIN in sides and (TEST in sides or VALIDATION in sides)
+def is_split(subsets: Collection[str]) -> bool:
+    """Whether there is a training subset, and one to hold out."""
+    return TRAIN in subsets and (TEST in subsets or VALIDATION in subsets)
 
 
-def _wrappers_of(files: Sequence[Folders]) -> Folders:
-    """Every only folder whose images lie mostly in its subfolders."""
+def _wrappers_of(image_folders: Sequence[Folders]) -> Folders:
+    """From the top down, each folder that is alone on its level and has most of its images in subfolders."""
     wrappers: Folders = ()
-    while len(tops := {folders[0] for folders in files if folders}) == 1:
-        depths = [len(folders) for folders in files if folders]
-        if 2 * sum(depth > 1 for depth in depths) <= len(depths):
-            break
-        wrappers, files = (*wrappers, *tops), [folders[1:] for folders in files]
-    return wrappers
+    while True:
+        tops = {folders[0] for folders in image_folders if folders}
+        if len(tops) != 1:
+            return wrappers
+        depths = [len(folders) for folders in image_folders if folders]
+        in_subfolders = sum(depth > 1 for depth in depths)
+        if in_subfolders <= len(depths) / 2:
+            return wrappers
+        wrappers = (*wrappers, *tops)
+        image_folders = [folders[1:] for folders in image_folders]
 
 
 def _inside(folders: Folders, wrappers: Folders) -> Folders:
-    """Stray images beside a wrapper get no folder."""
+    """The folders below the wrappers. Stray images beside a wrapper get none."""
     return folders[len(wrappers) :] if folders[: len(wrappers)] == wrappers else ()
 
 
@@ -126,5 +157,10 @@ def repeated_subfolders(places: Sequence[Place]) -> list[str]:
     for _, folders in places:
         if folders:
             children.setdefault(folders[0], set()).add(folders[1] if len(folders) > 1 else "")
-    first, *others = children.values() or [set()]
-    return sorted(first) if others and len(first) > 1 and "" not in first and all(o == first for o in others) else []
+    if len(children) < 2:
+        return []
+    first, *others = children.values()
+    has_loose_images = "" in first
+    if len(first) > 1 and not has_loose_images and all(other == first for other in others):
+        return sorted(first)
+    return []

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from bovwdist.errors import InputError
-from bovwdist.inputs.labels.layout import TRAIN, Place, is_shard, repeated_subfolders, side_named
+from bovwdist.inputs.labels.layout import TRAIN, Place, is_shard, repeated_subfolders, subset_named
 from bovwdist.text import examples, natural_key
 
 _SCHEME = re.compile(r"auto|none|prefix|name|cls|folder(:[1-9][0-9]?)?|blocks:[1-9][0-9]{0,8}")
@@ -23,31 +23,35 @@ _LARGEST_SPARSE_CLASS = 999
 
 
 class Images(NamedTuple):
-    """Those of one collection."""
+    """The images of one collection: a source, or the sources that make up one split."""
 
     name: str
     paths: Sequence[str]
     places: Sequence[Place]
-    stated: Sequence[str]  # the labels of WebDataset's `.cls` members; empty if there are none
+    cls_labels: Sequence[str]  # the labels of WebDataset's `.cls` members; empty if there are none
 
     @property
     def is_flat(self) -> bool:
         """Whether most lie in no class folder."""
-        return 2 * sum(bool(place.folders) for place in self.places) < len(self.places)
+        in_folders = sum(bool(place.folders) for place in self.places)
+        return in_folders < len(self.places) / 2
 
 
 class Guess(NamedTuple):
+    """A scheme, with a note for the user if a likely one was passed over."""
+
     scheme: str
     note: str = ""
 
 
 def is_scheme(text: str) -> bool:
+    """Whether a value of `--labels` names a scheme, and not a table."""
     return _SCHEME.fullmatch(text) is not None
 
 
 def guess(images: Images) -> Guess:
-    """A scheme whose classes a person would accept, or none. Raises a question where two are as likely."""
-    if images.stated:
+    """Choose a scheme whose classes a person would accept, or "none". Raises `InputError` if two are as likely."""
+    if images.cls_labels:
         return Guess("cls")
     classes = sorted({place.folders[0] for place in images.places if place.folders}, key=natural_key)
     if len(classes) < 2 and all(map(is_numbered, images.paths)):
@@ -55,7 +59,7 @@ def guess(images: Images) -> Guess:
             return Guess("prefix")
         shown = examples([stem_of(path) for path in images.paths[:4]])
         return Guess("none", f"Names such as {shown} look like a camera's. If they are classes, give --labels prefix.")
-    if 2 * sum(map(is_dated, classes)) > len(classes):
+    if sum(map(is_dated, classes)) > len(classes) / 2:
         return Guess(
             "none",
             f"Folders such as {examples(classes)} look like a camera's. If they are classes, give --labels folder.",
@@ -76,19 +80,27 @@ def guess(images: Images) -> Guess:
 
 
 def _inside_a_training_folder(images: Images) -> list[str]:
-    """Its subfolders, if it has several and no loose image. A class may be called "train" too."""
-    distinct = {place.folders[:2] for place in set(images.places) if place.folders}
-    inside = {"".join(folders[1:]) for folders in distinct if side_named(folders[0]) == TRAIN}
-    return sorted(inside, key=natural_key) if len(inside) > 1 and "" not in inside else []
+    """The subfolders of a training folder, if it has several and no loose image. Otherwise "train" may be a class."""
+    subfolders = set()
+    for _, folders in set(images.places):
+        if folders and subset_named(folders[0]) == TRAIN:
+            if len(folders) == 1:
+                return []
+            subfolders.add(folders[1])
+    return sorted(subfolders, key=natural_key) if len(subfolders) > 1 else []
 
 
 def has_class_numbers(images: Images) -> bool:
-    stems = [stem_of(path) for path in images.paths] if all(map(is_numbered, images.paths)) else []
-    return len({stem.partition("_")[0] for stem in stems}) > 1 and _are_class_numbers(stems)
+    """Whether the files are named CLASS_NUMBER, with more than one class."""
+    if not all(map(is_numbered, images.paths)):
+        return False
+    stems = [stem_of(path) for path in images.paths]
+    prefixes = {stem.partition("_")[0] for stem in stems}
+    return len(prefixes) > 1 and _are_class_numbers(stems)
 
 
 def guess_among(images: Images, earlier: Collection[str]) -> Guess:
-    """A source that joins others takes one of their schemes, or none."""
+    """Choose a scheme for a source that joins others: one of their `earlier` schemes, or "none"."""
     if "prefix" in earlier and any(map(is_numbered, images.paths)):
         return Guess("prefix")
     found = guess(images) if set(earlier) - {"none", "prefix"} else Guess("none")
@@ -96,10 +108,12 @@ def guess_among(images: Images, earlier: Collection[str]) -> Guess:
 
 
 def is_numbered(path: str) -> bool:
+    """Whether a file's name is two numbers, such as `12_345.jpg`."""
     return _NUMBERED.fullmatch(stem_of(path)) is not None
 
 
 def is_dated(folder: str) -> bool:
+    """Whether a folder is named by a date, or as a camera names one."""
     return _DATED_FOLDER.fullmatch(folder) is not None
 
 
@@ -107,16 +121,18 @@ def _are_class_numbers(stems: Sequence[str]) -> bool:
     """Classes have small numbers, or fill their range, and have several images each. Dates and counters do not."""
     numbers = {int(stem.partition("_")[0]) for stem in stems}
     is_small = max(numbers) <= max(_LARGEST_SPARSE_CLASS, 2 * len(numbers))
-    return is_small and len(stems) >= 2 * len(numbers) and not all(map(_CAMERA_COUNTER.fullmatch, stems))
+    has_several_each = len(stems) >= 2 * len(numbers)
+    return is_small and has_several_each and not all(map(_CAMERA_COUNTER.fullmatch, stems))
 
 
 def stem_of(path: str) -> str:
+    """A file's name without its suffix."""
     name = path.rpartition("/")[2]
     return name.rpartition(".")[0] or name
 
 
 def apply(scheme: str, images: Images) -> list[str]:
-    """Each image's label, or "" for none."""
+    """Each image's label under a scheme, or "" for none."""
     kind, _, number = scheme.partition(":")
     match kind:
         case "folder":
@@ -129,6 +145,6 @@ def apply(scheme: str, images: Images) -> list[str]:
         case "blocks":
             rank = {path: index for index, path in enumerate(sorted(images.paths, key=natural_key))}
             return [str(rank[path] // int(number)) for path in images.paths]
-        case "cls" if images.stated:
-            return list(images.stated)
+        case "cls" if images.cls_labels:
+            return list(images.cls_labels)
     return [""] * len(images.paths)

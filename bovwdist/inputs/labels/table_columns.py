@@ -1,5 +1,6 @@
 """Which columns of a label table hold the path, the label and the split. Where that is unclear, it asks."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -8,11 +9,12 @@ from typing import NamedTuple
 
 from bovwdist.errors import InputError
 from bovwdist.inputs.labels.finder import Finder
-from bovwdist.inputs.labels.layout import TEST, TRAIN, VALIDATION, is_split, side_named
+from bovwdist.inputs.labels.layout import TEST, TRAIN, VALIDATION, is_split, subset_named
 from bovwdist.inputs.labels.table_formats import Line
 from bovwdist.text import examples
 
 HEADER_WITHIN = 50  # lines; a title and notes may come first
+_SAMPLE_ROWS = 200  # that are looked at to find the column of paths
 _VAGUE_PATH_HEADERS = ("photo", "name", "id")
 _PATH_HEADERS = (
     *("path", "filepath", "imagepath", "file", "filename", "image", "imagename", "imagefile", "imageid", "img"),
@@ -20,16 +22,16 @@ _PATH_HEADERS = (
 )
 _SUFFIX = re.compile(r"\.(jpe?g|png|tiff?|webp|bmp|gif|heic|avif)$", re.IGNORECASE)
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
-_NO_SIDE = ("unassigned", "unlabeled", "unlabelled", "none")
-_SIDE_HEADERS = ("split", "subset")
-_POSSIBLE_SIDE_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
+_NO_SUBSET = ("unassigned", "unlabeled", "unlabelled", "none")
+_SUBSET_HEADERS = ("split", "subset")
+_POSSIBLE_SUBSET_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
 _FLAG_HEADER = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test|testing)(?:image|img|set)?")
 _FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
 _ANSWERS = _FLAGS | dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no", "n", "f"), False)
 
 
 class ColumnNames(NamedTuple):
-    """As the user gives them."""
+    """The headers of the columns of paths and of labels, if the user gives them."""
 
     path: str | None = None
     label: str | None = None
@@ -37,16 +39,18 @@ class ColumnNames(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """Every row is as wide as the header, which is blank if the table has none."""
+    """A table in which every row is as wide as the header. The header is blank if the table has none."""
 
     location: str
     header: list[str]
     rows: list[Line]
 
     def values(self, column: int) -> set[str]:
+        """The distinct values of a column, but for the empty one."""
         return {row.cells[column] for row in self.rows} - {""}
 
     def question(self, doubt: str) -> InputError:
+        """The error that asks the user to choose columns, and says which there are."""
         columns = f"Its columns are {examples(list(map(repr, self.header)), 20)}" if any(self.header) else ""
         return InputError(
             f"{self.location}: {doubt}. {columns or 'It has no header row'}; "
@@ -56,9 +60,11 @@ class Grid:
 
 @dataclass(frozen=True)
 class Columns:
+    """The index of the column of paths, and how to read a row's label and subset."""
+
     path: int
     label: Callable[[Line], str]
-    side: Callable[[Line], str]  # TRAIN, VALIDATION, TEST or ""
+    subset: Callable[[Line], str]  # TRAIN, VALIDATION, TEST or ""
     notes: list[str] = field(default_factory=list)
 
 
@@ -67,10 +73,9 @@ def _key(header: str) -> str:
 
 
 def header_index(head: Sequence[Line], named: ColumnNames) -> int | None:
-    """Of the first line that has the names which were asked for, or the usual ones."""
-    paths, labels = (
-        {_key(name)} if name else usual for name, usual in zip(named, (_PATH_HEADERS, _LABEL_HEADERS), strict=True)
-    )
+    """The index of the first line with the headers that were asked for, or with the usual ones."""
+    paths = [_key(named.path)] if named.path else _PATH_HEADERS
+    labels = [_key(named.label)] if named.label else _LABEL_HEADERS
     for index, line in enumerate(head):
         keys = set(map(_key, line.cells))
         if len(line.cells) > 1 and keys.intersection(paths) and keys.intersection(labels):
@@ -79,18 +84,23 @@ def header_index(head: Sequence[Line], named: ColumnNames) -> int | None:
 
 
 def first_image_index(head: Sequence[Line], finder: Finder) -> int | None:
-    """Of the first line that has an image in one cell and something in another."""
-    rows = (index for index, line in enumerate(head) if len(line.cells) > 1 and any(map(finder.find_moved, line.cells)))
-    return next(rows, None)
+    """The index of the first line that has an image in one cell and something in another."""
+    for index, line in enumerate(head):
+        if len(line.cells) > 1 and any(map(finder.find_moved, line.cells)):
+            return index
+    return None
 
 
 def grid_of(location: str, lines: Sequence[Line], named: ColumnNames, finder: Finder) -> Grid:
+    """Find the header, drop what comes before it, and pad every row to its width."""
     start = header_index(lines[:HEADER_WITHIN], named)
     if start is None:
         start = _unusual_header(lines[:HEADER_WITHIN], finder)
     if start is None:
         body = [line for line in lines if len(line.cells) > 1 or finder.find_moved(line.cells[0])]
-        header = [""] * Counter(len(line.cells) for line in body if len(line.cells) > 1).most_common(1)[0][0]
+        widths = Counter(len(line.cells) for line in body if len(line.cells) > 1)
+        usual_width, _ = widths.most_common(1)[0]
+        header = [""] * usual_width
     else:
         header = lines[start].cells
         body = [line for line in lines[start + 1 :] if line.cells != header]
@@ -102,7 +112,8 @@ def grid_of(location: str, lines: Sequence[Line], named: ColumnNames, finder: Fi
             )
     if not body:
         raise InputError(f"{location} has a header but no rows")
-    return Grid(location, header, [Line(number, cells + [""] * (len(header) - len(cells))) for number, cells in body])
+    padded = [Line(number, cells + [""] * (len(header) - len(cells))) for number, cells in body]
+    return Grid(location, header, padded)
 
 
 def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
@@ -115,6 +126,7 @@ def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
 
 
 def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
+    """Decide which columns hold the paths, the labels and the split. Raises `InputError` if that is unclear."""
     label = _named(grid, named.label) if named.label else _usual_label(grid)
     path = _named(grid, named.path) if named.path else _path_column(grid, finder, label)
     others = [column for column in range(len(grid.header)) if column not in (path, label)]
@@ -122,25 +134,26 @@ def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
         others = [column for column in others if not re.fullmatch(r"|unnamed\d+", _key(grid.header[column]))]
 
     one_hot = [] if label is not None else _one_hot(grid, others)  # a class may be called "train"
-    side_column, side = _side(grid, [column for column in others if column not in one_hot])
-    others = [column for column in others if column != side_column and column not in one_hot]
+    subset_column, subset = _subset_column(grid, [column for column in others if column not in one_hot])
+    others = [column for column in others if column != subset_column and column not in one_hot]
     unused = [grid.header[column] for column in others if _may_be_split(grid.header[column])]
     notes = [
         f"The column {name!r} may be a split, but does not hold train and test, so it is not used." for name in unused
     ]
     if one_hot:
-        return Columns(path, lambda row: _hot_class(grid, row, one_hot), side, notes)
+        return Columns(path, lambda row: _hot_class(grid, row, one_hot), subset, notes)
     if label is None:
         candidates = [column for column in others if grid.header[column] not in unused]
         if len(candidates) != 1:
             raise grid.question("it is not clear which column holds the labels")
         [label] = candidates
-    return Columns(path, lambda row: row.cells[label], side, notes)
+    return Columns(path, lambda row: row.cells[label], subset, notes)
 
 
 def _named(grid: Grid, name: str) -> int:
     exact = [column for column, header in enumerate(grid.header) if header == name]
-    found = exact or [column for column, header in enumerate(grid.header) if _key(header) == _key(name) != ""]
+    alike = [column for column, header in enumerate(grid.header) if _key(header) and _key(header) == _key(name)]
+    found = exact or alike
     if len(found) != 1:
         raise grid.question(f"it has {'several columns' if found else 'no column'} {name!r}")
     return found[0]
@@ -158,62 +171,72 @@ def _usual_label(grid: Grid) -> int | None:
 
 def _path_column(grid: Grid, finder: Finder, label: int | None) -> int:
     """Row numbers and class numbers can be images' names too, so the evidence is weighed step by step."""
-    keys, sample = list(map(_key, grid.header)), grid.rows[:: -(-len(grid.rows) // 200)]
-    columns = [column for column in range(len(keys)) if column != label and (keys[column] or not any(keys))]
+    keys = list(map(_key, grid.header))
+    sample = grid.rows[:: math.ceil(len(grid.rows) / _SAMPLE_ROWS)]
+    has_header = any(keys)
+    columns = [column for column, key in enumerate(keys) if column != label and (key or not has_header)]
+
+    # A candidate names more than half as many distinct images as the best column does.
     found = {column: [tuple(finder.find_moved(row.cells[column])) for row in sample] for column in columns}
-    counts = {column: len(set(filter(None, found[column]))) for column in columns}
-    naming = [column for column in columns if 2 * counts[column] > max(counts.values())]
-    naming = [own for own in naming if any(_SUFFIX.search(row.cells[own]) for row in sample)] or naming
+    counts = {column: len(set(found[column]) - {()}) for column in columns}
+    candidates = [column for column in columns if counts[column] > max(counts.values()) / 2]
+    with_suffixes = [column for column in candidates if any(_SUFFIX.search(row.cells[column]) for row in sample)]
+    candidates = with_suffixes or candidates
+
     usual = [keys.index(name) for name in _PATH_HEADERS if name in keys and keys.index(name) != label]
-    if preferred := [column for column in usual if column in naming and keys[column] not in _VAGUE_PATH_HEADERS]:
+    preferred = [column for column in usual if column in candidates and keys[column] not in _VAGUE_PATH_HEADERS]
+    if preferred:
         return preferred[0]
-    if naming and all(found[column] == found[naming[0]] for column in naming):
-        return naming[0]
-    if usual and not naming:
+    if candidates and all(found[column] == found[candidates[0]] for column in candidates):
+        return candidates[0]
+    if usual and not candidates:
         return usual[0]  # for the message that no row names an image
     raise grid.question("it is not clear which column names the images")
 
 
-def _side(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Line], str]]:
+def _subset_column(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Line], str]]:
+    """The column that holds the split, if any does, and how to read a row's subset."""
     keys = {column: _key(grid.header[column]) for column in columns}
-    usual = [column for column in columns if keys[column] in _SIDE_HEADERS]
-    by_values = [column for column in columns if _holds_sides(grid.values(column))]
-    if len(found := usual or by_values) > 1:
+    usual = [column for column in columns if keys[column] in _SUBSET_HEADERS]
+    by_values = [column for column in columns if _holds_subsets(grid.values(column))]
+    found = usual or by_values
+    if len(found) > 1:
         raise grid.question(
             f"both {grid.header[found[0]]!r} and {grid.header[found[1]]!r} look like the split; keep one"
         )
     if usual:
-        return usual[0], lambda row: _side_in(grid, row, usual[0])
+        return usual[0], lambda row: _checked_subset(grid, row, usual[0])
     if by_values:
-        return by_values[0], lambda row: _side_of(row.cells[by_values[0]])
+        return by_values[0], lambda row: _subset_of(row.cells[by_values[0]])
     flags = [
         column for column in columns if _FLAG_HEADER.fullmatch(keys[column]) and _holds_only(grid, column, _ANSWERS)
     ]
     if not flags:
         return None, lambda row: ""
-    marked = {column: side_named(_FLAG_HEADER.sub(r"\1", keys[column])) for column in flags}
+    # Columns such as `is_train` hold yes or no. A row with only noes is in the subset that has no column.
+    marked = {column: subset_named(_FLAG_HEADER.sub(r"\1", keys[column])) for column in flags}
     unmarked = TEST if TRAIN in marked.values() else TRAIN
 
-    def side(row: Line) -> str:
+    def subset(row: Line) -> str:
         if not any(row.cells[column] for column in flags):
             return ""
         return next((marked[column] for column in flags if _ANSWERS[row.cells[column].lower()]), unmarked)
 
-    return flags[0], side
+    return flags[0], subset
 
 
-def _side_of(value: str) -> str:
-    return side_named(value) or {"publictest": VALIDATION, "privatetest": TEST}.get(_key(value), "")
+def _subset_of(value: str) -> str:
+    return subset_named(value) or {"publictest": VALIDATION, "privatetest": TEST}.get(_key(value), "")
 
 
-def _holds_sides(values: set[str]) -> bool:
-    return len(values) < 10 and is_split(list(map(_side_of, values)))
+def _holds_subsets(values: set[str]) -> bool:
+    return len(values) < 10 and is_split(list(map(_subset_of, values)))
 
 
-def _side_in(grid: Grid, row: Line, column: int) -> str:
-    if (value := row.cells[column]) and not _side_of(value) and _key(value) not in _NO_SIDE:
+def _checked_subset(grid: Grid, row: Line, column: int) -> str:
+    if (value := row.cells[column]) and not _subset_of(value) and _key(value) not in _NO_SUBSET:
         raise InputError(f"{grid.location}, line {row.number}: the split must be train, val or test, not {value!r}")
-    return _side_of(value)
+    return _subset_of(value)
 
 
 def _holds_only(grid: Grid, column: int, allowed: dict[str, bool]) -> bool:
@@ -226,11 +249,11 @@ def _one_hot(grid: Grid, columns: Sequence[int]) -> list[int]:
     if any(sum(_FLAGS[row.cells[column].lower()] for column in flags) > 1 for row in grid.rows):
         flags = [column for column in flags if not _may_be_split(grid.header[column])]
     rest = [column for column in columns if column not in flags and not _may_be_split(grid.header[column])]
-    return flags if len(flags) > 1 and all(_holds_sides(grid.values(column)) for column in rest) else []
+    return flags if len(flags) > 1 and all(_holds_subsets(grid.values(column)) for column in rest) else []
 
 
 def _may_be_split(header: str) -> bool:
-    return bool(_POSSIBLE_SIDE_HEADER.fullmatch(_key(header)) or _FLAG_HEADER.fullmatch(_key(header)))
+    return bool(_POSSIBLE_SUBSET_HEADER.fullmatch(_key(header)) or _FLAG_HEADER.fullmatch(_key(header)))
 
 
 def _hot_class(grid: Grid, row: Line, columns: Sequence[int]) -> str:

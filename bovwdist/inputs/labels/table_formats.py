@@ -20,6 +20,8 @@ _SEVERAL_NUMBERS = re.compile(r"[-+.\d]+(\s+[-+.\d]+)+")
 
 
 class Line(NamedTuple):
+    """A line of text, or a row of a sheet. Its number is the one that an editor shows."""
+
     number: int
     cells: list[str]  # trimmed, and without the empty ones at the end
 
@@ -32,13 +34,15 @@ class Reading(NamedTuple):
 
 
 def readings(location: str, data: bytes) -> list[Reading]:
+    """Every way to read a table in the format that its suffix names."""
     suffix = location.rpartition(".")[2].lower()
     if suffix in ("xlsx", "xlsm"):
         return _sheets(location, data)
     text = _text(location, data)
     if suffix in ("jsonl", "ndjson"):
         return [Reading("", _json_lines(location, text))]
-    return [*(Reading("", _delimited(location, text, own)) for own in _DELIMITERS), Reading("", _listed(text))]
+    delimited = [Reading("", _delimited(location, text, delimiter)) for delimiter in _DELIMITERS]
+    return [*delimited, Reading("", _space_separated(text))]
 
 
 def _text(location: str, data: bytes) -> str:
@@ -74,13 +78,13 @@ def _delimited(location: str, text: str, delimiter: str) -> Iterator[Line]:
         raise InputError(f"{location}, line {reader.line_num}: {error}") from error
 
 
-def _listed(text: str) -> Iterator[Line]:
+def _space_separated(text: str) -> Iterator[Line]:
     """A path, spaces and a label on each line."""
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        parted = _PATH_THEN_LABEL.fullmatch(line.strip())
-        cells = [parted[1], parted[2]] if parted else [line]
-        if parted and _SEVERAL_NUMBERS.fullmatch(parted[2]):  # so that they are refused, as too many columns
-            cells = [parted[1], *parted[2].split()]
+        match = _PATH_THEN_LABEL.fullmatch(line.strip())
+        cells = [match[1], match[2]] if match else [line]
+        if match and _SEVERAL_NUMBERS.fullmatch(match[2]):  # so that they are refused, as too many columns
+            cells = [match[1], *match[2].split()]
         yield from _lines([(number, cells)])
 
 
@@ -96,7 +100,8 @@ def _json_lines(location: str, text: str) -> Iterator[Line]:
             raise InputError(f"{location}, line {number} is not a JSON object")
         records[number] = {key.strip(): _json_cell(value) for key, value in record.items()}
     keys = list(dict.fromkeys(key for record in records.values() for key in record))
-    yield from _lines([(0, keys), *((number, map(record.get, keys)) for number, record in records.items())])
+    yield from _lines([(0, keys)])
+    yield from _lines((number, map(record.get, keys)) for number, record in records.items())
 
 
 def _json_cell(value: Any) -> Any:
