@@ -55,15 +55,15 @@ def test_a_name_in_a_zips_unicode_field_is_taken_as_it_is(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("compression", ["gz", "bz2", "xz"])
-def test_a_member_can_be_read_after_an_outage_in_the_middle_of_it(tmp_path, monkeypatch, compression):
+def test_an_outage_within_one_member_does_not_spoil_the_next(tmp_path, monkeypatch, compression):
     content = random.Random(0).randbytes(2_000_000)
     path = tmp_path / f"images.tar.{compression}"
     with tarfile.open(path, f"w:{compression}") as archive:
-        info = tarfile.TarInfo("a.jpg")
-        info.size = len(content)
-        archive.addfile(info, io.BytesIO(content))
-    [member] = members_of(path)
-    file = File(f"{path}/a.jpg", member.size, 0, str(path), member.offset)
+        for name in ("a.jpg", "b.jpg"):
+            info = tarfile.TarInfo(name)
+            info.size = len(content)
+            archive.addfile(info, io.BytesIO(content))
+    first, second = (File(member.name, member.size, 0, str(path), member.offset) for member in members_of(path))
 
     def read_until_outage(stream, size):
         if stream.f.tell() > 1_500_000:
@@ -73,5 +73,5 @@ def test_a_member_can_be_read_after_an_outage_in_the_middle_of_it(tmp_path, monk
     with monkeypatch.context() as patch, faults.impatiently():
         patch.setattr(LocalFileOpener, "read", read_until_outage)
         with pytest.raises(StorageError, match="does not answer"):
-            archives.read_member(file)
-    assert archives.read_member(file) == content
+            archives.read_member(first)
+    assert archives.read_member(second) == content
