@@ -1,4 +1,4 @@
-"""Users' text, kept as text: names in natural order, and safe for terminals and spreadsheets."""
+"""Text for people: sorting names, making them safe for terminals and spreadsheets, and writing quantities."""
 
 import codecs
 import csv
@@ -14,63 +14,90 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\u2060\ufeff"))  # padding, and spaces of no width
 _DIGITS = re.compile(r"([0-9]+)")
+_BYTE_UNITS = ("bytes", "kB", "MB", "GB", "TB")
 
 
 def natural_key(text: str) -> tuple[list[Any], str]:
-    """Sorts `img2` before `img10`."""
-    return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(text.casefold()))], text
+    """Return a sort key that ignores case and puts `img2` before `img10`."""
+    parts: list[Any] = _DIGITS.split(text.casefold())
+    parts[1::2] = map(int, parts[1::2])  # text and digits alternate
+    return parts, text
 
 
 def encodable(text: str) -> str:
-    r"""Bytes of a file name that are not UTF-8 become `\xe9` and the like."""
-    return text if text.isascii() else text.encode(errors="surrogateescape").decode(errors="backslashreplace")
+    r"""Spell out the bytes of a file name that are not UTF-8, as `\xe9` and the like."""
+    if text.isascii():
+        return text
+    return text.encode(errors="surrogateescape").decode(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a name cannot drive the terminal."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], encodable(text))
+    """Also spell out control characters, so that a name cannot drive the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0]).strip("'"), encodable(text))
 
 
 def plain_label(text: str) -> str:
-    """One spelling for labels that look alike: macOS writes an accent as two characters, and spaces come in kinds."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    """Give one spelling to labels that look alike: macOS writes an accent as two characters, and spaces vary."""
+    visible = unicodedata.normalize("NFC", text).translate(_INVISIBLE)
+    return " ".join(visible.split())
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+    """Write a number with its noun, as "1 image" or "2,000 images"."""
+    if count != 1:
+        noun = plural or f"{noun}s"
+    return f"{count:,} {noun}"
 
 
 def examples(names: Sequence[str], most: int = 3) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    """List the first few names, as "a, b, c and 7 more"."""
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most:,} more" if len(names) > most else listed
 
 
 def guard_cell(text: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-    return f"'{text}" if _FORMULA_START.match(text) and not _NUMBER.fullmatch(text) else text
+    """Put an apostrophe before a CSV cell that a spreadsheet would run as a formula."""
+    is_formula = _FORMULA_START.match(text) and not _NUMBER.fullmatch(text)
+    return f"'{text}" if is_formula else text
 
 
 def unguard_cell(text: str) -> str:
+    """Undo `guard_cell`."""
     return text[1:] if guard_cell(text[1:]) == text else text
 
 
 def write_csv(file: IO[bytes], header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """UTF-8 CSV. `None` is an empty cell."""
+    """Write a table as CSV in UTF-8, with formulas guarded. `None` is an empty cell."""
     writer = csv.writer(codecs.getwriter("utf-8")(file))
     for row in itertools.chain([header], rows):
         writer.writerow([guard_cell(encodable(cell)) if isinstance(cell, str) else cell for cell in row])
 
 
 def byte_size(size: float) -> str:
-    unit = min(int(math.log10(max(size, 1))) // 3, 4)
-    return f"{size / 1000**unit:,.{1 if unit > 1 else 0}f} {('bytes', 'kB', 'MB', 'GB', 'TB')[unit]}"
+    """Write a number of bytes in decimal units, as "12 kB" or "3.4 GB"."""
+    power = int(math.log10(max(size, 1))) // 3  # of 1,000
+    power = min(power, len(_BYTE_UNITS) - 1)
+    decimals = 1 if power > 1 else 0
+    return f"{size / 1000**power:,.{decimals}f} {_BYTE_UNITS[power]}"
 
 
 def duration(seconds: float) -> str:
+    """Write a time as "4.2 s", "3 min 05 s" or "2 h 10 min"."""
     if seconds < 60:
         return f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
-    return f"{minutes} min {seconds:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+    if minutes < 60:
+        return f"{minutes} min {seconds:02} s"
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02} min"
 
 
-def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.1%}"
+def per_second(rate: float) -> str:
+    """Write a rate as "2.5/s" or "1,200/s"."""
+    decimals = 0 if rate >= 10 else 1
+    return f"{rate:,.{decimals}f}/s"
+
+
+def percent(fraction: float | None) -> str:
+    """Write 0.125 as "12.5%", and `None` as nothing."""
+    return "" if fraction is None else f"{fraction:.1%}"

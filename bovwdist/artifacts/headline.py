@@ -7,51 +7,88 @@ from bovwdist.store.summary import HeadlineRow, ResultRow, RunSummary
 from bovwdist.text import counted, percent
 
 _AVERAGES = {"per-class": "the mean of the classes' recalls", "per-image": "the share of all images"}
+_CAVEATS = {"nested": ", by nested selection", "seen": ", picked on this very score, which flatters it"}
 
 
 class Headline(NamedTuple):
+    """A run's accuracy, with what is needed to judge it.
+
+    Attributes
+    ----------
+    accuracy : float
+    interval : list of float
+        Its 95% interval.
+    tested : int
+        The number of test images.
+    average : {"per-class", "per-image"}
+    selection : {"none", "validation", "nested", "seen"}
+        How a sweep's variant was chosen: there was only one; within the training images; for each test image without
+        that image; or on this very score.
+    """
+
     accuracy: float
     interval: list[float]
     tested: int
-    average: str  # per-class or per-image
-    selection: str  # how a sweep's variant was chosen: none, validation, nested, or else seen
+    average: str
+    selection: str
 
     @property
     def meaning(self) -> str:
+        """The kind of average, in words."""
         return _AVERAGES[self.average]
 
     @property
     def detail(self) -> str:
-        caveats = {"nested": ", by nested selection", "seen": ", picked on this very score, which flatters it"}
-        interval = " to ".join(map(percent, self.interval))
-        return f"{self.meaning}; {interval}, on {counted(self.tested, 'image')}{caveats.get(self.selection, '')}"
+        """All but the accuracy itself, in words."""
+        low, high = map(percent, self.interval)
+        caveat = _CAVEATS.get(self.selection, "")
+        return f"{self.meaning}; {low} to {high}, on {counted(self.tested, 'image')}{caveat}"
 
 
 def saved_row(summary: RunSummary) -> ResultRow:
+    """Return the results of the variant that became the model. They are empty if the run has no classifier."""
     return next((row for row in summary["results"] if row["saved"]), ResultRow())
 
 
 def headline(summary: RunSummary) -> Headline | None:
-    """A figure that choosing among the variants has not seen, wherever the run has one."""
-    saved, nested = saved_row(summary), summary.get("nested")
+    """Return the run's accuracy: if it has one, a score that played no part in choosing the variant.
+
+    It is `None` if no image was tested.
+    """
+    saved = saved_row(summary)
     if saved.get("accuracy") is None:
         return None
+    scores = summary.get("nested") or cast(Scores, saved)
+    return Headline(
+        accuracy=scores["accuracy"],
+        interval=scores["interval"],
+        tested=scores["tested"],
+        average=average_of(summary, saved),
+        selection=_selection(summary, saved),
+    )
+
+
+def _selection(summary: RunSummary, saved: ResultRow) -> str:
     if len(summary["results"]) == 1:
-        selection = "none"
-    else:
-        selection = "nested" if nested else "validation" if "validation" in saved else "seen"
-    scores = nested or cast(Scores, saved)
-    return Headline(scores["accuracy"], scores["interval"], scores["tested"], average_of(summary, saved), selection)
+        return "none"
+    if summary.get("nested"):
+        return "nested"
+    return "validation" if "validation" in saved else "seen"
 
 
 def headline_row(summary: RunSummary) -> HeadlineRow | None:
-    return cast(HeadlineRow, found._asdict()) if (found := headline(summary)) else None
+    """Return the headline as JSON holds it."""
+    score = headline(summary)
+    return cast(HeadlineRow, score._asdict()) if score else None
 
 
 def average_of(summary: RunSummary, row: ResultRow) -> str:
-    return row["settings"].get("accuracy") or summary["config"]["tables"].get("accuracy", "per-class")
+    """Return whether a variant's accuracy is "per-class" or "per-image". A sweep may have both."""
+    configured = summary["config"]["tables"].get("accuracy", "per-class")
+    return row["settings"].get("accuracy") or configured
 
 
 def meaning_of_accuracy(summary: RunSummary) -> str:
+    """Say in words how the run's accuracies are averaged."""
     averages = dict.fromkeys(average_of(summary, row) for row in summary["results"])
     return " or ".join(_AVERAGES[average] for average in averages)

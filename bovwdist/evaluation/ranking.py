@@ -1,4 +1,4 @@
-"""The top of a ranking, and how near it the relevant items stand."""
+"""The top of a ranking, and how high in it the relevant items stand."""
 
 from collections.abc import Sequence
 
@@ -6,24 +6,42 @@ import numpy as np
 
 
 def precisions(scores: np.ndarray, relevant: np.ndarray, cutoffs: Sequence[int] = ()) -> np.ndarray:
-    """The precision at each cutoff, then the average precision. `relevant` holds indices of `scores`.
+    """Score one ranking by its precision at each cutoff, and by its average precision.
 
-    Ties go against the relevant, and at -inf they are never found.
+    A relevant item ranks below the irrelevant items that it ties with. One that scores -inf is never retrieved.
+
+    Parameters
+    ----------
+    scores : ndarray, shape (items,)
+        Higher is better.
+    relevant : ndarray of int
+        The indices of the relevant items.
+    cutoffs : sequence of int
+        The values of k for precision@k.
+
+    Returns
+    -------
+    ndarray, shape (len(cutoffs) + 1,)
+        The average precision comes last.
     """
-    others = np.array(scores, np.float32)
-    best_first = np.sort(others[relevant])[::-1]
-    found = best_first[best_first > -np.inf]
-    others[relevant] = -np.inf
-    others.sort()
+    scores = np.array(scores, np.float32)  # a copy, which is changed below
+    relevant_scores = np.sort(scores[relevant])[::-1]
+    retrieved_scores = relevant_scores[relevant_scores > -np.inf]
 
-    places = np.arange(1, len(found) + 1)  # among the relevant
-    ranks = places + len(others) - np.searchsorted(others, found)
-    at_cutoffs = np.searchsorted(ranks, cutoffs, side="right") / np.array(cutoffs)
-    return np.append(at_cutoffs, (places / ranks).sum() / max(len(relevant), 1))
+    scores[relevant] = -np.inf
+    scores.sort()
+    irrelevant_above = len(scores) - np.searchsorted(scores, retrieved_scores)
+    relevant_so_far = np.arange(1, len(retrieved_scores) + 1)
+    ranks = relevant_so_far + irrelevant_above
+
+    precision_at_cutoffs = np.searchsorted(ranks, cutoffs, side="right") / np.array(cutoffs)
+    average_precision = (relevant_so_far / ranks).sum() / max(len(relevant), 1)
+    return np.append(precision_at_cutoffs, average_precision)
 
 
 def best_first(scores: np.ndarray, count: int) -> np.ndarray:
-    """Indices of the `count` highest finite scores. Equal scores go by index."""
-    cut = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
-    within = np.flatnonzero((scores >= cut) & (scores > -np.inf))
-    return within[np.argsort(-scores[within], kind="stable")[:count]]
+    """Return the indices of the `count` highest scores, leaving out -inf. Equal scores are ordered by index."""
+    threshold = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    candidates = np.flatnonzero((scores >= threshold) & (scores > -np.inf))
+    order = np.argsort(-scores[candidates], kind="stable")
+    return candidates[order[:count]]

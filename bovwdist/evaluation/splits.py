@@ -1,4 +1,8 @@
-"""Which images train and which are tested. An image's split hash decides, which is of its content and the seed."""
+"""Which images are trained on and which are tested.
+
+Each image has a split hash, a random number made from its content and the seed. It takes the place of a shuffle, so a
+split does not depend on the files' names or order. Copies of one picture have the same hash, and so stay together.
+"""
 
 import enum
 from collections.abc import Iterator
@@ -8,7 +12,7 @@ import numpy as np
 
 from bovwdist.settings import SplitSettings
 
-NEVER = -1
+NEVER = -1  # the fold of a row that is not tested
 
 
 class Subset(enum.IntEnum):
@@ -21,94 +25,199 @@ class Subset(enum.IntEnum):
 
 @dataclass(frozen=True)
 class Partition:
-    folds: np.ndarray  # per row, the fold in which it is tested, or NEVER
-    trainable: np.ndarray  # mask of the rows that train every fold but their own
-    halved_classes: tuple[int, ...] = ()  # too small for train_per_class or test_per_class
-    copies_across: tuple[
-        int, ...
-    ] = ()  # rows given as test images whose picture is also trained on, which take no part
+    """The training and test rows of a split. A holdout has one fold, numbered 0.
+
+    Attributes
+    ----------
+    folds : ndarray of int, shape (rows,)
+        The fold in which each row is tested, or `NEVER`.
+    trainable : ndarray of bool, shape (rows,)
+        The rows that are trained on, in every fold that does not test them.
+    halved_classes : tuple of int
+        The classes that are too small for `train_per_class` or `test_per_class`, and are split in half instead.
+    copies_across : tuple of int
+        The rows that came as test images but are copies of training images. They take no part.
+    """
+
+    folds: np.ndarray
+    trainable: np.ndarray
+    halved_classes: tuple[int, ...] = ()
+    copies_across: tuple[int, ...] = ()
 
     @property
     def tested(self) -> np.ndarray:
+        """Mask of the rows that some fold tests."""
         return self.folds != NEVER
 
     def within(self, rows: np.ndarray) -> "Partition":
-        """Only the rows of this mask take part."""
+        """Return the partition in which only the rows of this mask take part."""
         return replace(self, folds=np.where(rows, self.folds, NEVER), trainable=self.trainable & rows)
 
     def rounds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Masks of the training and the test rows of each fold."""
+        """Yield masks of the training rows and the test rows of each fold."""
         for fold in np.unique(self.folds[self.tested]):
-            yield self.trainable & (self.folds != fold), self.folds == fold
+            is_test = self.folds == fold
+            yield self.trainable & ~is_test, is_test
 
 
 def draw_by_content(ids: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Ascending indices of up to `most` ids: those that follow a seeded point on the ring of all possible ids.
+    """Draw images at random: those whose ids follow a seeded point on the ring of all possible ids.
 
     Ids are hashes, so this is a fair draw. It falls into few shards, and a new image outside it changes nothing.
+
+    Parameters
+    ----------
+    ids : ndarray of uint8, shape (images, bytes)
+        Content ids.
+    most : int
+        How many to draw.
+    seed : int
+
+    Returns
+    -------
+    ndarray of int
+        Ascending indices into `ids`.
     """
     start = split_hashes(np.zeros((1, 8), np.uint8), seed)
-    distances = np.ascontiguousarray(ids[:, :8]).view(">u8").ravel() - start
-    return np.sort(np.argsort(distances, kind="stable")[:most])
+    points = np.ascontiguousarray(ids[:, :8]).view(">u8").ravel()
+    distances = points - start  # unsigned, so it wraps around the ring
+    nearest = np.argsort(distances, kind="stable")[:most]
+    return np.sort(nearest)
 
 
 def split_hashes(ids: np.ndarray, seed: int) -> np.ndarray:
-    """A random number for each content id, by splitmix64."""
-    value = np.ascontiguousarray(ids[:, :8]).view("<u8").ravel() + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        value = (value ^ value >> np.uint64(shift)) * np.uint64(factor)
-    return value ^ value >> np.uint64(31)
+    """Make a random number from each content id and the seed, by splitmix64.
+
+    Parameters
+    ----------
+    ids : ndarray of uint8, shape (images, bytes)
+    seed : int
+
+    Returns
+    -------
+    ndarray of uint64, shape (images,)
+    """
+    state = np.ascontiguousarray(ids[:, :8]).view("<u8").ravel()
+    state = state + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return state ^ (state >> np.uint64(31))
 
 
 def ranks_in_class(labels: np.ndarray, split_hash: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's place in its class by split_hash, and the size of that class."""
-    order, sizes = np.lexsort((split_hash, labels)), np.bincount(labels)
+    """Order each class by split hash.
+
+    Returns
+    -------
+    ranks : ndarray of int, shape (images,)
+        Each image's place in its class, from 0.
+    class_sizes : ndarray of int, shape (images,)
+        The size of each image's class.
+    """
+    order = np.lexsort((split_hash, labels))
     ranks = np.empty(len(labels), np.int64)
-    ranks[order] = np.arange(len(labels)) - (np.cumsum(sizes) - sizes)[labels[order]]
-    return ranks, sizes[labels]
+    ranks[order] = np.arange(len(labels)) - _class_starts(labels)[order]
+    return ranks, np.bincount(labels)[labels]
+
+
+def _class_starts(labels: np.ndarray) -> np.ndarray:
+    """For each image, how many images the classes before its class hold."""
+    sizes = np.bincount(labels)
+    return (np.cumsum(sizes) - sizes)[labels]
 
 
 def stratified_folds(labels: np.ndarray, split_hash: np.ndarray, count: int) -> np.ndarray:
-    """Copies share a split_hash, and so a fold. The only image of a class is never tested."""
-    _, first, inverse = np.unique(split_hash, return_index=True, return_inverse=True)
-    ranks, sizes = ranks_in_class(labels[first], split_hash[first])
-    earlier = np.cumsum([0, *np.bincount(labels[first])])[labels[first]]  # evens out the folds' sizes
-    return np.where(sizes > 1, (ranks + earlier) % count, NEVER)[inverse]
+    """Deal each class's images into `count` folds, and return each image's fold.
+
+    Copies get the same fold. The only picture of a class gets `NEVER`.
+    """
+    picture_hashes, first_copy, picture_of = np.unique(split_hash, return_index=True, return_inverse=True)
+    picture_labels = labels[first_copy]
+    ranks, class_sizes = ranks_in_class(picture_labels, picture_hashes)
+    # Each class starts at the fold where the last one stopped, which evens out the folds' sizes.
+    folds = (_class_starts(picture_labels) + ranks) % count
+    folds[class_sizes == 1] = NEVER
+    return folds[picture_of]
 
 
 def stratified_sample(labels: np.ndarray, split_hash: np.ndarray, most: int) -> np.ndarray:
-    """Ascending indices of up to `most` images, taking from the classes in turn."""
-    return np.sort(np.lexsort((split_hash, ranks_in_class(labels, split_hash)[0]))[:most])
+    """Return the ascending indices of up to `most` images, taken from the classes in turn."""
+    ranks, _ = ranks_in_class(labels, split_hash)
+    order = np.lexsort((split_hash, ranks))
+    return np.sort(order[:most])
 
 
 def partition(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarray, split: SplitSettings) -> Partition:
-    """`labels` is -1 for rows that take no part; `subsets` holds each row's `Subset`.
+    """Divide the labelled images into training and test images. No picture is both in one fold.
 
-    Copies share a split_hash, and so are never on two sides.
+    Parameters
+    ----------
+    labels : ndarray of int, shape (rows,)
+        -1 for the rows that take no part.
+    split_hash : ndarray of uint64, shape (rows,)
+    subsets : ndarray of int, shape (rows,)
+        Each row's `Subset`. A holdout follows them if any labelled image is a test image.
+    split : SplitSettings
+
+    Returns
+    -------
+    Partition
     """
-    rows = np.flatnonzero(labels >= 0)
-    folds, trainable = np.full(len(labels), NEVER, np.int32), labels >= 0
     if split.kind != "holdout":
-        folds[rows] = stratified_folds(labels[rows], split_hash[rows], split.folds)
-        return Partition(folds, trainable)
+        return _cross_validation(labels, split_hash, split.folds)
+    if np.any(subsets[labels >= 0] == Subset.TEST):
+        return _given_holdout(labels, split_hash, subsets)
+    return _random_holdout(labels, split_hash, split)
 
-    if len(given_test := rows[subsets[rows] == Subset.TEST]):
-        given_training = rows[subsets[rows] == Subset.TRAIN]
-        is_copy = np.isin(split_hash[given_test], split_hash[given_training])
-        folds[given_test[~is_copy]] = 0
-        trainable &= subsets != Subset.TEST
-        return Partition(folds, trainable, copies_across=tuple(given_test[is_copy].tolist()))
 
-    _, first, inverse = np.unique(split_hash[rows], return_index=True, return_inverse=True)
-    ranks, sizes = ranks_in_class(labels[rows[first]], split_hash[rows[first]])
+def _cross_validation(labels: np.ndarray, split_hash: np.ndarray, fold_count: int) -> Partition:
+    is_labelled = labels >= 0
+    folds = np.full(len(labels), NEVER, np.int32)
+    folds[is_labelled] = stratified_folds(labels[is_labelled], split_hash[is_labelled], fold_count)
+    return Partition(folds, trainable=is_labelled)
+
+
+def _given_holdout(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarray) -> Partition:
+    is_labelled = labels >= 0
+    is_test = is_labelled & (subsets == Subset.TEST)
+    is_training = is_labelled & ~is_test
+    is_leak = is_test & np.isin(split_hash, split_hash[is_training])
+
+    folds = np.full(len(labels), NEVER, np.int32)
+    folds[is_test & ~is_leak] = 0
+    return Partition(folds, is_training, copies_across=tuple(np.flatnonzero(is_leak).tolist()))
+
+
+def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSettings) -> Partition:
+    """In order of split hash, a class's first pictures are for training and the next ones for testing."""
+    rows = np.flatnonzero(labels >= 0)
+    picture_hashes, first_copy, picture_of = np.unique(split_hash[rows], return_index=True, return_inverse=True)
+    picture_labels = labels[rows[first_copy]]
+    ranks, class_sizes = ranks_in_class(picture_labels, picture_hashes)
+    training_counts, is_halved = _training_counts(class_sizes, split)
+
+    is_training = ranks < training_counts
+    is_test = ~is_training
+    if split.test_per_class:
+        is_test &= ranks < training_counts + split.test_per_class
+
+    trainable = np.zeros(len(labels), bool)
+    trainable[rows] = is_training[picture_of]
+    folds = np.full(len(labels), NEVER, np.int32)
+    folds[rows[is_test[picture_of]]] = 0
+    halved_classes = np.unique(picture_labels[is_halved])
+    return Partition(folds, trainable, tuple(halved_classes.tolist()))
+
+
+def _training_counts(class_sizes: np.ndarray, split: SplitSettings) -> tuple[np.ndarray, np.ndarray]:
+    """How many pictures to train on in classes of these sizes, and which classes had to be split in half."""
     if split.train_per_class:
-        training = np.full(len(sizes), split.train_per_class)
+        counts = np.full(len(class_sizes), split.train_per_class)
     elif split.test_per_class:
-        training = sizes - split.test_per_class
+        counts = class_sizes - split.test_per_class
     else:
-        training = np.clip(np.rint(sizes * split.train_fraction), 1, np.maximum(sizes - 1, 1))
-    halved = ((training >= sizes) | (training < 1)) & bool(split.train_per_class or split.test_per_class)
-    training = np.where(halved, (sizes + 1) // 2, training)
-    tested = (ranks >= training) & (ranks < training + (split.test_per_class or len(rows)))
-    trainable[rows], folds[rows[tested[inverse]]] = (ranks < training)[inverse], 0
-    return Partition(folds, trainable, tuple(np.unique(labels[rows[first[halved]]]).tolist()))
+        all_but_one = np.maximum(class_sizes - 1, 1)
+        counts = np.clip(np.rint(class_sizes * split.train_fraction), 1, all_but_one)
+        return counts, np.zeros(len(class_sizes), bool)
+    is_too_small = (counts < 1) | (counts >= class_sizes)
+    return np.where(is_too_small, (class_sizes + 1) // 2, counts), is_too_small
