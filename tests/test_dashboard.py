@@ -8,6 +8,7 @@ from support import SMALL
 
 import bovwdist
 from bovwdist.dashboard import app
+from bovwdist.dashboard.routes import search
 from bovwdist.storage import files
 from bovwdist.store import Store, runs
 
@@ -38,7 +39,7 @@ def test_every_link_answers_and_nothing_comes_from_elsewhere(run, images):
                 assert link[0] in "/?"
                 waiting.append((address.partition("?")[0] if link[0] == "?" else "") + link.replace("&amp;", "&"))
     assert all(
-        any(part in own for own in seen)
+        any(part in kind for kind in seen)
         for part in ("figures", "confusion", "thumbnails", "?row", "&word", "duplicates")
     )
 
@@ -72,7 +73,7 @@ def test_only_what_the_manifest_lists_is_served(model, path):
 def test_uploads_are_limited_and_explained(model, monkeypatch):
     web, address = browser(model.store.root), f"/runs/{model.run}/search"
     assert "not an image" in web.post(address, content=b"<html>").text
-    monkeypatch.setattr(app, "UPLOAD_BYTES", 1000)
+    monkeypatch.setattr(search, "UPLOAD_BYTES", 1000)
     assert web.post(address, content=bytes(1001)).status_code == 413
     assert web.post(address, content=iter([bytes(600)] * 2)).status_code == 413
 

@@ -1,8 +1,15 @@
 import csv
 import re
+import threading
 
 from pictures import save, scene
 from support import SMALL_FLAGS, computed
+
+from bovwdist.artifacts.collection import Collection
+from bovwdist.report import pages
+from bovwdist.report.figures import figures
+from bovwdist.report.tables import results
+from bovwdist.storage import filesystems
 
 
 def report(cli, model, tmp_path):
@@ -46,3 +53,43 @@ def test_the_2012_tables_and_figures(cli, run, tmp_path):
     assert [float(tables["table-1"][0][column]) for column in ("raw", "raw, paper")] == [best, 0.92]
     assert (len(tables["table-2"]), len(tables["table-3"])) == (9, 10)
     assert all(f"Figure {number}:" in page for number in range(3, 8))
+
+
+def sweep(model, *changes):
+    """The model's summary, with a variant for each change to its one row."""
+    [row] = model.summary["results"]
+    return model.summary | {"results": [row | change for change in changes]}
+
+
+def test_small_swept_values_are_not_rounded_to_zero(model):
+    table = results(sweep(model, *({"settings": {"svm.c": c}} for c in (0.00001, 0.0001, 1000))))
+    column = table.header.index("svm.c")
+    assert [row[column] for row in table.shown_rows()] == ["1e-05", "0.0001", "1,000"]
+
+
+def test_the_figure_has_the_variants_of_every_classifier(model):
+    changes = [{"classifier": name, "settings": {"classifier": name}, "saved": False} for name in ("svm", "forest")]
+    [figure] = figures(sweep(model, *changes))
+    assert b">forest<" in figure.svg()
+
+
+def test_a_plan_counts_one_worker(cli, images, tmp_path):
+    plan = cli("plan", images, "--out", tmp_path / "store", *SMALL_FLAGS, "--workers", 1)
+    assert "Estimate for 1 worker\n" in plan.out
+
+
+def test_thumbnails_from_a_web_service_are_fetched_together_and_once(model, monkeypatch):
+    expected = pages.report_page(model)
+    read, rows, two_are_waiting = Collection.thumbnail, [], threading.Event()
+
+    def slow_thumbnail(collection, row):
+        rows.append(row)
+        if len(rows) > 1:
+            two_are_waiting.set()
+        assert two_are_waiting.wait(10)
+        return read(collection, row)
+
+    monkeypatch.setattr(filesystems, "is_web_service", lambda url: True)
+    monkeypatch.setattr(Collection, "thumbnail", slow_thumbnail)
+    assert pages.report_page(model) == expected
+    assert len(rows) == len(set(rows)) > 7

@@ -34,7 +34,7 @@ def _options(version: bool = typer.Option(False, "--version", help="Print the ve
 
 
 class _Interrupted(SystemExit):
-    pass
+    """Raised on SIGINT and SIGTERM. Typer would swallow a `KeyboardInterrupt`."""
 
 
 def _interrupt(*_: object) -> None:
@@ -48,7 +48,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def main() -> None:
-    # What imports make never dies. Searching it for garbage would take most of a second, above all at exit.
+    """Run the command. The exit status is 2 for a mistake in the call, and 1 if the work could not be done."""
+    # The objects that imports make live to the end. Searching them for garbage would take most of a second.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

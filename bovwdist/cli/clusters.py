@@ -16,6 +16,8 @@ Port = Annotated[int, Option(metavar="N", min=0, max=65535)]
 
 
 class Target(enum.StrEnum):
+    """The batch systems that `submit` knows."""
+
     SLURM = "slurm"
     KUBERNETES = "kubernetes"
     AWS_BATCH = "aws-batch"
@@ -64,22 +66,33 @@ def submit(
     from bovwdist.launch.kubernetes.pods import Pods
     from bovwdist.storage import files
 
-    def located(location: str) -> str:
-        if files.is_local(url := files.absolute(location)):
+    def job_url(location: str) -> str:
+        """Where the job will find it. Only the store need not exist yet."""
+        url = files.absolute(location)
+        if files.is_local(url):
             if target != Target.SLURM:
                 raise InputError(f"a job in a container cannot see {url}; give a URL in object storage")
             if location != out and not files.exists(url):
                 raise InputError(f"{url} does not exist")
         return url
 
-    arguments = [*map(located, images), "--out", located(out)]
-    arguments += ["--config", config if config in presets() else located(config)] if config else []
-    arguments += ["--labels", labels if is_scheme(labels) else located(labels)] if labels else []
-    arguments += [f"--label-column={label_column}"] if label_column else []
-    arguments += [f"--path-column={path_column}"] if path_column else []
-    arguments += [part for setting in settings or () for part in ("--set", setting)]
-    load_config(config, settings or (), allowed=())  # its plug-ins need only be where the job runs
-    memory, pods = memory or 2 * cpus + 2, None
+    arguments = [*map(job_url, images), "--out", job_url(out)]
+    if config:
+        arguments += ["--config", config if config in presets() else job_url(config)]
+    if labels:
+        arguments += ["--labels", labels if is_scheme(labels) else job_url(labels)]
+    if label_column:
+        arguments.append(f"--label-column={label_column}")
+    if path_column:
+        arguments.append(f"--path-column={path_column}")
+    for setting in settings or ():
+        arguments += ["--set", setting]
+
+    # Find mistakes before the job waits in a queue. Plug-ins are not imported, since only the job may have them.
+    load_config(config, settings or (), allowed=())
+
+    memory = memory or 2 * cpus + 2
+    pods = None
     if image:
         options = {
             "image": image,
@@ -89,20 +102,21 @@ def submit(
             "service_account": "bovwdist",
             "env_from_secrets": env_from or [],
             "image_pull_secrets": pull_secret or [],
-            "node_selector": dict(map(_label, node_selector or ())),
+            "node_selector": dict(map(_node_label, node_selector or ())),
             "tolerations": toleration or [],
         }
         with explaining("the pods' options"):
             pods = Pods.model_validate(options)
     job = submission.Submission(arguments, nodes, cpus, memory, hours, queue, job_definition, pods)
     if dry_run:
-        sys.stdout.buffer.write(submission.render(target, job, tell).encode(errors="surrogateescape"))
+        rendered = submission.render(target, job, tell)
+        sys.stdout.buffer.write(rendered.encode(errors="surrogateescape"))  # a path may not be UTF-8
         return
     say(submission.submit(target, job, tell))
     tell(f"Once it has started, follow it with: bovwdist status {shlex.quote(files.absolute(out))}")
 
 
-def _label(text: str) -> tuple[str, str]:
+def _node_label(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not (key and equals):
         raise InputError(f"--node-selector takes KEY=VALUE, not {text!r}")

@@ -29,7 +29,12 @@ Cluster = Annotated[str | None, Option(metavar="FILE", help="Start the Slurm or 
 Run = Annotated[str | None, Option("--run", metavar="ID", help="Use this run and not the current one.")]
 Json = Annotated[bool, Option("--json", help="Print JSON on stdout.")]
 Plugins = Annotated[
-    list[str] | None, Option("--plugin", metavar="MODULE:NAME", help="Allow an extractor that the model names.")
+    list[str] | None,
+    Option(
+        "--plugin",
+        metavar="MODULE:NAME",
+        help="Allow a plug-in that the model names: an extractor, an encoding or a search mode. Repeatable.",
+    ),
 ]
 Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the table to a file.")]
 Html = Annotated[str | None, Option("--html", metavar="FILE", help="Write a self-contained page.")]

@@ -25,7 +25,7 @@ def predict(
     as_json: o.Json = False,
 ) -> None:
     """Label new images."""
-    from bovwdist.artifacts.status import by_reason, require_most_readable
+    from bovwdist.artifacts.status import Status, by_reason, require_most_readable
     from bovwdist.cli import terminal
     from bovwdist.model import load
     from bovwdist.report import tables
@@ -33,18 +33,19 @@ def predict(
     from bovwdist.serving.export import write_table
 
     model = load(store, run, plugins=plugins or ())
-    table = Destination.checked(csv, model.store, images) if csv else None
+    csv_file = Destination.checked(csv, model.store, images) if csv else None
     with terminal.watched() as progress:
         rows = model.predict(images, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
-    if table:
-        write_table(table, list(rows[0]), (list(row.values()) for row in rows))
+    if csv_file:
+        header = list(rows[0])
+        write_table(csv_file, header, (list(row.values()) for row in rows))
         terminal.tell(f"Wrote {len(rows):,} rows to {csv}")
     if as_json:
         terminal.print_json(rows)
     elif not csv:
         terminal.print_table(tables.predictions(rows))
-    failed = {str(row["path"]): str(row["reason"]) for row in rows if row["status"] == "failed"}
-    require_most_readable(len(rows) - len(failed), by_reason(failed))
+    reasons = {str(row["path"]): str(row["reason"]) for row in rows if row["status"] == Status.FAILED}
+    require_most_readable(len(rows) - len(reasons), by_reason(reasons))
 
 
 @commands.command()
@@ -52,7 +53,13 @@ def search(
     store: o.StoreArgument,
     image: Annotated[str, typer.Argument(metavar="IMAGE", help="The query.")],
     top: Annotated[int, typer.Option(metavar="N", help="How many hits.")] = 12,
-    mode: Annotated[str | None, typer.Option(help="similar, class-colour or blend. By default, the preset's.")] = None,
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="similar, class-colour, blend, or the plug-in that the run has as search.mode. By default, the run's.",
+        ),
+    ] = None,
     verify: Annotated[bool, typer.Option("--verify", help="Re-rank by geometrically matched points.")] = False,
     html: o.Html = None,
     run: o.Run = None,
@@ -66,13 +73,14 @@ def search(
     from bovwdist.serving.destinations import Destination
 
     model = load(store, run, plugins=plugins or ())
-    page = Destination.checked(html, model.store, [image]) if html else None
-    if not (hits := model.search(image, top, mode, verify)):
+    html_file = Destination.checked(html, model.store, [image]) if html else None
+    hits = model.search(image, top, mode, verify)
+    if not hits:
         terminal.tell(f"{image} has no features, or its class has no images, so it matches nothing.")
-    if page:
+    if html_file:
         from bovwdist.report.pages import hits_page
 
-        page.write(hits_page(model, image, hits, mode))
+        html_file.write(hits_page(model, image, hits, mode))
     if as_json:
         terminal.print_json(hits)
     elif hits:
@@ -102,22 +110,24 @@ def neighbors(
     from bovwdist.serving.destinations import Destination
     from bovwdist.serving.export import write_table
 
-    model, header = load(store, run), ("path", "neighbor", "rank", "distance")
-    table = Destination.checked(csv, model.store) if csv else None
+    model = load(store, run)
+    csv_file = Destination.checked(csv, model.store) if csv else None
     with terminal.watched() as progress:
         rows = model.neighbors(
             k, metric, normalize, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
         )
+    header = ("path", "neighbor", "rank", "distance")
     if as_json:
-        kept = list(rows)
-        terminal.print_json([dict(zip(header, row, strict=True)) for row in kept])
-        rows = iter(kept)
-    if table:
-        write_table(table, header, rows)
+        all_rows = list(rows)
+        terminal.print_json([dict(zip(header, row, strict=True)) for row in all_rows])
+        rows = iter(all_rows)  # the CSV may need them too
+    if csv_file:
+        write_table(csv_file, header, rows)
         terminal.tell(f"Wrote the graph to {csv}")
     elif not as_json:
         note = "These are the first rows. The graph is kept in the store, and --csv FILE writes all of it."
-        terminal.print_table(Table("", header, list(itertools.islice(rows, _PREVIEW_ROWS)), note))
+        first_rows = list(itertools.islice(rows, _PREVIEW_ROWS))
+        terminal.print_table(Table("", header, first_rows, note))
 
 
 @commands.command()
@@ -138,17 +148,20 @@ def duplicates(
     from bovwdist.text import counted
 
     model = load(store, run)
-    table = Destination.checked(csv, model.store) if csv else None
+    csv_file = Destination.checked(csv, model.store) if csv else None
     with terminal.watched() as progress:
         groups = model.duplicates(progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
     terminal.tell(f"Found {counted(len(groups), 'group')} of copies.")
-    if table:
-        write_table(table, ("group", "path"), ((number, path) for number, own in enumerate(groups, 1) for path in own))
+    if csv_file:
+        rows = ((number, path) for number, group in enumerate(groups, 1) for path in group)
+        write_table(csv_file, ("group", "path"), rows)
     if as_json:
         terminal.print_json(groups)
     elif not csv:
-        for line in (line for group in groups for line in (*group, "")):
-            terminal.say(line)
+        for group in groups:
+            for path in group:
+                terminal.say(path)
+            terminal.say()
 
 
 @commands.command()
@@ -174,17 +187,19 @@ def export(
     from bovwdist.serving.destinations import Destination
     from bovwdist.text import counted, examples
 
-    if not (vectors or table or model or pairs):
+    outputs = [output for output in (vectors, table, model, pairs) if output]
+    if not outputs:
         raise InputError("say what to export: --vectors, --table, --model or --pairs")
     loaded = load(store, run)
     Destination.each_checked([vectors, table, pairs], loaded.store)  # before any is written
     loaded.export(vectors, table, model)
     if pairs:
         with terminal.watched() as progress:
-            root, unfit = loaded.export_pairs(
+            root, left_out = loaded.export_pairs(
                 pairs, k, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
             )
         terminal.tell(f"The names in {pairs} are relative to {root}")
-        if unfit:
-            terminal.tell(f"The format cannot hold the names of {counted(len(unfit), 'image')}: {examples(unfit)}")
-    terminal.tell(f"Wrote {', '.join(filter(None, (vectors, table, model, pairs)))}")
+        if left_out:
+            how_many = counted(len(left_out), "image")
+            terminal.tell(f"The format cannot hold the names of {how_many}: {examples(left_out)}")
+    terminal.tell(f"Wrote {', '.join(outputs)}")

@@ -1,15 +1,17 @@
-"""Commands that make a run, or tell of one."""
+"""Commands that make a run, plan one or show its status."""
 
 import contextlib
 import shlex
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from bovwdist.cli import options as o
 
 commands = typer.Typer()
+_FAILED_PATHS_SHOWN = 20  # by `status`, for each reason
+_ALL_FAILED_PATHS = 1000  # as many as a summary holds
 
 
 @commands.command()
@@ -21,21 +23,24 @@ def demo(
     """Train on views of real photographs and search them, offline."""
     import tempfile
 
-    from bovwdist import demo as photographs
     from bovwdist import model
     from bovwdist.cli import summary, terminal
+    from bovwdist.demo import make_demo
     from bovwdist.report import pages, tables
     from bovwdist.serving.destinations import Destination
 
     folder = out or Path(tempfile.mkdtemp(prefix="bovwdist-demo-"))
-    images, query = photographs.make_demo(folder)
+    images, query = make_demo(folder)
     terminal.tell(f"The images are in {images}. The first run on a machine also compiles its kernels.")
     with terminal.watched() as progress:
         fitted = model.run(images, folder / "store", workers=workers, progress=progress)
     hits = fitted.search(query, top=6)
-    Destination.checked(folder / "hits.html", fitted.store).write(pages.hits_page(fitted, query, hits))
-    summary.print_summary(fitted.summary, as_json, search=hits)
-    if not as_json:
+    html_file = Destination.checked(folder / "hits.html", fitted.store)
+    html_file.write(pages.hits_page(fitted, query, hits))
+    if as_json:
+        summary.print_as_json(fitted.summary, search=hits)
+    else:
+        summary.print_as_text(fitted.summary)
         terminal.print_table(tables.hits(hits, f"Search for {query}, a new view of the pagoda"))
     terminal.tell("The views of a class overlap, so these scores show that the parts work, and no more.")
     terminal.tell(f"The hits as pictures: {folder / 'hits.html'}")
@@ -59,14 +64,26 @@ def run(
     """Train, evaluate and index. Running it again resumes."""
     from bovwdist.launch.head_start import forked_workers
 
-    with contextlib.nullcontext() if scheduler or cluster else forked_workers():
+    # Local workers start their imports now, while this process makes the slow ones below.
+    head_start = contextlib.nullcontext() if scheduler or cluster else forked_workers()
+    with head_start:
         from bovwdist import model
         from bovwdist.cli import summary, terminal
 
-        where: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
-        labelling: dict[str, Any] = {"labels": labels, "label_column": label_column, "path_column": path_column}
         with terminal.watched() as progress:
-            fitted = model.run(images, out, config, overrides=settings or (), progress=progress, **labelling, **where)
+            fitted = model.run(
+                images,
+                out,
+                config,
+                overrides=settings or (),
+                labels=labels,
+                label_column=label_column,
+                path_column=path_column,
+                progress=progress,
+                workers=workers,
+                scheduler=scheduler,
+                cluster=cluster,
+            )
     summary.print_summary(fitted.summary, as_json)
 
 
@@ -93,16 +110,23 @@ def plan(
     from bovwdist.store import Store
     from bovwdist.text import counted
 
-    chosen, store = load_config(config, settings or ()), Store.at(out)
-    found = prepare(images, chosen, LabelRequest.of(labels, path_column, label_column), Progress())
-    result = planning.plan(store, found, chosen, workers)
+    loaded_config = load_config(config, settings or ())
+    store = Store.at(out)
+    label_request = LabelRequest.of(labels, path_column, label_column)
+    survey = prepare(images, loaded_config, label_request, Progress())
+    result = planning.plan(store, survey, loaded_config, workers)
     if as_json:
-        return terminal.print_json(result)
-    counts = counted(result["images"], "image"), counted(result["classes"], "class", "classes")
-    terminal.say(f"{counts[0]}, {counts[1]} (labels: {result['labels']}), {counted(result['variants'], 'variant')}")
-    for table in tables.plan(result):
-        terminal.print_table(table)
-    if not result["steps"]:
+        terminal.print_json(result)
+        return
+
+    image_count = counted(result["images"], "image")
+    class_count = counted(result["classes"], "class", "classes")
+    variant_count = counted(result["variants"], "variant")
+    terminal.say(f"{image_count}, {class_count} (labels: {result['labels']}), {variant_count}")
+    terminal.print_table(tables.planned_tasks(result))
+    if result["steps"]:
+        terminal.print_table(tables.planned_costs(result))
+    else:
         terminal.say("Nothing is left to compute.")
 
 
@@ -114,18 +138,17 @@ def status(
     as_json: o.Json = False,
 ) -> None:
     """Show a run's progress or outcome, and its failures by reason."""
-    from bovwdist.cli.summary import print_summary
+    from bovwdist.cli.summary import print_as_json, print_as_text
     from bovwdist.store import Store, current
 
     opened = Store.open(store)
     summary = current.of_interest(opened, run)
-    print_summary(
-        summary,
-        as_json,
-        paths_shown=1000 if everything else 20,
-        with_stages=True,
-        current_run=current.known_current_run(opened),
-    )
+    current_run = current.known_current_run(opened)
+    if as_json:
+        print_as_json(summary, current_run=current_run)
+    else:
+        paths_shown = _ALL_FAILED_PATHS if everything else _FAILED_PATHS_SHOWN
+        print_as_text(summary, paths_shown=paths_shown, with_stages=True, current_run=current_run)
 
 
 @commands.command()
@@ -153,8 +176,17 @@ def update(
     from bovwdist.model import load
 
     model = load(store, run, plugins=plugins or ())
-    where: dict[str, Any] = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
-    labelling: dict[str, Any] = {"labels": labels, "label_column": label_column, "path_column": path_column}
     with terminal.watched() as progress:
-        updated = model.update(images or (), add=add or (), force=force, progress=progress, **labelling, **where)
+        updated = model.update(
+            images or (),
+            add=add or (),
+            force=force,
+            labels=labels,
+            label_column=label_column,
+            path_column=path_column,
+            progress=progress,
+            workers=workers,
+            scheduler=scheduler,
+            cluster=cluster,
+        )
     summary.print_summary(updated.summary, as_json)

@@ -1,53 +1,85 @@
-"""A run's summary, as people read it."""
+"""Printing a run's summary."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from bovwdist.artifacts.headline import headline, headline_row
 from bovwdist.cli.terminal import print_json, print_table, say, tell
 from bovwdist.report import papers, tables
-from bovwdist.store.summary import RunSummary
+from bovwdist.store.summary import FilesWithReason, RunSummary
 from bovwdist.text import duration, percent
 
-_MOST_ROWS = 20
-_LIVE_ONLY = ("timeline", "driver")
+_MOST_VARIANTS = 20
+_UNPRINTED_KEYS = ("timeline", "driver")  # they serve only to follow a run
 
 
-def print_summary(
-    summary: RunSummary, as_json: bool, paths_shown: int = 5, with_stages: bool = False, **more: Any
-) -> None:
-    """`more` is added to the JSON."""
+def print_summary(summary: RunSummary, as_json: bool) -> None:
+    """Print a summary for programs or for people."""
     if as_json:
-        for note in summary["notes"]:
-            tell(note)
-        print_json(
-            {name: value for name, value in summary.items() if name not in _LIVE_ONLY}
-            | {"headline": headline_row(summary)}
-            | more
-        )
-        return
+        print_as_json(summary)
+    else:
+        print_as_text(summary)
+
+
+def print_as_json(summary: RunSummary, **extra_keys: object) -> None:
+    """Print a summary as JSON on stdout, and its notes on stderr."""
+    for note in summary["notes"]:
+        tell(note)
+    printed = {key: value for key, value in summary.items() if key not in _UNPRINTED_KEYS}
+    print_json({**printed, "headline": headline_row(summary), **extra_keys})
+
+
+def print_as_text(
+    summary: RunSummary, paths_shown: int = 5, with_stages: bool = False, current_run: str | None = None
+) -> None:
+    """Print a summary for people.
+
+    Parameters
+    ----------
+    summary : RunSummary
+    paths_shown : int
+        How many failed files to list for each reason.
+    with_stages : bool
+        Also print each stage's progress.
+    current_run : str, optional
+        The store's current run, which is mentioned if it is another.
+    """
     say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
-    if more.get("current_run") not in (None, summary["run"]):
-        say(f"Commands answer from run {more['current_run']}.")
+    if current_run and current_run != summary["run"]:
+        say(f"Commands answer from run {current_run}.")
     if summary.get("error"):
         say(f"Cause: {summary['error']}")
-    say("Images: " + ", ".join(f"{count:,} {status}" for status, count in summary["images"].items()))
+    say(f"Images: {_listed(summary['images'])}")
     if "changes" in summary:
-        say("Changes: " + ", ".join(f"{count:,} {kind}" for kind, count in summary["changes"].items()))
+        say(f"Changes: {_listed(summary['changes'])}")
     for note in summary["notes"]:
         say(note)
     for group in summary["failures"]:
-        say(f"Failed, {group['count']:,}: {group['reason']}")
-        for path in group["paths"][:paths_shown]:
-            say(f"  {path}")
-        if (unlisted := group["count"] - len(group["paths"][:paths_shown])) > 0:
-            say(f"  and {unlisted:,} more")
+        _print_failures(group, paths_shown)
     if with_stages and summary["stages"]:
         print_table(tables.stages(summary))
-    if summary["command"] != "update":
-        published = papers.tables(summary) if len(summary["results"]) > 1 else []
-        for table in (tables.results(summary, _MOST_ROWS), *published, tables.retrieval(summary)):
-            if table.rows:
-                print_table(table)
-        if score := headline(summary):
-            say()
-            say(f"Accuracy: {percent(score.accuracy)} ({score.detail})")
+    if summary["command"] != "update":  # an update is not scored
+        _print_scores(summary)
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def _print_failures(group: FilesWithReason, paths_shown: int) -> None:
+    say(f"Failed, {group['count']:,}: {group['reason']}")
+    paths = group["paths"][:paths_shown]
+    for path in paths:
+        say(f"  {path}")
+    if group["count"] > len(paths):
+        say(f"  and {group['count'] - len(paths):,} more")
+
+
+def _print_scores(summary: RunSummary) -> None:
+    is_sweep = len(summary["results"]) > 1
+    paper_tables = papers.tables(summary) if is_sweep else []
+    for table in (tables.results(summary, _MOST_VARIANTS), *paper_tables, tables.retrieval(summary)):
+        if table.rows:
+            print_table(table)
+    if score := headline(summary):
+        say()
+        say(f"Accuracy: {percent(score.accuracy)} ({score.detail})")

@@ -1,4 +1,4 @@
-"""Writing to the terminal. Results go to stdout and all else to stderr, and users' text stays text."""
+"""Writing to the terminal. Results go to stdout and all else to stderr. Control characters are spelled out."""
 
 import contextlib
 import json
@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import Any
 
 from rich import box
 from rich.console import Console, Group
@@ -18,29 +17,35 @@ from rich.table import Table as Grid
 from bovwdist.engine.progress import Progress
 from bovwdist.report.tables import Table
 from bovwdist.store.summary import RunSummary, StageRow
-from bovwdist.text import duration, printable
+from bovwdist.text import duration, per_second, printable
 
 _LOG_SECONDS = 15
+_UNLIMITED_WIDTH = 10_000
 
 
 def _console(stderr: bool = False) -> Console:
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else 10_000  # a file has no edge to fold at
+    stream = sys.stderr if stderr else sys.stdout
+    width = None if stream.isatty() else _UNLIMITED_WIDTH  # lines are wrapped only on a terminal
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
 
 
 def say(text: str = "") -> None:
+    """Print a line of a command's result, on stdout."""
     _console().print(printable(text), soft_wrap=True)
 
 
 def tell(text: str) -> None:
+    """Print a message for the user, on stderr."""
     print(printable(text), file=sys.stderr)
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
+    """Print one line of JSON on stdout."""
     print(json.dumps(value))
 
 
 def print_table(table: Table) -> None:
+    """Print a table on stdout, with its title and its note."""
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(table.header):
         grid.add_column(printable(name), justify="right" if table.is_numeric(index) else "left", overflow="fold")
@@ -56,8 +61,9 @@ def print_table(table: Table) -> None:
 
 @contextlib.contextmanager
 def watched() -> Iterator[Progress]:
-    """Bars on a terminal; in a log, a line when a stage ends, and now and then while it lasts."""
-    progress, console = Progress(), _console(stderr=True)
+    """Give a `Progress` that is shown on stderr: as bars on a terminal, and otherwise as the lines of a log."""
+    progress = Progress()
+    console = _console(stderr=True)
     if console.is_terminal:
         with Live(console=console, get_renderable=lambda: _bars(progress.snapshot()), redirect_stdout=False):
             yield progress
@@ -72,43 +78,54 @@ def watched() -> Iterator[Progress]:
         thread.join()
 
 
-def _invitation(summary: RunSummary) -> list[str]:
-    """Once a run has passed its checks and has a store."""
-    return [printable(f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}")] if "store" in summary else []
+def _dashboard_hint(summary: RunSummary) -> str | None:
+    """`None` until a run has passed its checks and has a store."""
+    if "store" not in summary:
+        return None
+    return printable(f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}")
 
 
 def _bars(summary: RunSummary) -> Group:
     grid = Grid.grid(padding=(0, 2))
     for stage in summary["stages"]:
         if stage["total"] or stage["active"]:
-            waiting = stage["active"] and stage["done"] in (0, stage["total"])
-            bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=waiting)
-            grid.add_row(stage["name"], bar, *_pace(stage))
-    return Group(*_invitation(summary), grid)
+            is_waiting = stage["active"] and stage["done"] in (0, stage["total"])
+            bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=is_waiting)
+            grid.add_row(stage["name"], bar, *_progress_cells(stage))
+    hint = _dashboard_hint(summary)
+    return Group(hint, grid) if hint else Group(grid)
 
 
-def _pace(stage: StageRow) -> list[str]:
+def _progress_cells(stage: StageRow) -> list[str]:
+    """How much is done, how fast, and the time that is left or else the time taken."""
     count = f"{stage['done']:,}/{stage['total']:,} {stage['unit']}"
     if stage["reused"] and not stage["computed"] and not stage["active"]:
-        return [count, "reused", ""]
-    rate = f"{stage['rate']:,.{0 if stage['rate'] >= 10 else 1}f}/s"
-    return [
-        count,
-        rate,
-        f"{duration(stage['seconds_left'])} left" if stage["seconds_left"] else duration(stage["seconds"]),
-    ]
+        return [count, "reused"]
+    timing = f"{duration(stage['seconds_left'])} left" if stage["seconds_left"] else duration(stage["seconds"])
+    return [count, per_second(stage["rate"]), timing]
 
 
 def _log(progress: Progress, stop: threading.Event) -> None:
-    logged: dict[str, tuple[float, int]] = {}
-    ended = invited = False
-    while not ended:
-        ended, summary = stop.wait(1), progress.snapshot()
-        for line in () if invited else _invitation(summary):
-            invited = True
-            tell(line)
+    """Print a line when a stage ends, and every `_LOG_SECONDS` while it lasts."""
+    logged_at: dict[str, float] = {}
+    done_at_last_end: dict[str, int] = {}  # a stage may start again, as for another channel
+    has_hinted = False
+    is_last_look = False
+    while not is_last_look:
+        is_last_look = stop.wait(1)
+        summary = progress.snapshot()
+        if not has_hinted and (hint := _dashboard_hint(summary)):
+            tell(hint)
+            has_hinted = True
         for stage in summary["stages"]:
-            when, done = logged.setdefault(stage["name"], (time.monotonic(), 0))
-            if time.monotonic() - when > _LOG_SECONDS if stage["active"] else stage["done"] > done:
-                logged[stage["name"]] = time.monotonic(), 0 if stage["active"] else stage["done"]
-                tell(f"{stage['name']}: {', '.join(filter(None, _pace(stage)))}")
+            name = stage["name"]
+            now = time.monotonic()
+            logged_at.setdefault(name, now)
+            if stage["active"]:
+                is_due = now - logged_at[name] > _LOG_SECONDS
+            else:
+                is_due = stage["done"] > done_at_last_end.get(name, 0)
+            if is_due:
+                tell(f"{name}: {', '.join(_progress_cells(stage))}")
+                logged_at[name] = now
+                done_at_last_end[name] = 0 if stage["active"] else stage["done"]

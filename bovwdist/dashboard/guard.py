@@ -1,4 +1,4 @@
-"""Who may ask: this machine's own browser by a loopback name, or else whoever holds the token."""
+"""Who may use the dashboard: whoever holds its token, or if it has none, a browser that asks for a loopback name."""
 
 import hmac
 from collections.abc import Awaitable, Callable
@@ -19,29 +19,47 @@ _HEADERS = {
 
 
 class Guard:
+    """Middleware that turns away the requests that are not allowed, and adds security headers to every response."""
+
     def __init__(self, token: str | None) -> None:
         self._token = token
 
-    async def __call__(self, request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
-        response = self._intercept(request) or await proceed(request)
+    async def __call__(self, request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
+        response = _check_host(request) if self._token is None else _check_token(request, self._token)
+        if response is None:
+            response = await call_next(request)
         for name, value in _HEADERS.items():
             response.headers.setdefault(name, value)
         return response
 
-    def _intercept(self, request: Request) -> Response | None:
-        if self._token is None:
-            # Another site can point a name of its own at 127.0.0.1, but the browser still sends that name.
-            host, _, port = (header := request.headers.get("host", "")).rpartition(":")
-            known = is_loopback(host if port.isdecimal() else header)
-            return None if known else PlainTextResponse("This dashboard answers only to localhost.", 403)
-        if self._is_token(request.query_params.get("token", "")):
-            response = RedirectResponse("/" + request.scope["path"].lstrip("/\\"), 303)  # out of the address bar
-            response.set_cookie(_COOKIE, quote(self._token), httponly=True, samesite="lax")
-            return response
-        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._is_token(bearer) or self._is_token(unquote(request.cookies.get(_COOKIE, ""))):
-            return None
-        return PlainTextResponse("A token is needed: open /?token=TOKEN.", 401, {"WWW-Authenticate": "Bearer"})
 
-    def _is_token(self, offered: str) -> bool:
-        return hmac.compare_digest(offered.encode(), str(self._token).encode())
+def _check_host(request: Request) -> Response | None:
+    """A refusal, or `None` to let the request through.
+
+    Another site can point one of its names at 127.0.0.1, but the browser then still sends that name.
+    """
+    header = request.headers.get("host", "")
+    before_port, _, port = header.rpartition(":")
+    host = before_port if port.isdecimal() else header
+    if is_loopback(host):
+        return None
+    return PlainTextResponse("This dashboard answers only to localhost.", 403)
+
+
+def _check_token(request: Request, token: str) -> Response | None:
+    """A refusal, a redirect, or `None` to let the request through."""
+
+    def is_token(offered: str) -> bool:
+        return hmac.compare_digest(offered.encode(), token.encode())
+
+    if is_token(request.query_params.get("token", "")):
+        # The token moves from the address bar to a cookie. Two leading slashes would lead to another host.
+        path = "/" + request.scope["path"].lstrip("/\\")
+        response = RedirectResponse(path, 303)
+        response.set_cookie(_COOKIE, quote(token), httponly=True, samesite="lax")
+        return response
+    bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+    cookie = unquote(request.cookies.get(_COOKIE, ""))
+    if is_token(bearer) or is_token(cookie):
+        return None
+    return PlainTextResponse("A token is needed: open /?token=TOKEN.", 401, {"WWW-Authenticate": "Bearer"})

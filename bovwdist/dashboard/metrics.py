@@ -23,29 +23,36 @@ _HELP = {
 
 
 def exposition(summaries: Sequence[RunSummary]) -> str:
-    shown = [summary for index, summary in enumerate(summaries) if not index or summary["state"] == "running"]
+    """Write the gauges of these runs, of which the newest comes first."""
+    newest = summaries[:1]
+    also_running = [summary for summary in summaries[1:] if summary["state"] == "running"]
+    # The format wants all of a gauge's lines together.
     lines = {name: [f"# HELP bovwdist_{name} {text}", f"# TYPE bovwdist_{name} gauge"] for name, text in _HELP.items()}
-    for summary in shown:
+    for summary in (*newest, *also_running):
         for name, labels, value in _samples(summary):
-            pairs = (
-                f"{key}={json.dumps(own, ensure_ascii=False)}"
-                for key, own in ({"run": summary["run"]} | labels).items()
-            )
-            lines[name].append(f"bovwdist_{name}{{{','.join(pairs)}}} {value}")
-    return "".join(f"{line}\n" for own in lines.values() for line in own)
+            lines[name].append(_line(name, {"run": summary["run"], **labels}, value))
+    return "".join(f"{line}\n" for gauge_lines in lines.values() for line in gauge_lines)
+
+
+def _line(name: str, labels: dict[str, str], value: float) -> str:
+    pairs = ",".join(f"{key}={json.dumps(text, ensure_ascii=False)}" for key, text in labels.items())
+    return f"bovwdist_{name}{{{pairs}}} {value}"
 
 
 def _samples(summary: RunSummary) -> Iterator[tuple[str, dict[str, str], float]]:
-    yield from (("run_state", {"state": state}, int(summary["state"] == state)) for state in _STATES)
+    """Each sample's gauge, labels and value."""
+    for state in _STATES:
+        yield "run_state", {"state": state}, int(summary["state"] == state)
     yield "run_seconds", {}, summary["seconds"]
     yield "heartbeat_timestamp_seconds", {}, summary["started"] + summary["seconds"]
-    yield from (("images", {"status": status}, count) for status, count in summary["images"].items())
+    for status, count in summary["images"].items():
+        yield "images", {"status": status}, count
     for stage in summary["stages"]:
         labels = {"stage": stage["name"]}
-        yield from (("stage_done", labels, stage["done"]), ("stage_size", labels, stage["total"]))
-        yield from (
-            ("stage_tasks", labels | {"outcome": outcome}, stage[outcome]) for outcome in ("computed", "reused")
-        )
+        yield "stage_done", labels, stage["done"]
+        yield "stage_size", labels, stage["total"]
+        yield "stage_tasks", labels | {"outcome": "computed"}, stage["computed"]
+        yield "stage_tasks", labels | {"outcome": "reused"}, stage["reused"]
     for worker in summary.get("workers", []):
         yield "worker_memory_bytes", {"worker": worker["name"]}, worker["memory"]
         yield "worker_restarts", {"worker": worker["name"]}, worker["restarts"]

@@ -14,62 +14,78 @@ from bovwdist.inputs.decoding.pixels import pixels_of
 from bovwdist.model import Model
 from bovwdist.serving.originals import read_originals
 
-_IMAGES, _DESCRIPTORS_PER_IMAGE, _PATCHES = 48, 1000, 24
-_SHOWN_SIDE = 96
+_SAMPLED_IMAGES = 48
+_DESCRIPTORS_PER_IMAGE = 1000
+_PATCHES_PER_WORD = 24
+_SHOWN_SIDE = 96  # pixels
 
 
-class _Assigned(NamedTuple):
-    """An image, and the word of each of its descriptors."""
+class _QuantizedImage(NamedTuple):
+    """An image, and for each of its descriptors the position, the nearest word and the distance to that word."""
 
     row: int
-    image: np.ndarray
-    points: np.ndarray
+    pixels: np.ndarray
+    points: np.ndarray  # (descriptors, 2), as fractions of width and height
     words: np.ndarray
     distances: np.ndarray
 
 
 class Patches:
+    """A sample of a run's images, with their descriptors assigned to one channel's words.
+
+    Attributes
+    ----------
+    caveat : str or None
+        What to tell the user if thumbnails had to stand in for some images.
+    """
+
     def __init__(self, model: Model, channel_name: str) -> None:
         variant = model.fitted.variant
         variant.require_usable()
         channel = variant.channels[channel_name]
         encoder = load_encoder(model.fitted.vocabularies[channel_name], channel.encoding)
-        extractor = channel.features.at_one_scale()
-        originals = read_originals(
-            model.catalogue, np.flatnonzero(model.catalogue.vectors.described)[:_IMAGES].tolist()
-        )
+        extractor = channel.features.at_one_scale()  # so that all patches have one size
+        rows = np.flatnonzero(model.catalogue.vectors.described)[:_SAMPLED_IMAGES]
+        originals = read_originals(model.catalogue, rows.tolist())
 
-        self.caveat, self._patch_side = originals.caveat, extractor.patch_side
-        self._images: list[_Assigned] = []
+        self.caveat = originals.caveat
+        self._patch_side = extractor.patch_side
+        self._images: list[_QuantizedImage] = []
         for row, content in originals.contents.items():
-            image = pixels_of(content, variant.images.max_side, variant.limits)
-            found = extractor.describe(image)
-            if len(found.rows):
-                found = found.take(slice(None, None, math.ceil(len(found.rows) / _DESCRIPTORS_PER_IMAGE)))
-                words, distances = encoder.nearest_words(found)
-                self._images.append(_Assigned(row, extractor.at_working_size(image), found.points, words, distances))
+            pixels = pixels_of(content, variant.images.max_side, variant.limits)
+            descriptors = extractor.describe(pixels)
+            if not len(descriptors.rows):
+                continue
+            step = math.ceil(len(descriptors.rows) / _DESCRIPTORS_PER_IMAGE)
+            descriptors = descriptors.take(slice(None, None, step))
+            words, distances = encoder.nearest_words(descriptors)
+            working_pixels = extractor.at_working_size(pixels)
+            self._images.append(_QuantizedImage(row, working_pixels, descriptors.points, words, distances))
 
     def of(self, word: int) -> list[tuple[int, bytes]]:
-        """Rows and JPEGs, the most typical first, and one from each image at most."""
-        nearest = []
-        for assigned in self._images:
-            if len(members := np.flatnonzero(assigned.words == word)):
-                index = members[assigned.distances[members].argmin()]
-                nearest.append((assigned.distances[index], assigned, assigned.points[index]))
-        nearest.sort(key=lambda found: found[0])
-        return [(assigned.row, self._cut(assigned.image, point)) for _, assigned, point in nearest[:_PATCHES]]
+        """Return a word's patches as (row, JPEG), the most typical first. Each image gives at most one."""
+        candidates = []
+        for image in self._images:
+            members = np.flatnonzero(image.words == word)
+            if len(members):
+                nearest = members[image.distances[members].argmin()]
+                candidates.append((image.distances[nearest], image, image.points[nearest]))
+        candidates.sort(key=lambda candidate: candidate[0])
+        return [(image.row, self._cut(image.pixels, point)) for _, image, point in candidates[:_PATCHES_PER_WORD]]
 
-    def _cut(self, image: np.ndarray, point: np.ndarray) -> bytes:
-        height, width = image.shape[:2]
-        centre = point * (width, height) - 0.5
-        patch = cv2.getRectSubPix(image, (self._patch_side, self._patch_side), centre.tolist())
+    def _cut(self, pixels: np.ndarray, point: np.ndarray) -> bytes:
+        height, width = pixels.shape[:2]
+        centre = point * (width, height) - 0.5  # OpenCV puts the first pixel's centre at 0
+        patch = cv2.getRectSubPix(pixels, (self._patch_side, self._patch_side), centre.tolist())
         return jpeg_bytes(resized(patch, _SHOWN_SIDE), 90)
 
 
-_cached = lru_cache(maxsize=8)(Patches)
+_cached_patches = lru_cache(maxsize=8)(Patches)
 
 
 def patches_for(model: Model, channel_name: str) -> Patches:
-    if (patches := _cached(model, channel_name)).caveat:
-        _cached.cache_clear()  # the images may come back
+    """Return a channel's `Patches`. They are cached, unless some images were out of reach and may come back."""
+    patches = _cached_patches(model, channel_name)
+    if patches.caveat:
+        _cached_patches.cache_clear()
     return patches

@@ -1,123 +1,89 @@
-"""Self-contained HTML: the report and a search's hits. The dashboard uses the same parts."""
+"""Self-contained HTML pages: a run's report, and a search's hits."""
 
-import base64
-import io
 import os
-from collections.abc import Sequence
-from datetime import UTC, datetime
-from functools import cache
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
 
-from bovwdist import text
 from bovwdist.arguments import Image
-from bovwdist.artifacts.headline import headline
 from bovwdist.errors import InputError
-from bovwdist.inputs.decoding.decode import jpeg_bytes
-from bovwdist.inputs.decoding.pixels import Content, pixels_of
+from bovwdist.inputs.decoding.pixels import Content
 from bovwdist.model import Model
-from bovwdist.report import figures, papers, tables
-from bovwdist.retrieval.geometry import FEWEST_INLIERS
-from bovwdist.serving.originals import Originals, matched_points, read_originals
+from bovwdist.report import papers, pictures, tables
+from bovwdist.report.figures import figures
+from bovwdist.report.pictures import GalleryImage
+from bovwdist.report.templating import templates
+from bovwdist.serving.originals import read_originals
 from bovwdist.serving.searching import Hit
 from bovwdist.store.summary import RunSummary
 
-_PICTURE_SIDE = 400
-_MATCHED_HITS, _DRAWN_MATCHES = 6, 60
+_MATCHED_HITS = 6
 _SAMPLE_QUERIES = 4
-
-
-@cache
-def templates(*packages: str) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package) for package in (*packages, "bovwdist.report")]),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: text.printable(value) if type(value) is str else value,
-    )
-    environment.filters |= {name: getattr(text, name) for name in ("percent", "duration", "byte_size", "counted")}
-    environment.filters |= {"number": "{:,}".format, "data_url": data_url, "csv": _csv, "basename": os.path.basename}
-    environment.filters["moment"] = lambda seconds: f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
-    environment.globals |= {"tables": tables, "papers": papers, "headline": headline}
-    return environment
-
-
-def data_url(data: bytes, kind: str = "image/jpeg") -> Markup:
-    return Markup(f"data:{kind};base64,{base64.b64encode(data).decode()}")
-
-
-def _csv(table: tables.Table) -> Markup:
-    text.write_csv(buffer := io.BytesIO(), table.header, table.rows)
-    return data_url(buffer.getvalue(), "text/csv")
+_SAMPLE_HITS = 7
 
 
 def all_tables(summary: RunSummary) -> list[tables.Table]:
-    makers = (tables.results, tables.retrieval, tables.classes, tables.confusion)
-    return [table for table in (*papers.tables(summary), *(make(summary) for make in makers)) if table.rows]
-
-
-def _render(template: str, model: Model, /, **values: Any) -> bytes:
-    def thumbnail(row: int) -> Markup:
-        return data_url(model.catalogue.collection.thumbnail(row))
-
-    return templates().get_template(template).render(run=model.summary, thumbnail=thumbnail, **values).encode()
+    """Return every table that the report shows."""
+    candidates = [
+        *papers.tables(summary),
+        tables.results(summary),
+        tables.retrieval(summary),
+        tables.classes(summary),
+        tables.confusion(summary),
+    ]
+    return [table for table in candidates if table.rows]
 
 
 def report_page(model: Model) -> bytes:
-    drawn = [(figure.title, data_url(figure.svg(), "image/svg+xml")) for figure in figures.figures(model.summary)]
+    """Render a run's scores, tables and figures, with a few searches as samples."""
+    drawn = [(figure.title, pictures.data_url(figure.svg(), "image/svg+xml")) for figure in figures(model.summary)]
     searches, caveat = _sample_searches(model)
-    return _render("report.html", model, figures=drawn, searches=searches, caveat=caveat)
+    shown_rows = [image["row"] for search in searches for image in search]
+    return _render("report.html", model, shown_rows, figures=drawn, searches=searches, caveat=caveat)
 
 
-def _sample_searches(model: Model) -> tuple[list[dict[str, Any]], str | None]:
-    """Rows are in order of content hash, so the first few are a fair draw."""
+def hits_page(model: Model, image: Image, hits: Sequence[Hit], mode: str | None = None) -> bytes:
+    """Render the hits that a search for `image` gave, and the points that the first few share with it."""
+    query = model.content_of(image)
+    first_hits = hits[:_MATCHED_HITS]
+    originals = read_originals(model.catalogue, [hit["row"] for hit in first_hits])
+    originals.warn()
+    default_mode = next(iter(model.searcher.modes))
+    return _render(
+        "hits.html",
+        model,
+        [hit["row"] for hit in hits],
+        name="the query" if isinstance(image, Content) else os.fspath(image),
+        query=pictures.picture(model, query),
+        mode=mode or default_mode,
+        hits=hits,
+        matches=pictures.matches(model, query, first_hits, originals),
+        caveat=originals.caveat,
+    )
+
+
+def _render(template: str, model: Model, shown_rows: Iterable[int], /, **values: object) -> bytes:
+    """`shown_rows` are the images whose thumbnails the page asks for."""
+    thumbnails = pictures.thumbnail_urls(model, shown_rows)
+    page = templates().get_template(template).render(run=model.summary, thumbnail=thumbnails.get, **values)
+    return page.encode()
+
+
+def _sample_searches(model: Model) -> tuple[list[list[GalleryImage]], str | None]:
+    """Each query followed by its hits, and a caveat if thumbnails stood in for some queries."""
     try:
         model.fitted.variant.require_usable()
         catalogue = model.catalogue
     except InputError:  # an exported model, or a plug-in that has not been allowed
         return [], None
-    manifest, searches = catalogue.collection.manifest, []
-    queries = read_originals(catalogue, np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES].tolist())
+    # Rows are in order of content hash, so the first few are a fair draw.
+    query_rows = np.flatnonzero(catalogue.vectors.described)[:_SAMPLE_QUERIES]
+    queries = read_originals(catalogue, query_rows.tolist())
     queries.warn()
+
+    searches = []
     for row, content in queries.contents.items():
-        hits = [hit for hit in model.search(content, top=8) if hit["row"] != row][:7]
-        searches.append(
-            {"query": {"row": row, "path": manifest.paths[row], "label": manifest.label(row)}, "hits": hits}
-        )
+        query = pictures.gallery_image(catalogue.collection.manifest, row)
+        other_hits = [hit for hit in model.search(content, top=_SAMPLE_HITS + 1) if hit["row"] != row]
+        searches.append([query, *other_hits[:_SAMPLE_HITS]])
     return searches, queries.caveat
-
-
-def hits_page(model: Model, image: Image, hits: Sequence[Hit], mode: str | None = None) -> bytes:
-    content = model.content_of(image)
-    name = "the query" if isinstance(image, Content) else os.fspath(image)
-    values = {
-        "query": picture(model, content),
-        "name": name,
-        "mode": mode or next(iter(model.searcher.modes)),
-        "hits": hits,
-    }
-    originals = read_originals(model.catalogue, [hit["row"] for hit in hits[:_MATCHED_HITS]])
-    originals.warn()
-    matched = matches(model, content, hits[:_MATCHED_HITS], originals)
-    return _render("hits.html", model, matches=matched, caveat=originals.caveat, **values)
-
-
-def picture(model: Model, content: Content) -> dict[str, Any]:
-    pixels = pixels_of(content, _PICTURE_SIDE, model.fitted.variant.limits)
-    return {"source": data_url(jpeg_bytes(pixels, 85)), "aspect": pixels.shape[1] / pixels.shape[0]}
-
-
-def matches(model: Model, content: Content, hits: Sequence[Hit], originals: Originals) -> list[dict[str, Any]]:
-    """For the hits that geometry confirms: the picture, and the points to join."""
-    found, pictures = [], [originals.contents[hit["row"]] for hit in hits]
-    for hit, original, points in zip(
-        hits, pictures, matched_points(content, pictures, model.fitted.variant.limits), strict=True
-    ):
-        if len(points) >= FEWEST_INLIERS:
-            drawn = points[:: -(-len(points) // _DRAWN_MATCHES)].tolist()
-            found.append(dict(hit) | picture(model, original) | {"points": drawn, "count": len(points)})
-    return found

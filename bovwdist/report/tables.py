@@ -1,4 +1,4 @@
-"""Tables made from a run's summary. They hold raw values, for CSV, and know how to show them."""
+"""Tables of a run's summary and of commands' answers. They hold raw values, for CSV, and know how to show them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -6,11 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
-from bovwdist.store.summary import RunSummary
-from bovwdist.text import byte_size, duration, percent
+from bovwdist.pipeline.plan import Plan
+from bovwdist.serving.queries import Prediction
+from bovwdist.serving.searching import Hit
+from bovwdist.store.summary import ResultRow, RunSummary
+from bovwdist.text import byte_size, counted, duration, percent
 
-Row = Mapping[str, Any]
-_IN_OWN_COLUMNS = (
+Record = dict[str, object]  # a table's row, by column name
+Formats = Mapping[str, Callable[[Any], str]]  # by column name
+
+# The results always have a column for these keys, so sweeping one adds no column.
+_KEYS_WITH_A_COLUMN = (
     "encoding.kind",
     "vocabulary.words",
     "classifier",
@@ -24,129 +30,207 @@ _IN_OWN_COLUMNS = (
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of raw values, with `None` for an empty cell. `formats` shows the columns that need more than a default."""
+
     title: str
     header: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     note: str = ""
-    formats: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)  # by column
+    formats: Formats = field(default_factory=dict)
+
+    @classmethod
+    def of_records(
+        cls, title: str, records: Sequence[Record], note: str = "", formats: Formats | None = None
+    ) -> "Table":
+        """Make a table with a column for each key that has a value in some record."""
+        keys = dict.fromkeys(key for record in records for key in record)
+        header = [key for key in keys if any(record.get(key) is not None for record in records)]
+        rows = [[record.get(key) for key in header] for record in records]
+        return cls(title, header, rows, note, formats or {})
 
     @property
     def name(self) -> str:
-        return re.sub(r"\W+", "-", self.title.partition(":")[0].lower()).strip("-")
+        """A name for its file: "table-1" for the title "Table 1: accuracy"."""
+        short_title = self.title.partition(":")[0]
+        return re.sub(r"\W+", "-", short_title.lower()).strip("-")
 
     def is_numeric(self, column: int) -> bool:
+        """Return whether a column holds numbers. Booleans do not count."""
         return any(type(row[column]) in (int, float) for row in self.rows)
 
     def shown_rows(self) -> Iterator[list[str]]:
-        formats = [self.formats.get(name, _plain) for name in self.header]
+        """Yield each row as text."""
+        formats = [self.formats.get(name, _show_value) for name in self.header]
         for row in self.rows:
             yield ["" if cell is None else show(cell) for show, cell in zip(formats, row, strict=True)]
 
 
-def _plain(value: Any) -> str:
+def _show_value(value: object) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return f"{value:.3f}" if isinstance(value, float) else f"{value:,}" if isinstance(value, int) else str(value)
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return str(value)
 
 
-def of_records(title: str, records: Sequence[Row], note: str = "", **formats: Callable[[Any], str]) -> Table:
-    """A column for each key that has a value somewhere."""
-    keys = dict.fromkeys(key for record in records for key in record)
-    header = [key for key in keys if any(record.get(key) is not None for record in records)]
-    return Table(title, header, [[record.get(key) for key in header] for record in records], note, formats)
+def _show_setting(value: object) -> str:
+    """Not rounded, or a sweep of 0.0001 and 0.00001 would show two zeros."""
+    return str(value) if isinstance(value, float) else _show_value(value)
 
 
 def results(summary: RunSummary, most: int | None = None) -> Table:
-    rows, notes = summary["results"], [f"Accuracy is {meaning_of_accuracy(summary)}."]
+    """Tabulate each variant's scores. If there are more than `most`, keep the saved variant and the best others."""
+    rows = summary["results"]
+    notes = [f"Accuracy is {meaning_of_accuracy(summary)}."]
     if most and len(rows) > most:
         notes.append(f"The best {most} of {len(rows):,} variants; the report has all.")
-        rows = sorted(rows, key=lambda row: (not row["saved"], -(row["accuracy"] or 0)))[:most]
+        rows = sorted(rows, key=lambda row: (row["saved"], row["accuracy"] or 0), reverse=True)[:most]
     if nested := summary.get("nested"):
         notes.append(f"With each image's variant chosen without that image, accuracy is {percent(nested['accuracy'])}.")
     if any("map" in row for row in rows):
         notes.append("Class mAP is how well each class's score ranks the test images; it is not a search score.")
-    shares = dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent)
+
+    records = [_recipe_columns(row) | _score_columns(summary, row) | _origin_column(summary) for row in rows]
+    formats: Formats = {
+        **{key: _show_setting for row in rows for key in row["settings"]},
+        **dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent),
+    }
+    return Table.of_records("Results", records, " ".join(notes), formats)
+
+
+def _recipe_columns(row: ResultRow) -> Record:
+    record: Record = {
+        "channels": None,
+        "encoding": row["encoding"],
+        "words": None,
+        "words used": None,
+        "classifier": row["classifier"],
+        "kernel": row.get("kernel"),
+        "metric": row.get("metric"),
+        "normalize": row.get("normalize"),
+        "k": row.get("k"),
+    }
+    if "channels" in row:  # each has its own vocabulary, so no one number of words is true
+        record["channels"] = " + ".join(row["channels"])
+        return record | row["settings"]
+
+    record["words"] = row["words"]
+    if row["words_used"] != row["words"]:
+        record["words used"] = row["words_used"]
+    return record | {key: value for key, value in row["settings"].items() if key not in _KEYS_WITH_A_COLUMN}
+
+
+def _score_columns(summary: RunSummary, row: ResultRow) -> Record:
     is_sweep = len(summary["results"]) > 1
-    records = [{**_result(row, is_sweep, average_of(summary, row)), **_origin(summary)} for row in rows]
-    return of_records("Results", records, " ".join(notes), **shares)
+    return {
+        "accuracy": row["accuracy"],
+        "average": average_of(summary, row),
+        "95% interval": " to ".join(map(percent, row["interval"])) if "interval" in row else None,
+        "deviation": row.get("deviation"),
+        "class mAP": row.get("map"),
+        "validation": row.get("validation"),
+        "saved": "saved" if is_sweep and row["saved"] else None,
+    }
 
 
-def _origin(summary: RunSummary) -> Row:
+def _origin_column(summary: RunSummary) -> Record:
     """An update is not scored. It shows the scores of the run that fitted its model."""
     return {"scores of run": summary.get("model_run")}
 
 
-def _result(row: Row, is_sweep: bool, average: str) -> Row:
-    single = "channels" not in row
-    record = {"channels": None if single else " + ".join(row["channels"]), "encoding": row["encoding"]}
-    record["words"] = row["words"] if single else None
-    record["words used"] = row["words_used"] if single and row["words_used"] != row["words"] else None
-    record |= {key: row.get(key) for key in ("classifier", "kernel", "metric", "normalize", "k")}
-    record |= {key: value for key, value in row["settings"].items() if not single or key not in _IN_OWN_COLUMNS}
-    interval = "interval" in row and " to ".join(map(percent, row["interval"]))
-    record |= {
-        "accuracy": row["accuracy"],
-        "average": average,
-        "95% interval": interval or None,
-        "deviation": row.get("deviation"),
-    }
-    record |= {"class mAP": row.get("map"), "validation": row.get("validation")}
-    return record | {"saved": "saved" if is_sweep and row["saved"] else None}
-
-
 def retrieval(summary: RunSummary) -> Table:
-    records = [
-        {"mode": row["mode"]}
-        | {f"precision@{k}": value for k, value in row["precision_at"].items()}
-        | {"retrieval mAP": row["map"], "queries": row["queries"], **_origin(summary)}
+    """Tabulate each search mode's scores."""
+    records: list[Record] = [
+        {
+            "mode": row["mode"],
+            **{f"precision@{k}": precision for k, precision in row["precision_at"].items()},
+            "retrieval mAP": row["map"],
+            "queries": row["queries"],
+            **_origin_column(summary),
+        }
         for row in summary["retrieval"]
     ]
     note = "A hit is right if it has the query's label. The query is left out."
-    return of_records(
-        "Search", records, note + " Modes that classify are asked held-out images only." * (len(records) > 1)
-    )
+    if len(records) > 1:
+        note += " Modes that classify are asked held-out images only."
+    return Table.of_records("Search", records, note)
 
 
 def classes(summary: RunSummary) -> Table:
-    names = {"name": "class", "average_precision": "average precision"}
-    records = [{names.get(key, key): value for key, value in row.items()} for row in summary.get("classes", [])]
-    return of_records("Classes", records, "", **dict.fromkeys(("recall", "precision", "average precision"), percent))
+    """Tabulate each class's size and scores."""
+    headings = {"name": "class", "average_precision": "average precision"}
+    records = [{headings.get(key, key): value for key, value in row.items()} for row in summary.get("classes", [])]
+    formats = dict.fromkeys(("recall", "precision", "average precision"), percent)
+    return Table.of_records("Classes", records, formats=formats)
 
 
 def confusion(summary: RunSummary) -> Table:
-    names = [*(row["name"] for row in summary.get("classes", [])), None]  # -1 is an image without features
-    cells = [(names[true], names[predicted], count) for true, predicted, count in summary.get("confusion", [])]
-    return Table("Confusion matrix", ("class", "predicted", "images"), cells)
+    """Tabulate the confusion matrix, with a row for each cell that is not empty."""
+    names: dict[int, str | None] = {label: row["name"] for label, row in enumerate(summary.get("classes", []))}
+    names[-1] = None  # the prediction for an image without features
+    rows = [(names[true], names[predicted], count) for true, predicted, count in summary.get("confusion", [])]
+    return Table("Confusion matrix", ("class", "predicted", "images"), rows)
 
 
 def stages(summary: RunSummary) -> Table:
-    records = [
-        {"stage": row["name"], "done": f"{row['done']:,} of {row['total']:,} {row['unit']}"}
-        | {"computed": row["computed"], "reused": row["reused"], "time": row["seconds"], "left": row["seconds_left"]}
-        for row in summary["stages"]
+    """Tabulate each stage's progress."""
+    records: list[Record] = [
+        {
+            "stage": stage["name"],
+            "done": f"{stage['done']:,} of {stage['total']:,} {stage['unit']}",
+            "computed": stage["computed"],
+            "reused": stage["reused"],
+            "time": stage["seconds"],
+            "left": stage["seconds_left"],
+        }
+        for stage in summary["stages"]
     ]
-    return of_records("Stages", records, time=duration, left=duration)
+    return Table.of_records("Stages", records, formats={"time": duration, "left": duration})
 
 
-def hits(rows: Sequence[Row], title: str = "") -> Table:
-    columns = ("score", "inliers", "label", "path")
-    return of_records(title, [{"rank": n} | {key: row.get(key) for key in columns} for n, row in enumerate(rows, 1)])
+def hits(rows: Sequence[Hit], title: str = "") -> Table:
+    """Tabulate a search's hits."""
+    records: list[Record] = [
+        {"rank": rank, "score": hit["score"], "inliers": hit.get("inliers"), "label": hit["label"], "path": hit["path"]}
+        for rank, hit in enumerate(rows, 1)
+    ]
+    return Table.of_records(title, records)
 
 
-def predictions(rows: Sequence[Row]) -> Table:
-    columns = ("path", "label", "score", "runner_up", "status", "reason")
-    return of_records("", [{key.replace("_", "-"): row[key] for key in columns} for row in rows])
+def predictions(rows: Sequence[Prediction]) -> Table:
+    """Tabulate the labels of new images."""
+    records: list[Record] = [
+        {
+            "path": row["path"],
+            "label": row["label"],
+            "score": row["score"],
+            "runner-up": row["runner_up"],
+            "status": row["status"],
+            "reason": row["reason"],
+        }
+        for row in rows
+    ]
+    return Table.of_records("", records)
 
 
-def plan(result: Row) -> Iterator[Table]:
-    rows = [(row["name"], row["reuse"], row["compute"]) for row in result["stages"] if row["reuse"] or row["compute"]]
-    note = "Later stages may find more to reuse, once their inputs exist." if result["steps"] else ""
-    yield Table("Tasks", ("stage", "reuse", "compute"), rows, note)
-    if result["steps"]:
-        total = result["estimate"]
-        rows = [
-            (step["name"], step["seconds"], step["bytes"]) for step in (*result["steps"], total | {"name": "total"})
-        ]
-        note = f"A worker may need {byte_size(total['memory_per_worker'])}. Times are rough, from a sample here."
-        title = f"Estimate for {result['workers']} workers"
-        yield Table(title, ("step", "time", "storage"), rows, note, {"time": duration, "storage": byte_size})
+def planned_tasks(plan: Plan) -> Table:
+    """Tabulate how many tasks of each stage a run would reuse and compute."""
+    rows = [
+        (stage["name"], stage["reuse"], stage["compute"])
+        for stage in plan["stages"]
+        if stage["reuse"] or stage["compute"]
+    ]
+    note = "Later stages may find more to reuse, once their inputs exist." if plan["steps"] else ""
+    return Table("Tasks", ("stage", "reuse", "compute"), rows, note)
+
+
+def planned_costs(plan: Plan) -> Table:
+    """Tabulate the time and storage that each remaining step would take."""
+    total = plan["estimate"]
+    rows: list[Sequence[object]] = [(step["name"], step["seconds"], step["bytes"]) for step in plan["steps"]]
+    rows.append(("total", total["seconds"], total["bytes"]))
+    title = f"Estimate for {counted(plan['workers'], 'worker')}"
+    note = f"A worker may need {byte_size(total['memory_per_worker'])}. Times are rough, from a sample here."
+    return Table(title, ("step", "time", "storage"), rows, note, {"time": duration, "storage": byte_size})

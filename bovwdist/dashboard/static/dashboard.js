@@ -9,8 +9,8 @@ function replaceKeepingState(main, fresh) {
   const focused = document.activeElement.id;
   const scrolled = [...main.querySelectorAll(".scroll, .paths")].map((part) => [part.scrollLeft, part.scrollTop]);
   for (const part of main.querySelectorAll("details[id], select[id]")) {
-    const twin = fresh.querySelector(`#${CSS.escape(part.id)}`);
-    if (twin) Object.assign(twin, part.matches("details") ? { open: part.open } : { value: part.value });
+    const counterpart = fresh.querySelector(`#${CSS.escape(part.id)}`);
+    if (counterpart) Object.assign(counterpart, part.matches("details") ? { open: part.open } : { value: part.value });
   }
   main.replaceWith(fresh);
   fresh.querySelectorAll(".scroll, .paths").forEach((part, index) => part.scrollTo(...(scrolled[index] ?? [0, 0])));
