@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+PREVIEW_SIDE = 256  # colour histograms are taken at this size
 _WIDEST_PLAIN, _WIDEST_PANORAMA = 8, 64  # times as long as high
 
 

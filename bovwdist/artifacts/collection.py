@@ -1,22 +1,25 @@
-"""The images of a manifest, once each has been looked at."""
+"""The images of a manifest, and what is known of those that have been looked at."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from bovwdist.artifacts.status import PerShard, Statuses
 from bovwdist.settings import Limits
+from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.store.manifest import Manifest, Shard
-
-PREVIEW_SIDE = 256  # colour histograms are taken at this size
 
 
 @dataclass(frozen=True)
 class Collection:
+    """The images of a shard that has no previews yet are presumed to be readable."""
+
     manifest: Manifest
     previews: PerShard
     limits: Limits
+    preview_side: int = PREVIEW_SIDE  # at which images are decoded for their previews
+    pixels: PerShard = field(default_factory=dict)  # of large files, decoded at that side
 
     @cached_property
     def statuses(self) -> Statuses:
@@ -32,9 +35,13 @@ class Collection:
         """-1 for rows that have no label or no picture."""
         return np.where(self.readable, self.manifest.labels, -1)
 
+    def with_previews(self, previews: PerShard) -> "Collection":
+        return replace(self, previews=dict(sorted((self.previews | previews).items()))) if previews else self
+
     def shards(self, rows: np.ndarray | None = None) -> dict[int, Shard]:
         """Those that hold any of `rows`, which by default are the readable ones."""
-        return self.manifest.shards(self.readable if rows is None else rows, self.limits)
+        shards = self.manifest.shards(self.readable if rows is None else rows, self.limits)
+        return {index: replace(shard, pixels=self.pixels.get(index)) for index, shard in shards.items()}
 
     def thumbnail(self, row: int) -> bytes:
         [(index, positions)] = self.manifest.spans(np.array([row])).items()

@@ -3,16 +3,40 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.status import PerShard, Statuses
+from bovwdist.encoding.levels import EXACT_BITS, ShortChannel, packed
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
-from bovwdist.store.outputs import Output, fingerprint
+from bovwdist.store.outputs import Output, Result, fingerprint
 
 BLOCK_BYTES = 256 << 20
+_LEVELS = "levels"
+
+
+class Form(NamedTuple):
+    """How an output holds its rows."""
+
+    array: str
+    bits: int
+    width: int
+
+    @classmethod
+    def of(cls, output: Output, array: str) -> "Form":
+        if "bits" in output.info:
+            return cls(_LEVELS, output.info["bits"], output.info["width"])
+        return cls(array, EXACT_BITS, output.specs[array].shape[1])
+
+
+def as_stored(rows: np.ndarray, bits: int) -> Result:
+    """From a shard's vectors, or their levels. Compression would save a sixth of those, and slow every read."""
+    if bits == EXACT_BITS:
+        return Result({"vectors": rows})
+    return Result({_LEVELS: packed(rows, bits)}, {"bits": bits, "width": rows.shape[1]}, compress=False)
 
 
 @dataclass(frozen=True)
@@ -33,24 +57,64 @@ class Block:
         order = [] if self.places is None else [self.places]
         return fingerprint([self.rows, self.pieces, self.scales, self.array, *order])
 
+    @property
+    def is_short(self) -> bool:
+        return all(form.bits != EXACT_BITS for form in self._forms)
+
+    @property
+    def width(self) -> int:
+        return sum(form.width for form in self._forms)
+
     def read(self) -> np.ndarray:
-        edges = np.cumsum([0, *(output.specs[self.array].shape[1] for output in self.pieces[0][0])])
+        """(rows, width) float32."""
+        widths = [form.width for form in self._forms]
+        block = np.empty((len(self), sum(widths)), np.float32)
+        columns = np.hsplit(block, np.cumsum(widths[:-1], dtype=int))
+        for channel, stored in enumerate(self._read_stored(columns)):
+            if self._forms[channel].bits != EXACT_BITS:
+                self._unpacked(channel, stored).floats(out=columns[channel])
+            elif self.scales[channel] != 1:
+                stored *= np.float32(self.scales[channel])
+        return block
+
+    def read_short(self) -> list[ShortChannel]:
+        """For a block that `is_short`."""
+        return [self._unpacked(channel, stored) for channel, stored in enumerate(self._read_stored([]))]
+
+    @cached_property
+    def _outputs(self) -> Sequence[Output]:
+        """Of its first shard, which are alike in form to the others'."""
+        return self.pieces[0][0]
+
+    @cached_property
+    def _forms(self) -> list[Form]:
+        return [Form.of(output, self.array) for output in self._outputs]
+
+    def _unpacked(self, channel: int, stored: np.ndarray) -> ShortChannel:
+        form = self._forms[channel]
+        return ShortChannel.unpacked(stored, form.bits, form.width, self.scales[channel])
+
+    def _read_stored(self, float_columns: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each channel as it is stored. One of floats is read straight into its columns."""
+        stored = [
+            float_columns[channel]
+            if form.bits == EXACT_BITS
+            else np.empty((len(self), output.specs[form.array].shape[1]), np.int8)
+            for channel, (form, output) in enumerate(zip(self._forms, self._outputs, strict=True))
+        ]
         tops = np.cumsum([0, *(len(positions) for _, positions in self.pieces)])
-        block = np.empty((len(self), edges[-1]), np.float32)
 
         def fill(cell: tuple[int, ...]) -> None:
             piece, channel = cell
             outputs, positions = self.pieces[piece]
-            span, columns = slice(*tops[piece : piece + 2]), slice(*edges[channel : channel + 2])
-            in_place = block[span, columns] if self.places is None else None
-            part = outputs[channel].read_rows(self.array, positions, in_place)
-            if self.scales[channel] != 1:
-                part *= np.float32(self.scales[channel])
-            if self.places is not None:
-                block[self.places[span], columns] = part
+            array, span = self._forms[channel].array, slice(*tops[piece : piece + 2])
+            if self.places is None:
+                outputs[channel].read_rows(array, positions, out=stored[channel][span])
+            else:
+                stored[channel][self.places[span]] = outputs[channel].read_rows(array, positions)
 
-        overlapped(self.pieces[0][0][0].root, fill, np.ndindex(len(self.pieces), len(edges) - 1))
-        return block
+        overlapped(self._outputs[0].root, fill, np.ndindex(len(self.pieces), len(stored)))
+        return stored
 
 
 @dataclass(frozen=True)
@@ -63,8 +127,16 @@ class Vectors:
     array: str = "vectors"
 
     @cached_property
+    def forms(self) -> list[Form]:
+        return [Form.of(next(iter(channel.values())), self.array) for channel in self.channels]
+
+    @property
     def width(self) -> int:
-        return sum(next(iter(channel.values())).specs[self.array].shape[1] for channel in self.channels)
+        return sum(form.width for form in self.forms)
+
+    @property
+    def is_short(self) -> bool:
+        return all(form.bits != EXACT_BITS for form in self.forms)
 
     def block(self, rows: np.ndarray) -> Block:
         spans = self.manifest.spans(rows)

@@ -77,7 +77,7 @@ class Svm(Classifier):
             base = [
                 svm_kernels.gram(block, vectors, svm_kernels.base_kernel(self.kernel)) for block in fit.references()
             ]
-            matrix = svm_kernels.finish(np.concatenate(base), self.kernel, fit.info["sigma_squared"])
+            matrix = svm_kernels.finish(svm.fixed_point(np.concatenate(base)), self.kernel, fit.info["sigma_squared"])
             margins = svm.decision(fit.arrays["coefficients"], matrix).T
         return svm.evened(margins, fit.arrays["gains"])
 
@@ -89,7 +89,7 @@ class Svm(Classifier):
         if images > self.gram_limit:
             return Cost(2 * streaming.PASSES * images * width * 1000, 0, 0)
         solving = 4000  # multiply-adds for each entry of the Gram matrix
-        return Cost(images**2 / 2 * (width + solving), stored_bytes=2.5 * images**2, held_bytes=4 * images**2)
+        return Cost(images**2 / 2 * (width + solving), stored_bytes=1.2 * images**2, held_bytes=2 * images**2)
 
     def sharing_key(self) -> Self:
         return self.model_copy(update={"c": 1.0, "width": 1.0})

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from bovwdist.classify.descent import GRAM_UNIT
+from bovwdist.classify.svm import fixed_point, floating_point
 from bovwdist.normalization import signed_root, unit_rows
 from bovwdist.retrieval.neighbours import pairwise_distances
 from bovwdist.simd.product import dot_products
@@ -71,16 +73,15 @@ def gram(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
 
 
 def mean_squared_distance(linear_gram: np.ndarray) -> float:
-    return max(2 - 2 * float(linear_gram.mean(dtype=np.float64)), 1e-6)
+    """Between the unit vectors behind a matrix in fixed point."""
+    return max(2 - 2 * float(linear_gram.mean(dtype=np.float64)) / GRAM_UNIT, 1e-6)
 
 
 def finish(base: np.ndarray, kernel: str, sigma_squared: float) -> np.ndarray:
-    """In place, from the base kernel to exp(-d**2 / sigma**2) or 1 / (1 + d**2 / sigma**2)."""
-    if kernel in RADIAL:
-        base -= 1
-        base *= np.float32(2 / sigma_squared)
-        if kernel == "rbf":
-            np.exp(base, out=base)
-        else:
-            np.reciprocal(np.subtract(1, base, out=base), out=base)
-    return base
+    """From the base kernel to exp(-d**2 / sigma**2) or 1 / (1 + d**2 / sigma**2), both in fixed point."""
+    if kernel not in RADIAL:
+        return base
+    every_value = floating_point(np.arange(1 << 16, dtype=np.uint16).view(np.int16))
+    scaled_distances = (1 - every_value) * np.float32(2 / sigma_squared)
+    table = fixed_point(np.exp(-scaled_distances) if kernel == "rbf" else 1 / (1 + scaled_distances))
+    return table[base.view(np.uint16)]

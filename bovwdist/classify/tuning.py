@@ -52,7 +52,7 @@ def tune(
             rows = svm_kernels.finish(base[train], grid.kernel, width * spread)
             classes, renumbered = np.unique(labels[train], return_inverse=True)
             costs = svm.image_costs(renumbered, c, grid.balanced)
-            coefficients = svm.solve(rows.take(train, axis=1), renumbered, len(classes), costs, seed).coefficients
+            coefficients = svm.solve(rows.take(train, axis=1), labels[train], classes, costs, seed).coefficients
             scores = svm.decision(coefficients, rows.take(test, axis=1)).T
             predicted[test] = classes[svm.evened(scores, svm.class_gains(renumbered, grid.balanced)).argmax(axis=1)]
         return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))

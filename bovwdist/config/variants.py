@@ -1,7 +1,7 @@
 """Between a variant and the tables that describe it, in a config or in a saved model."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pydantic import ValidationError
@@ -14,7 +14,8 @@ from bovwdist.errors import InputError
 from bovwdist.features import EXTRACTORS
 from bovwdist.kinds import Allowed
 from bovwdist.retrieval.modes import SEARCH_MODES
-from bovwdist.settings import NotNegative, SearchSettings, Table, VocabularySettings, first_problem
+from bovwdist.settings import ImageSettings, NotNegative, SearchSettings, Table, VocabularySettings, first_problem
+from bovwdist.sizes import PREVIEW_SIDE
 
 DEFAULT_EXTRACTOR, DEFAULT_ENCODING, DEFAULT_CLASSIFIER = "dense-sift", "fisher", "svm"
 
@@ -38,6 +39,9 @@ def variant_of(tables: Tables, allowed: Allowed) -> Variant:
     }
     if not channels:
         raise InputError("every channel has weight 0, so nothing describes the images")
+
+    if "max_side" not in settings.images.model_fields_set:
+        settings = settings.model_copy(update={"images": _sufficient_for(channels.values())})
 
     name = tables.get("classifier", DEFAULT_CLASSIFIER)
     with _blaming((name,), tables):
@@ -68,6 +72,13 @@ def tables_of(variant: Variant) -> dict[str, Any]:
     for mode in variant.search_modes.values():
         tables["search"] |= mode.model_dump(exclude={"kind"})
     return tables
+
+
+def _sufficient_for(channels: Iterable[Channel]) -> ImageSettings:
+    """The smallest working size that serves these channels and the previews, up to the default one."""
+    default = ImageSettings().max_side
+    largest = max(channel.features.side or default for channel in channels)
+    return ImageSettings(max_side=min(max(largest, PREVIEW_SIDE), default))
 
 
 def _channel_of(name: str, table: Tables, tables: Tables, allowed: Allowed) -> Channel:

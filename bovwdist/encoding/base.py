@@ -1,11 +1,12 @@
 """The contract that every encoding keeps, built-in or plug-in."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
+from bovwdist.encoding.levels import EXACT_BITS
 from bovwdist.kinds import Kind
 from bovwdist.vocabulary.statistics import SufficientStatistics
 from bovwdist.vocabulary.words import Words
@@ -18,6 +19,8 @@ class Encoding(Kind):
     ----------
     pyramid : str
         Grids of regions, rows by columns, such as "1x1+2x2". Each region gets a vector of its own.
+    bits : {4, 8, 32}
+        The fewest that a value is kept in. See `stored_bits`.
 
     Examples
     --------
@@ -29,6 +32,7 @@ class Encoding(Kind):
     """
 
     pyramid: Annotated[str, Field(pattern=r"^[1-8]x[1-8](\+[1-8]x[1-8])*$")] = "1x1"
+    bits: Literal[4, 8, 32] = 32
 
     words_class: ClassVar[type[Words] | None] = None  # what is fitted for it, beside the projection
     vocabulary_defaults: ClassVar[Mapping[str, Any]] = {}
@@ -66,6 +70,13 @@ class Encoding(Kind):
     @property
     def is_normalized(self) -> bool:
         return True
+
+    @property
+    def stored_bits(self) -> int:
+        """A histogram's few large values need 8 bits, and counts stay exact."""
+        if not self.is_normalized:
+            return EXACT_BITS
+        return self.bits if self.is_signed else max(self.bits, 8)
 
     @property
     def grids(self) -> list[tuple[int, int]]:

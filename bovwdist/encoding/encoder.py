@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from bovwdist.encoding.base import Encoding
+from bovwdist.encoding.levels import rounded
 from bovwdist.encoding.pyramid import Pyramid
 from bovwdist.errors import InputError
 from bovwdist.features.descriptors import Descriptors
@@ -25,6 +26,10 @@ class Encoder:
     words: Words | None  # `None` for an encoding that has none
 
     def encode(self, descriptors: Descriptors) -> np.ndarray:
+        """The vector as a run stores it."""
+        return rounded(self.exact(descriptors), self.encoding.stored_bits)
+
+    def exact(self, descriptors: Descriptors) -> np.ndarray:
         """A float32 vector of unit length, unless it holds raw counts. No descriptors give zeros."""
         count, width = descriptors.rows.shape
         if not count:
@@ -46,7 +51,7 @@ class Encoder:
     def length(self) -> int:
         """Of every vector."""
         any_descriptor = Descriptors(self.projection.mean[None], np.zeros((1, 2), np.float32))
-        return len(self.encode(any_descriptor))
+        return len(self.exact(any_descriptor))
 
     def nearest_words(self, descriptors: Descriptors) -> tuple[np.ndarray, np.ndarray]:
         """The word that each descriptor counts towards the most, and its squared distance from that word."""

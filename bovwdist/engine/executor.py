@@ -1,17 +1,19 @@
 """Runs the tasks whose outputs the store lacks, and reuses all others."""
 
+import contextlib
 import contextvars
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from bovwdist.engine.dispatch import Dispatcher
 from bovwdist.engine.progress import Progress
-from bovwdist.engine.tasks import Assignment, Call, Stage, Task, covers
+from bovwdist.engine.tasks import Address, Assignment, Call, Stage, Task, covers
 from bovwdist.errors import Damage
 from bovwdist.inputs.archives import DamagedCopy
 from bovwdist.launch.connect import Placement
@@ -21,7 +23,7 @@ from bovwdist.store.outputs import DamagedOutput, Output, Result, fingerprint
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
-Other = TypeVar("Other")
+Execute = Callable[[Sequence[Assignment]], Iterable[tuple[int, list[Output]]]]  # gives each one's index as it ends
 _REPAIRS_PER_OUTPUT = 3
 _LARGE_STAGE = 32  # tasks
 
@@ -41,6 +43,7 @@ class Engine:
         self.dispatcher = Dispatcher(placement, progress)
         self._owner = owner or Owner(progress.run)
         self._outputs: dict[str, Output] = {}  # by key, all that this run has made or reused
+        self._under_way: dict[str, Future[None]] = {}  # by key, the end of the call that is computing it
         self._bookkeeping = threading.Lock()
         self._inherited: list[Output] = []
         self._has_unrecorded_reuse = False
@@ -61,21 +64,12 @@ class Engine:
 
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
         """For each task, an output for each of its parts."""
-        with self.progress.timing(stage):
-            with self._bookkeeping:
-                keys, assignments = self._remaining(stage, list(tasks))
-            for index, outputs in self.dispatcher.as_completed(stage.name, assignments):
-                self._accept(stage, assignments[index], outputs)
-        return [[self._outputs[key] for key in task_keys] for task_keys in keys]
+        return self._run(stage, list(tasks), partial(self.dispatcher.as_completed, stage.name))
 
     def run_on_driver(self, stage: Stage, task: Task) -> Output:
         """Run a task in the driver's process. For small tasks, and those that submit others."""
-        with self.progress.timing(stage):
-            with self._bookkeeping:
-                [[key]], assignments = self._remaining(stage, [task])
-            for assignment in assignments:
-                self._accept(stage, assignment, assignment())
-        return self._outputs[key]
+        [[output]] = self._run(stage, [task], lambda assignments: enumerate(work() for work in assignments))
+        return output
 
     def save(self, stage: Stage, result: Result) -> Output:
         """Store what the driver has made itself, addressed by its content."""
@@ -96,21 +90,25 @@ class Engine:
                 self.progress.count_computed(stage, calls[index].size)
         return [results[index] for index in range(len(calls))]
 
-    def side_by_side(self, first: Callable[[], Value], second: Callable[[], Other]) -> tuple[Value, Other]:
-        """Run two chains of stages at once, so that a lone task in one leaves no worker idle. They share no task."""
-        outcome: Future[Other] = Future()
+    @contextlib.contextmanager
+    def aside(self, chain: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
+        """Run a chain of stages beside the block, so that a lone task in either leaves no worker idle.
 
-        def run_second() -> None:
+        They may share tasks. The function that it gives waits for the chain's result.
+        """
+        outcome: Future[Value] = Future()
+
+        def run_chain() -> None:
             try:
-                outcome.set_result(second())
+                outcome.set_result(chain())
             except BaseException as error:
                 outcome.set_exception(error)
 
         # A pool's thread would hold up Ctrl-C.
-        thread = threading.Thread(target=contextvars.copy_context().run, args=[run_second], daemon=True)
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[run_chain], daemon=True)
         thread.start()
         try:
-            return first(), outcome.result()
+            yield outcome.result
         except Exception:
             thread.join()  # the run may start over
             raise
@@ -161,23 +159,59 @@ class Engine:
                 raise Damage(f"receipts keep vanishing from {self.store.root}")
             self._outputs = {key: output for key, output in self._outputs.items() if key not in gone}
 
-    def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Assignment]]:
-        """Each task's keys, and the work that is left once the store has been asked."""
-        keys = [task.keys(stage) for task in tasks]
-        stored = self._stored(stage, list({key for task_keys in keys for key in task_keys if key not in self._outputs}))
-        assignments, claimed = [], set[str]()
-        for task, task_keys in zip(tasks, keys, strict=True):
-            parts = {key: part for part, key in enumerate(task_keys) if key not in self._outputs and key not in claimed}
-            claimed.update(parts)
-            self._reuse([stored[key] for key in parts if key in stored and covers(stored[key], task.wanted)])
-            if missing := {key: part for key, part in parts.items() if key not in self._outputs}:
-                assignments.append(Assignment(self.store, self._owner.run, stage, task, missing))
-                self.progress.expect(stage, task.size)
-            elif parts:
-                self.progress.count_reused(stage, task.size)
+    def _run(self, stage: Stage, tasks: Sequence[Task], execute: Execute) -> list[list[Output]]:
+        """An output that another chain is computing is waited for."""
+        ended: Future[None] = Future()
+        with self.progress.timing(stage):
+            addresses = [task.addresses(stage) for task in tasks]
+            keys = [key for of_task in addresses for _, key in of_task]
+            with self._bookkeeping:
+                others = {self._under_way[key] for key in keys if key in self._under_way}
+                assignments = self._remaining(tasks, addresses)
+                claimed = [key for assignment in assignments for _, key in assignment.addresses]
+                self._under_way |= dict.fromkeys(claimed, ended)
+            try:
+                for index, outputs in execute(assignments):
+                    self._accept(assignments[index], outputs)
+                ended.set_result(None)
+            except BaseException as error:
+                ended.set_exception(error)
+                raise
+            finally:
+                with self._bookkeeping:
+                    for key in claimed:
+                        del self._under_way[key]
+            for other in others:
+                other.result()
+        return [[self._outputs[key] for _, key in of_task] for of_task in addresses]
+
+    def _remaining(self, tasks: Sequence[Task], addresses: Sequence[Sequence[Address]]) -> list[Assignment]:
+        """The work that is left once the store has been asked. Of tasks with one address, the first takes it."""
+        first_takers: dict[Address, int] = {}
+        keys_by_stage = defaultdict(list)
+        for index, address in ((index, address) for index, of_task in enumerate(addresses) for address in of_task):
+            if not (address in first_takers or address.key in self._outputs or address.key in self._under_way):
+                first_takers[address] = index
+                keys_by_stage[address.stage].append(address.key)
+        stored: dict[str, Output] = {}
+        for stage, keys in keys_by_stage.items():
+            stored |= self._stored(stage, keys)
+
+        assignments = []
+        for index, (task, of_task) in enumerate(zip(tasks, addresses, strict=True)):
+            taken = {address: part for part, address in enumerate(of_task) if first_takers.get(address) == index}
+            self._reuse([stored[key] for _, key in taken if key in stored and covers(stored[key], task.wanted)])
+            missing = {address: part for address, part in taken.items() if address.key not in self._outputs}
+            for stage in dict.fromkeys(address.stage for address in taken):
+                if any(address.stage == stage for address in missing):
+                    self.progress.expect(stage, task.size)
+                else:
+                    self.progress.count_reused(stage, task.size)
+            if missing:
+                assignments.append(Assignment(self.store, self._owner.run, task, missing))
         if assignments and self._has_unrecorded_reuse:  # a receipt names the run that made it, not those that reuse it
             self._record_use()
-        return keys, assignments
+        return assignments
 
     def _stored(self, stage: Stage, keys: Sequence[str]) -> dict[str, Output]:
         """A new store is not asked for one receipt after another. Large stages are, as another run may be at them."""
@@ -190,10 +224,13 @@ class Engine:
         self._outputs |= {output.key: output for output in outputs}
         self._has_unrecorded_reuse |= bool(outputs)
 
-    def _accept(self, stage: Stage, assignment: Assignment, outputs: Sequence[Output]) -> None:
+    def _accept(self, assignment: Assignment, outputs: Sequence[Output]) -> None:
         with self._bookkeeping:
             self._outputs |= {output.key: output for output in outputs}
-        self.progress.count_computed(stage, assignment.size, outputs)
+        first, *others = assignment.stages
+        self.progress.count_computed(first, assignment.size, outputs)
+        for stage in others:
+            self.progress.count_computed(stage, assignment.size)
 
     def _record_use(self) -> None:
         runs.record_use(self.store, *self._owner, [*self._inherited, *self._outputs.values()])

@@ -29,6 +29,7 @@ class _Tally:
     reused: int = 0
     seconds: float = 0.0  # before `active_since`
     active_since: float | None = None
+    open_blocks: int = 0  # of `Progress.timing`
 
     def row(self) -> StageRow:
         is_active = self.active_since is not None
@@ -94,35 +95,40 @@ class Progress:
 
     @contextlib.contextmanager
     def timing(self, stage: Stage) -> Iterator[None]:
-        """Count the block's time towards the stage. Blocks of one stage may nest."""
+        """Count the block's time towards the stage. Blocks of one stage may nest or overlap."""
         with self._lock:
-            tally = self._tallies.setdefault(stage.name, _Tally(stage))
-            started, is_outermost = time.monotonic(), tally.active_since is None
-            if is_outermost:
-                tally.active_since = started
+            tally = self._tally(stage)
+            tally.open_blocks += 1
+            tally.active_since = tally.active_since or time.monotonic()
         try:
             yield
         finally:
-            if is_outermost:
-                with self._lock:
-                    tally.seconds += time.monotonic() - started
+            with self._lock:
+                tally.open_blocks -= 1
+                if is_last := not tally.open_blocks:
+                    assert tally.active_since
+                    tally.seconds += time.monotonic() - tally.active_since
                     tally.active_since = None
+            if is_last:
                 logger.info("%(name)s: %(computed)d tasks computed, %(reused)d reused, %(seconds).1f s", tally.row())
+
+    def _tally(self, stage: Stage) -> _Tally:
+        return self._tallies.setdefault(stage.name, _Tally(stage))
 
     def expect(self, stage: Stage, size: int) -> None:
         """Sizes are in the stage's unit."""
         with self._lock:
-            self._tallies[stage.name].total += size
+            self._tally(stage).total += size
 
     def count_found(self, stage: Stage, size: int) -> None:
         """Work that is not a task, and whose extent shows only as it is done."""
         with self._lock:
-            self._tallies[stage.name].total += size
-            self._tallies[stage.name].computed += size
+            self._tally(stage).total += size
+            self._tally(stage).computed += size
 
     def count_reused(self, stage: Stage, size: int) -> None:
         with self._lock:
-            tally = self._tallies[stage.name]
+            tally = self._tally(stage)
             tally.reused_tasks += 1
             tally.total += size
             tally.reused += size
@@ -130,7 +136,7 @@ class Progress:
     def count_computed(self, stage: Stage, size: int, outputs: Sequence[Output] = ()) -> None:
         """A task that was expected has finished."""
         with self._lock:
-            tally = self._tallies[stage.name]
+            tally = self._tally(stage)
             tally.computed_tasks += 1
             tally.computed += size
             if outputs:

@@ -9,7 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,11 +41,17 @@ class Stage:
     unit: str = "tasks"  # of its progress
 
 
+class Address(NamedTuple):
+    stage: Stage
+    key: str
+
+
 class Task:
     """`function(*arguments)` returns a `Result`.
 
     With `parts`, `function(*arguments, parts)` returns one `Result` for each. Every part has its own address,
-    and only those that are missing are computed, so one pass over the images can feed many encoders.
+    and only those that are missing are computed, so one pass over the images can feed many encoders. `part_stages`
+    gives each part's stage, if some are not of the one that runs the task.
     `wanted` is a mask of the task's images. It gives the size, and an earlier output with a gap there will not serve.
     """
 
@@ -54,16 +60,24 @@ class Task:
         function: Callable[..., Any],
         *arguments: Any,
         parts: Sequence[Any] | None = None,
+        part_stages: Sequence[Stage] | None = None,
         wanted: np.ndarray | None = None,
         size: int = 1,
     ) -> None:
-        self.function, self.arguments, self.parts, self.wanted = function, arguments, parts, wanted
+        self.function, self.arguments = function, arguments
+        self.parts, self._part_stages = parts, part_stages
+        self.wanted = wanted
         self.size = size if wanted is None else int(np.count_nonzero(wanted))
 
-    def keys(self, stage: Stage) -> list[str]:
-        """The address of each part's output."""
-        shared = fingerprint([stage.name, stage.version, self.function.__name__, self.arguments])
-        return [shared] if self.parts is None else [fingerprint([shared, part]) for part in self.parts]
+    def addresses(self, stage: Stage) -> list[Address]:
+        """Of each part's output."""
+        call = fingerprint([self.function.__name__, self.arguments])
+        parts = [None] if self.parts is None else self.parts
+        stages = self._part_stages or [stage] * len(parts)
+        return [
+            Address(stage, fingerprint([stage.name, stage.version, call, part]))
+            for stage, part in zip(stages, parts, strict=True)
+        ]
 
 
 def covers(output: Output, wanted: np.ndarray | None) -> bool:
@@ -88,12 +102,16 @@ def call_pickled(call: bytes) -> Any:
 class Assignment:
     """What is sent to a worker: the parts of a task that remain to be done. Calling it computes and saves them."""
 
-    def __init__(self, store: Store, run: str, stage: Stage, task: Task, missing: dict[str, int]) -> None:
-        """`missing` gives the index of each part, by its key."""
-        self.store, self.run, self.stage = store, run, stage.name
+    def __init__(self, store: Store, run: str, task: Task, missing: dict[Address, int]) -> None:
+        """`missing` gives the index of each part, by its address."""
+        self.store, self.run = store, run
         self.function, self.arguments, self.size = task.function, task.arguments, task.size
-        self.keys = list(missing)
+        self.addresses = list(missing)
         self.parts = None if task.parts is None else [task.parts[index] for index in missing.values()]
+
+    @property
+    def stages(self) -> list[Stage]:
+        return list(dict.fromkeys(address.stage for address in self.addresses))
 
     def __call__(self) -> list[Output]:
         if files.is_local(self.store.root) and not files.exists(f"{self.store.root}/{MARKER}"):
@@ -102,7 +120,7 @@ class Assignment:
                 "the store must be on a shared file system or in object storage"
             )
         started = time.time()
-        results = dict(zip(self.keys, self._compute(), strict=True))
+        results = dict(zip(self.addresses, self._compute(), strict=True))
         cost = {
             "started": round(started, 3),
             "seconds": round((time.time() - started) / len(results), 4),
@@ -110,7 +128,11 @@ class Assignment:
             "worker": f"{socket.gethostname()}:{os.getpid()}",
             "run": self.run,
         }
-        return overlapped(self.store.root, lambda key: self.store.save(self.stage, key, results[key], cost), results)
+
+        def save(address: Address) -> Output:
+            return self.store.save(address.stage.name, address.key, results[address], cost)
+
+        return overlapped(self.store.root, save, results)
 
     def _compute(self) -> Sequence[Result]:
         if self.parts is None:

@@ -15,6 +15,7 @@ class HsvHistogram(Extractor):
     kind: str = "hsv"
 
     is_worth_storing: ClassVar[bool] = False
+    images_per_piece: ClassVar[int] = 256  # a whole shard
 
     def compute(self, rgb: np.ndarray) -> Descriptors:
         hsv = cv2.cvtColor(rgb, cv2.COLOR_RGB2HSV_FULL)

@@ -18,11 +18,11 @@ class KeypointExtractor(Extractor):
 
 def detect(detector: cv2.Feature2D, gray: np.ndarray, max_points: int) -> Descriptors:
     """Up to `max_points` of the strongest keypoints, or all for 0."""
-    keypoints, rows = detector.detectAndCompute(gray, None)
+    keypoints, rows = detector.detectAndCompute(gray, None)  # SIFT's are floats, but whole numbers up to 255
     if not keypoints:
         return Descriptors(np.zeros((0, detector.descriptorSize()), np.uint8), np.zeros((0, 2), np.float32))
     points = (cv2.KeyPoint.convert(keypoints) + 0.5) / gray.shape[::-1]
-    found = Descriptors(rows, points.astype(np.float32))
+    found = Descriptors(rows.astype(np.uint8), points.astype(np.float32))
     if not max_points:
         return found
     strongest_first = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")

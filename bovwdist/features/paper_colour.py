@@ -3,16 +3,18 @@
 import cv2
 import numpy as np
 
+from bovwdist.features.resizing import no_larger_than
 from bovwdist.simd import kernel
+from bovwdist.sizes import PREVIEW_SIDE
 
 PAPER_BINS = 72
 _HUE_ENDS = (0, 25, 40, 120, 190, 270, 295, 315)  # in whole degrees; past the last, the first bin begins again
 
 
 def paper_histogram(rgb: np.ndarray) -> np.ndarray:
-    """The fraction of pixels in each of 72 bins, numbered 9H + 3S + V."""
+    """The fraction of pixels in each of 72 bins, numbered 9H + 3S + V. A large image is reduced first."""
     tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
-    reds, greens, blues = map(np.ravel, cv2.split(rgb))
+    reds, greens, blues = map(np.ravel, cv2.split(no_larger_than(rgb, PREVIEW_SIDE)))
     _count_bins(reds, greens, blues, np.empty_like(reds), tallies)
     return (tallies.sum(axis=0) / len(reds)).astype(np.float32)
 

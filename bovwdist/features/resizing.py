@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from bovwdist.simd import kernel
+from bovwdist.sizes import long_side_for
 
 
 def resized(image: np.ndarray, long_side: int) -> np.ndarray:
@@ -16,6 +17,12 @@ def resized(image: np.ndarray, long_side: int) -> np.ndarray:
     if factor >= 1:
         return cv2.resize(image, (width, height), interpolation=cv2.INTER_CUBIC)
     return eight_bits(_means(image, height, width, image.shape[0] / height, image.shape[1] / width))
+
+
+def no_larger_than(image: np.ndarray, side: int) -> np.ndarray:
+    """As decoding would limit it, so a panorama may be longer."""
+    long_side = long_side_for(image.shape[:2], side)
+    return resized(image, long_side) if max(image.shape[:2]) > long_side else image
 
 
 def shrunk(image: np.ndarray, factor: float) -> np.ndarray:

@@ -25,7 +25,7 @@ class Sift(KeypointExtractor):
     width: ClassVar[int] = 128
 
     def compute(self, rgb: np.ndarray) -> Descriptors:
-        detector = cv2.SIFT.create(self.max_points, _OCTAVE_LAYERS, self.contrast, _EDGE_THRESHOLD, _SIGMA, cv2.CV_8U)
+        detector = cv2.SIFT.create(self.max_points, _OCTAVE_LAYERS, self.contrast, _EDGE_THRESHOLD, _SIGMA)
         return detect(detector, to_gray(rgb), self.max_points)
 
     def unpack(self, stored: Descriptors) -> Descriptors:

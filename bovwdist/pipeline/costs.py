@@ -118,7 +118,7 @@ def _add_channel(costs: Costs, channel: Channel, bench: _Bench) -> int:
     else:
         costs.add(Step.VOCABULARY, min(count, settings.max_images) * describe_seconds)
         costs.add(Step.ENCODE, count * describe_seconds)
-    costs.add(Step.ENCODE, count * encode_seconds, _FLOAT_BYTES * count * encoder.length)
+    costs.add(Step.ENCODE, count * encode_seconds, channel.encoding.stored_bits / 8 * count * encoder.length)
     return encoder.length
 
 

@@ -12,9 +12,9 @@ from bovwdist.config.variants import variant_of
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import OutOfReach
 from bovwdist.inputs.contents import is_unchanged, read_all
+from bovwdist.pipeline.description import encode_setups
 from bovwdist.retrieval import resaved
 from bovwdist.stages.confirmation import confirm_copies
-from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import extract
 from bovwdist.stages.index import fit_projection, project
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs, read_graph
@@ -58,8 +58,8 @@ def find_duplicates(engine: Engine, collection: Collection, described: np.ndarra
 def _altered_copies(engine: Engine, collection: Collection, rows: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
     """Pairs of copies, and the rows that could not be read."""
     signatures = [variant_of({**_COMMON, **tables}, allowed=()) for tables in (_BY_KEYPOINTS, _BY_COLOUR)]
-    setups = split_images(engine, collection, signatures, evaluate=False)
-    descriptors = extract(engine, collection.shards(), signatures)
+    setups = split_images(collection, signatures, collection.manifest.first_copy, evaluate=False)
+    _, descriptors = extract(engine, collection, list(collection.shards()), signatures)
     [keypoint_pieces] = descriptors.pieces.values()
     keypoints = {shard: piece for shard, [piece] in keypoint_pieces.items()}
     readable = _still_readable(collection, keypoints, rows)
@@ -67,11 +67,12 @@ def _altered_copies(engine: Engine, collection: Collection, rows: np.ndarray) ->
     samples = draw_samples(engine, collection, descriptors, setups)
     vocabularies = fit_vocabularies(engine, samples)
     requests = []
-    for setup, data in encode(engine, collection, descriptors, vocabularies.fitted).items():
-        readable = readable & data.vectors.statuses.readable
-        projection = fit_projection(engine, data.vectors, setup.variant.search, setup.variant.seed)
-        projected = Vectors(collection.manifest, [project(engine, data.vectors, projection)])
-        if len(described := rows[data.vectors.described[rows]]):
+    _, encoded = encode_setups(engine, collection, descriptors, vocabularies)
+    for setup, vectors in encoded.items():
+        readable = readable & vectors.statuses.readable
+        projection = fit_projection(engine, vectors, setup.variant.search, setup.variant.seed)
+        projected = Vectors(collection.manifest, [project(engine, vectors, projection)])
+        if len(described := rows[vectors.described[rows]]):
             requests.append(GraphRequest(projected, described, [_COSINE], _CANDIDATES))
     candidates = _pairs_in([graphs[_COSINE] for graphs in build_graphs(engine, requests)])
     return confirm_copies(engine, collection, keypoints, candidates), rows[~readable[rows]].tolist()

@@ -1,6 +1,7 @@
 """What a run would reuse and compute. Nothing is written."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn, TypedDict
 
 from threadpoolctl import threadpool_limits
@@ -8,7 +9,7 @@ from threadpoolctl import threadpool_limits
 from bovwdist.artifacts.variant import Config
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
-from bovwdist.engine.tasks import Assignment, Call, Stage, Step, Task
+from bovwdist.engine.tasks import Address, Assignment, Call, Stage, Step, Task
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.connect import Placement
 from bovwdist.launch.local import default_workers
@@ -63,18 +64,18 @@ class _Rehearsal(Engine):
             return _WorkRemains(self._stages[damage.output.stage], 1)
         return None
 
-    def side_by_side(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
-        return first(), second()
+    @contextlib.contextmanager
+    def aside(self, chain: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
+        yield chain
 
     def call(self, stage: Stage, calls: Sequence[Call]) -> NoReturn:
         raise _WorkRemains(stage, len(calls))
 
-    def _remaining(self, stage: Stage, tasks: Sequence[Task]) -> tuple[list[list[str]], list[Assignment]]:
-        self._stages[stage.name] = stage
-        keys, assignments = super()._remaining(stage, tasks)
-        if assignments:
-            raise _WorkRemains(stage, len(assignments), len(assignments) / len(tasks))
-        return keys, assignments
+    def _remaining(self, tasks: Sequence[Task], addresses: Sequence[Sequence[Address]]) -> list[Assignment]:
+        self._stages |= {stage.name: stage for of_task in addresses for stage, _ in of_task}
+        if assignments := super()._remaining(tasks, addresses):
+            raise _WorkRemains(assignments[0].stages[0], len(assignments), len(assignments) / len(tasks))
+        return []
 
 
 def plan(store: Store, survey: Survey, config: Config, workers: int | None) -> Plan:

@@ -15,6 +15,7 @@ from bovwdist.errors import InputError
 from bovwdist.inputs.labels.labelling import Rule
 from bovwdist.inputs.labels.table_columns import ColumnNames
 from bovwdist.inputs.survey import LabelRequest
+from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.store import Store
 from bovwdist.store.layout import CATALOGUE, MODEL
 from bovwdist.store.manifest import Manifest
@@ -52,6 +53,7 @@ def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
     record = {
         "manifest": catalogue.collection.manifest.output,
         "previews": catalogue.collection.previews,
+        "preview_side": catalogue.collection.preview_side,
         "vectors": catalogue.vectors.channels,
         "index": vars(catalogue.index),
         "assessment": catalogue.assessment,
@@ -64,13 +66,15 @@ def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
 
 
 def read_catalogue(store: Store, summary: RunSummary, variant: Variant) -> Catalogue:
-    """Format 1 has no `columns`, `rules` or `packs`."""
+    """Format 1 has no `columns`, `rules`, `packs` or `preview_side`."""
     if summary["command"] == "export":
         raise InputError(f"{store.root} is an exported model: it can predict, but it holds no images")
     record = store.require_record(f"runs/{summary['run']}/{CATALOGUE}")
     manifest = Manifest(record["manifest"])
     manifest.preload("bounds", "slots", "paths", "labels", "classes")
-    collection = Collection(manifest, _by_shard(record["previews"]), variant.limits)
+    collection = Collection(
+        manifest, _by_shard(record["previews"]), variant.limits, record.get("preview_side", PREVIEW_SIDE)
+    )
     saved_index = record["index"]
     index = Index(
         _by_shard(saved_index["shards"]),

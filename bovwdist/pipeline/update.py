@@ -18,10 +18,10 @@ from bovwdist.pipeline import changes
 from bovwdist.pipeline.resurvey import resurvey
 from bovwdist.pipeline.saved import read_catalogue, read_model
 from bovwdist.pipeline.session import Outcome, Promotion, execute
-from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode_shards
+from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode
 from bovwdist.stages.extraction import extract
 from bovwdist.stages.index import build_index, project
-from bovwdist.stages.inspection import inspect, report_images
+from bovwdist.stages.inspection import adopt_previews, inspect, report_images
 from bovwdist.stages.scan import remember, scan
 from bovwdist.storage import files
 from bovwdist.store import Store, current, runs
@@ -81,18 +81,21 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
     if not force:
         changes.require_deliberate(changed, manifest, survey, before.sources)
     remember(engine.store, manifest)
-    collection = inspect(engine, manifest, variant.limits, before.collection.previews)
+    collection = adopt_previews(engine, manifest, before.collection)
+    kept = adopt_vectors(engine, collection, before.vectors)
+    new_shards = [index for index in collection.shards() if index not in kept[0]]
+    collection, descriptors = extract(engine, collection, new_shards, [variant])
+    new_shards = [index for index in collection.shards() if index not in kept[0]]  # without those found unreadable
+    collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
+    collection = inspect(engine, collection)
 
-    kept, new_shards = adopt_vectors(engine, collection, before.vectors)
-    descriptors = extract(engine, new_shards, [variant])
-    [added] = encode_shards(engine, new_shards, descriptors, [(variant, model.vocabularies)])
     channels = [dict(sorted((old | new).items())) for old, new in zip(kept, added, strict=True)]
     vectors = Encoded.of(collection, channels, variant.channel_scales)
     report_images(engine, vectors.statuses)
     if not vectors.described.any():
         raise InputError("no features were found in any of the images")
 
-    unchanged = {shard: output for shard, output in before.index.shards.items() if shard not in new_shards}
+    unchanged = {shard: output for shard, output in before.index.shards.items() if shard in kept[0]}
     projected = project(engine, vectors, model.projection, unchanged)
     index = build_index(engine, collection, vectors, projected, model, before.index.quantizer)
 

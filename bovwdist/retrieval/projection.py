@@ -17,16 +17,31 @@ class SearchProjection:
     axes: np.ndarray  # (dimensions, width)
 
     @classmethod
-    def fit(cls, sample: np.ndarray, dimensions: int, whitening: float, seed: int) -> "SearchProjection":
-        """Randomised PCA of unit vectors; `sample` is overwritten. `whitening` = 1 evens out the axes wholly."""
+    def fit(
+        cls, sample: np.ndarray, gram: np.ndarray | None, dimensions: int, whitening: float, seed: int
+    ) -> "SearchProjection":
+        """Randomised PCA of unit vectors.
+
+        Parameters
+        ----------
+        sample : ndarray of float32, shape (images, width)
+            It is overwritten.
+        gram : ndarray of float32, shape (images, images)
+            The cosines between those, from which the power iterations are quick. Only if `needs_gram`.
+        whitening : float
+            1 evens out the axes wholly.
+        """
         count, width = sample.shape
-        random, dimensions = np.random.default_rng(seed), min(dimensions, width)
+        random = np.random.default_rng(seed)
+        dimensions = min(dimensions, width)
         mean = unit_rows(sample).sum(axis=0) / np.float32(count + 1)  # so that a lone image is not centred away
-        sample -= mean
-        basis = random.standard_normal((count, min(count, dimensions + _SPARE_AXES)), np.float32)
-        for _ in range(_POWER_ROUNDS if basis.shape[1] < count else 0):
-            basis = _orthonormal(sample @ (basis.T @ sample).T)
-        spanning = (basis if basis.shape[1] < count else np.eye(count, dtype=np.float32)).T @ sample
+        if gram is None:
+            spanning = sample - mean
+        else:
+            basis = random.standard_normal((count, dimensions + _SPARE_AXES), np.float32)
+            for _ in range(_POWER_ROUNDS):
+                basis = _orthonormal(_centred(gram @ _centred(basis)))
+            spanning = _centred(basis).T @ sample
         energies, mixes = np.linalg.eigh((spanning @ spanning.T).astype(np.float64))
         kept = np.flatnonzero(energies > 1e-5 * energies[-1])[::-1][:dimensions]
         axes = (mixes[:, kept] / np.sqrt(energies[kept])).T.astype(np.float32) @ spanning
@@ -36,16 +51,26 @@ class SearchProjection:
         scales = (energies[kept] / np.median(energies[kept])) ** (-whitening / 2)
         return cls(mean, np.vstack([axes * np.minimum(scales, 2)[:, None].astype(np.float32), spare]))
 
+    @staticmethod
+    def needs_gram(images: int, dimensions: int) -> bool:
+        """A smaller sample is taken as it is."""
+        return images > dimensions + _SPARE_AXES
+
     def apply(self, vectors: np.ndarray) -> np.ndarray:
         """Unit vectors, whose dot product is the similarity. `vectors` is overwritten."""
-        return unit_rows(self._centred(vectors) @ self.axes.T)
+        return unit_rows(self._offsets(vectors) @ self.axes.T)
 
     def apply_repeatably(self, vectors: np.ndarray) -> np.ndarray:
         """As `apply`, and faster for many rows. A row's bits do not depend on the shard that it comes in."""
-        return unit_rows(integer_products(self._centred(vectors), self.axes))
+        return unit_rows(integer_products(self._offsets(vectors), self.axes))
 
-    def _centred(self, vectors: np.ndarray) -> np.ndarray:
+    def _offsets(self, vectors: np.ndarray) -> np.ndarray:
         return np.subtract(unit_rows(vectors), self.mean, out=vectors)
+
+
+def _centred(columns: np.ndarray) -> np.ndarray:
+    """What taking the mean from the sample does to any mix of its rows."""
+    return columns - columns.sum(axis=0) / np.float32(len(columns) + 1)
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from bovwdist.artifacts.collection import PREVIEW_SIDE
 from bovwdist.artifacts.index import Index, load_projection
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.vectors import Vectors
@@ -111,7 +110,7 @@ class Searcher:
             return model.classifier.probabilities(vector[None].copy())[0]
 
         def colours() -> np.ndarray:
-            return paper_histogram(pixels_of(content, PREVIEW_SIDE, model.variant.limits))
+            return paper_histogram(pixels_of(content, self._catalogue.collection.preview_side, model.variant.limits))
 
         return Query(similarities, probabilities, colours)
 

@@ -15,8 +15,15 @@ from bovwdist.simd.simd import LANES
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _CACHE_LINE = 64
-# Not the whole of fastmath: kernels rely on infinities.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},  # not the whole of it: kernels rely on infinities
+    # Otherwise a caller uses either its own copy of a callee or the first that the process has loaded. Those can round
+    # differently, and a result would depend on what had been compiled before.
+    "forceinline": True,
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: Function, **changes: Any) -> Function:

@@ -124,9 +124,11 @@ def multiply_quantized(quantized: Quantized, block: np.ndarray, affine: Affine, 
 
 def dot_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """a @ b.T for many long rows. Passing one array twice halves the work."""
-    if "avx2" not in CPU_FEATURES or min(len(a), len(b)) < BLOCK:  # where integers would not pay
-        return a @ b.T
-    return integer_products(a, b)
+    return integer_products(a, b) if integers_pay(len(a), len(b)) else a @ b.T
+
+
+def integers_pay(a_rows: int, b_rows: int) -> bool:
+    return "avx2" in CPU_FEATURES and min(a_rows, b_rows) >= BLOCK
 
 
 def integer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -20,22 +20,24 @@ def class_scores(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> R
 
 
 def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray) -> Task:
-    """`parts` are `class_scores` results that together cover the `tested` rows."""
+    """`parts` are `class_scores` results that together cover the `tested` rows, each for some classes."""
     class_count = len(trial.data.vectors.manifest.classes)
     return Task(_assess, parts, tested, trial.data.split.labels[tested], class_count, trial.per_class)
 
 
+def _class_scores_in(part: Output) -> list[np.ndarray]:
+    return part.read_each("rows", "scores", "classes")
+
+
 def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
     """Rows that no part has scored have no features, and count as errors."""
-    scores = np.full((len(rows), class_count), -np.inf, np.float32)
-    known = np.zeros(len(rows), bool)
-    for part in parts:
-        scored_rows, part_scores, classes = part.read_each("rows", "scores", "classes")
+    scores = np.full((len(rows), class_count), np.nan, np.float32)
+    for scored_rows, part_scores, classes in map(_class_scores_in, parts):
         is_wanted = np.isin(scored_rows, rows)
-        places = np.searchsorted(rows, scored_rows[is_wanted])
-        scores[places] = part_scores[is_wanted].min(axis=1, keepdims=True) - 1  # for classes that this fold never saw
-        scores[np.ix_(places, classes)] = part_scores[is_wanted]
-        known[places] = True
+        scores[np.ix_(np.searchsorted(rows, scored_rows[is_wanted]), classes)] = part_scores[is_wanted]
+    known = ~np.isnan(scores).all(axis=1)
+    floors = np.where(known, np.fmin.reduce(scores, axis=1) - 1, -np.inf)  # for classes that a row's fold never saw
+    scores = np.where(np.isnan(scores), floors[:, None], scores)
     predicted = np.where(known, scores.argmax(axis=1), -1)
     precisions = measure.class_average_precisions(truth, scores)
     table = [

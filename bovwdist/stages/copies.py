@@ -52,4 +52,4 @@ def _compare(images: Shard, pairs: np.ndarray) -> Result:
     reader = ShardReader(images)
     pixels = {position: sized[resaved.COMPARED_SIDE] for position, sized in reader.pixels([resaved.COMPARED_SIDE])}
     is_copy = [a in pixels and b in pixels and resaved.is_resaved(pixels[a], pixels[b]) for a, b in pairs.tolist()]
-    return reader.result({"is_copy": np.array(is_copy)})
+    return reader.accounted(Result({"is_copy": np.array(is_copy)}))

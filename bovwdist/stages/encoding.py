@@ -1,58 +1,41 @@
 """From descriptors to one vector for each image and channel."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
-from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.variant import Variant
-from bovwdist.artifacts.vectors import Encoded
-from bovwdist.artifacts.vocabulary import load_encoders
+from bovwdist.artifacts.vectors import Encoded, as_stored
+from bovwdist.artifacts.vocabulary import load_encoder, load_encoders
 from bovwdist.encoding.base import Encoding
+from bovwdist.encoding.encoder import Encoder
+from bovwdist.encoding.levels import EXACT_BITS, shortened
 from bovwdist.engine.executor import Engine
-from bovwdist.engine.tasks import Stage, Step, Task
-from bovwdist.features.descriptors import Descriptors
+from bovwdist.engine.tasks import Stage, Step
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.stages.extraction import Extracted
-from bovwdist.stages.reading import DescriptorSource, ShardReader
-from bovwdist.stages.splitting import Setup
+from bovwdist.stages.inspection import visit_and_inspect
+from bovwdist.stages.reading import DescriptorSource
+from bovwdist.stages.visit import Request
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result
 
-ENCODE = Stage("encode", 4, Step.ENCODE, "images")
+ENCODE = Stage("encode", 5, Step.ENCODE, "images")
 Recipe = tuple[Variant, Mapping[str, Output]]  # with each channel's vocabulary
 
 
-class _ChannelRequest(NamedTuple):
-    source: DescriptorSource
-    encoding: Encoding
-    vocabulary: Output
-
-
 def encode(
-    engine: Engine, collection: Collection, descriptors: Extracted, vocabularies: Mapping[Setup, dict[str, Output]]
-) -> dict[Setup, Representation]:
-    recipes = [(setup.variant, by_channel) for setup, by_channel in vocabularies.items()]
-    encoded = encode_shards(engine, collection.shards(), descriptors, recipes) if recipes else []
-    representations = {}
-    for (setup, by_channel), channels in zip(vocabularies.items(), encoded, strict=True):
-        vectors = Encoded.of(collection, channels, setup.variant.channel_scales)
-        # A file that has gone since it was inspected is no mistake of the classifier's.
-        split = setup.split.within(vectors.statuses.readable)
-        representations[setup] = Representation(split, by_channel, vectors)
-    return representations
-
-
-def encode_shards(
-    engine: Engine, shards: Mapping[int, Shard], descriptors: Extracted, recipes: Sequence[Recipe]
-) -> list[list[PerShard]]:
-    """For each recipe, each channel's outputs. One pass over the images feeds them all."""
-    tasks = {}
-    for index, shard in shards.items():
-        parts = [
-            _ChannelRequest(
+    engine: Engine, collection: Collection, shards: Sequence[int], descriptors: Extracted, recipes: Sequence[Recipe]
+) -> tuple[Collection, list[list[PerShard]]]:
+    """For each recipe, each channel's outputs. One pass feeds them all, and inspects the shards that still need it."""
+    requests = {
+        index: [
+            _EncodeRequest(
                 descriptors.source(channel.features, variant.images.max_side, index),
                 channel.encoding,
                 vocabularies[name],
@@ -60,29 +43,50 @@ def encode_shards(
             for variant, vocabularies in recipes
             for name, channel in variant.channels.items()
         ]
-        tasks[index] = Task(encode_shard, shard, parts=parts, wanted=shard.wanted)
-    outputs = dict(zip(tasks, map(iter, engine.run_parts(ENCODE, tasks.values())), strict=True))
-    return [
-        [{index: next(parts) for index, parts in outputs.items()} for _ in variant.channels] for variant, _ in recipes
+        for index in shards
+    }
+    collection, outputs = visit_and_inspect(engine, ENCODE, collection, requests)
+    in_turn = {index: iter(parts) for index, parts in outputs.items()}
+    return collection, [
+        [{index: next(parts) for index, parts in in_turn.items()} for _ in variant.channels] for variant, _ in recipes
     ]
 
 
-def adopt_vectors(engine: Engine, collection: Collection, earlier: Encoded) -> tuple[list[PerShard], dict[int, Shard]]:
-    """Each channel's outputs for the shards that an earlier run has encoded, and the shards that are left."""
-    shards = collection.shards()
-    kept = engine.adopt(ENCODE, earlier.channels, {index: shard.wanted for index, shard in shards.items()})
-    return kept, {index: shard for index, shard in shards.items() if index not in kept[0]}
+def adopt_vectors(engine: Engine, collection: Collection, earlier: Encoded) -> list[PerShard]:
+    """Each channel's outputs for the shards that an earlier run has encoded."""
+    wanted = {index: shard.wanted for index, shard in collection.shards().items()}
+    return engine.adopt(ENCODE, earlier.channels, wanted)
 
 
-def encode_shard(shard: Shard, parts: Sequence[_ChannelRequest]) -> list[Result]:
-    """Each part's `vectors`, and the positions that are `empty` of features."""
-    reader = ShardReader(shard)
-    encoders = load_encoders([(part.vocabulary, part.encoding) for part in parts])
-    vectors = [np.zeros((len(shard.ids), encoder.length), np.float32) for encoder in encoders]
-    empty: list[list[int]] = [[] for _ in parts]
-    for position, part, found in reader.descriptors([part.source for part in parts]):
-        if len(found.points):
-            vectors[part][position] = encoders[part].encode(Descriptors(found.rows, found.points))
-        else:
-            empty[part].append(position)
-    return [reader.result({"vectors": vectors[part]}, empty=empty[part]) for part in range(len(parts))]
+@dataclass(frozen=True)
+class _EncodeRequest(Request[np.ndarray | None]):
+    """One channel's vectors, and the positions that are `empty` of features."""
+
+    source: DescriptorSource
+    encoding: Encoding
+    vocabulary: Output
+
+    stage: ClassVar[Stage] = ENCODE
+
+    @classmethod
+    def load_all(cls, requests: Sequence["_EncodeRequest"]) -> None:
+        load_encoders([(request.vocabulary, request.encoding) for request in requests])
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return load_encoder(self.vocabulary, self.encoding)
+
+    def of_image(self, found: LazyDescriptors, image_id: np.ndarray) -> np.ndarray | None:
+        if not len(found.points):
+            return None
+        return shortened(self._encoder.exact(Descriptors(found.rows, found.points)), self.encoding.stored_bits)
+
+    def of_shard(self, items: Mapping[int, np.ndarray | None], shard: Shard) -> Result:
+        bits = self.encoding.stored_bits
+        rows = np.zeros((len(shard), self._encoder.length), np.float32 if bits == EXACT_BITS else np.int8)
+        for position, row in items.items():
+            if row is not None:
+                rows[position] = row
+        result = as_stored(rows, bits)
+        result.info["empty"] = [position for position, row in items.items() if row is None]
+        return result

@@ -1,20 +1,28 @@
 """From pixels to descriptors in the store, for those extractors whose descriptors are worth keeping."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
+import numpy as np
+
+from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.variant import Variant
 from bovwdist.engine.executor import Engine
-from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.engine.tasks import Stage, Step
 from bovwdist.errors import InputError
 from bovwdist.features.base import Extractor
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.stages.reading import DescriptorSource, ShardReader
+from bovwdist.stages.inspection import visit_and_inspect
+from bovwdist.stages.manifest import SHARD_IMAGES
+from bovwdist.stages.reading import DescriptorSource, PixelSource
+from bovwdist.stages.visit import Request, visit_task
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result
 
-EXTRACT = Stage("extract", 4, Step.VOCABULARY, "images")
+EXTRACT = Stage("extract", 5, Step.VOCABULARY, "images")
 
 
 @dataclass(frozen=True)
@@ -28,40 +36,77 @@ class Extracted:
         return DescriptorSource(extractor, max_side, pieces)
 
 
-def extract(engine: Engine, shards: Mapping[int, Shard], variants: Iterable[Variant]) -> Extracted:
-    """Descriptors that are not stored are computed wherever they are used."""
-    stored = dict.fromkeys(
-        (channel.features.as_stored(), variant.images.max_side)
+def extract(
+    engine: Engine, collection: Collection, shards: Sequence[int], variants: Iterable[Variant]
+) -> tuple[Collection, Extracted]:
+    """Descriptors that are not stored are computed wherever they are used.
+
+    Extractors with one size of piece share a pass. Where a piece is a whole shard, inspection shares it too.
+    """
+    by_piece_size = defaultdict(list)
+    for request in _requests(variants):
+        by_piece_size[request.extractor.images_per_piece].append(request)
+
+    pieces = {}
+    for size, requests in sorted(by_piece_size.items(), reverse=True):
+        if size >= SHARD_IMAGES:
+            collection, outputs = visit_and_inspect(engine, EXTRACT, collection, dict.fromkeys(shards, requests))
+            by_shard = {index: [parts] for index, parts in outputs.items()}
+        else:
+            by_shard = _extract_in_pieces(engine, collection, shards, requests, size)
+        for part, request in enumerate(requests):
+            of_request = {index: [parts[part] for parts in of_shard] for index, of_shard in by_shard.items()}
+            pieces[request.extractor, request.source.max_side] = of_request
+    return collection, Extracted(pieces)
+
+
+def stores_descriptors(variants: Iterable[Variant]) -> bool:
+    return bool(_requests(variants))
+
+
+@dataclass(frozen=True)
+class _ExtractRequest(Request[Descriptors]):
+    source: PixelSource
+    extractor: Extractor
+
+    stage: ClassVar[Stage] = EXTRACT
+
+    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> Descriptors:
+        return self.extractor.extract(found)
+
+    def of_shard(self, items: Mapping[int, Descriptors], shard: Shard) -> Result:
+        by_slot = [items.get(position, Descriptors.none(self.extractor.width)) for position in range(len(shard))]
+        require_one_width({found.rows.shape[1] for found in by_slot if len(found.rows)}, self.extractor)
+        rows, offsets = pack_ragged([found.rows for found in by_slot])
+        points, _ = pack_ragged([found.points for found in by_slot])
+        return Result({"rows": rows, "points": points, "offsets": offsets})
+
+
+def _requests(variants: Iterable[Variant]) -> list[_ExtractRequest]:
+    requests = (
+        _ExtractRequest(PixelSource(variant.images.max_side), channel.features.as_stored())
         for variant in variants
         for channel in variant.channels.values()
         if channel.features.is_stored
     )
-    return Extracted({(extractor, side): _extract_all(engine, shards, extractor, side) for extractor, side in stored})
+    return list(dict.fromkeys(requests))
 
 
-def _extract_all(
-    engine: Engine, shards: Mapping[int, Shard], extractor: Extractor, max_side: int
-) -> dict[int, list[Output]]:
-    tasks = {}
-    for index, shard in shards.items():
-        for start in range(0, len(shard.ids), extractor.images_per_piece):
-            piece = shard.part(start, start + extractor.images_per_piece)
-            tasks[index, start] = Task(extract_shard, piece, extractor, max_side, wanted=piece.wanted)
-    pieces: dict[int, list[Output]] = {index: [] for index in shards}
-    for (index, _), output in engine.run_keyed(EXTRACT, tasks).items():
-        pieces[index].append(output)
-    return pieces
-
-
-def extract_shard(shard: Shard, extractor: Extractor, max_side: int) -> Result:
-    reader = ShardReader(shard)
-    by_slot = [Descriptors.none(extractor.width)] * len(shard.ids)
-    for position, images in reader.pixels([max_side]):
-        by_slot[position] = extractor.extract(images[max_side])
-    require_one_width({found.rows.shape[1] for found in by_slot if len(found.rows)}, extractor)
-    rows, offsets = pack_ragged([found.rows for found in by_slot])
-    points, _ = pack_ragged([found.points for found in by_slot])
-    return reader.result({"rows": rows, "points": points, "offsets": offsets})
+def _extract_in_pieces(
+    engine: Engine, collection: Collection, indices: Iterable[int], requests: Sequence[_ExtractRequest], size: int
+) -> dict[int, list[list[Output]]]:
+    """For each shard, each piece's outputs."""
+    shards = collection.shards()
+    tasks = {
+        (index, start): visit_task(shards[index].part(start, start + size), requests)
+        for index in indices
+        if index in shards  # or else an earlier pass has found no picture in it
+        for start in range(0, len(shards[index]), size)
+    }
+    by_shard = defaultdict(list)
+    for (index, _), parts in zip(tasks, engine.run_parts(EXTRACT, tasks.values()), strict=True):
+        by_shard[index].append(parts)
+    return by_shard
 
 
 def require_one_width(widths: set[int], extractor: Extractor) -> None:

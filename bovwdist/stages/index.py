@@ -10,29 +10,34 @@ from bovwdist.artifacts.index import Index, load_projection
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.vectors import Block, Encoded, Vectors
+from bovwdist.classify.svm import floating_point
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval import approximate
 from bovwdist.retrieval.projection import SearchProjection
 from bovwdist.settings import SearchSettings
+from bovwdist.stages.gram import Gram, GramRequest, compute_grams, tile_blocks
 from bovwdist.stages.packs import pack
 from bovwdist.stages.sampling import some_rows
 from bovwdist.store.outputs import Output, Result
 
-PROJECTION = Stage("projection", 1, Step.INDEX)
+PROJECTION = Stage("projection", 2, Step.INDEX)
 INDEX = Stage("index", 2, Step.INDEX, "images")
 COMPRESS = Stage("compress", 1, Step.INDEX, "images")
 LABEL = Stage("label", 1, Step.INDEX, "images")
 _SAMPLE_BYTES = 512 << 20
-_SAMPLE_PER_DIMENSION = 10
+_SAMPLE_PER_DIMENSION, _MOST_SAMPLED = 10, 10_000
 _QUANTIZER_ROWS = 100_000
 
 
 def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, seed: int) -> Output:
-    most = min(_SAMPLE_PER_DIMENSION * settings.dimensions, _SAMPLE_BYTES // (4 * vectors.width))
-    sample = vectors.block(some_rows(vectors.manifest, vectors.described, most, seed))
-    [projection] = engine.run(PROJECTION, [Task(_fit, sample, settings.dimensions, settings.whitening, seed)])
-    return projection
+    most = min(_SAMPLE_PER_DIMENSION * settings.dimensions, _SAMPLE_BYTES // (4 * vectors.width), _MOST_SAMPLED)
+    rows = some_rows(vectors.manifest, vectors.described, most, seed)
+    gram = None
+    if SearchProjection.needs_gram(len(rows), min(settings.dimensions, vectors.width)):
+        [gram] = compute_grams(engine, [GramRequest(tile_blocks(vectors, [rows]), "linear", rows)], PROJECTION)
+    task = Task(_fit, vectors.block(rows), gram, settings.dimensions, settings.whitening, seed)
+    return engine.run(PROJECTION, [task])[0]
 
 
 def project(engine: Engine, vectors: Vectors, projection: Output, earlier: PerShard | None = None) -> PerShard:
@@ -93,8 +98,10 @@ def _predict_unlabelled(engine: Engine, vectors: Encoded, classifier: TrainedCla
     return engine.run_keyed(LABEL, tasks) if tasks else {}
 
 
-def _fit(sample: Block, dimensions: int, whitening: float, seed: int) -> Result:
-    return Result(vars(SearchProjection.fit(sample.read(), dimensions, whitening, seed)))
+def _fit(sample: Block, gram: Gram | None, dimensions: int, whitening: float, seed: int) -> Result:
+    cosines = floating_point(gram.take(sample.rows, sample.rows)) if gram else None
+    projection = SearchProjection.fit(sample.read(), cosines, dimensions, whitening, seed)
+    return Result({"mean": projection.mean, "axes": projection.axes})
 
 
 def _project(block: Block, projection: Output) -> Result:

@@ -1,43 +1,74 @@
 """The first look at every image: does it decode, what are its colours, a thumbnail, and its signature."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from bovwdist.artifacts.collection import PREVIEW_SIDE, Collection
-from bovwdist.artifacts.status import PerShard, Statuses, by_reason, require_most_readable
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.status import Statuses, by_reason, require_most_readable
 from bovwdist.engine.executor import Engine
-from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.engine.tasks import Stage, Step
 from bovwdist.features.paper_colour import PAPER_BINS, paper_histogram
-from bovwdist.features.resizing import resized
+from bovwdist.features.resizing import no_larger_than, resized
 from bovwdist.inputs.decoding.decode import jpeg_bytes
-from bovwdist.inputs.decoding.isolated import Answer, decode_all_isolated
 from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
-from bovwdist.settings import Limits
-from bovwdist.stages.reading import ShardReader, batches
+from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.stages.reading import PixelSource
+from bovwdist.stages.visit import Request, visit_task
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
-from bovwdist.store.outputs import Result
+from bovwdist.store.outputs import Output, Result
 
-INSPECT = Stage("inspect", 3, Step.READ, "images")
+INSPECT = Stage("inspect", 4, Step.READ, "images")
+PIXELS = Stage("pixels", 1, Step.READ, "images")
 THUMBNAIL_SIDE = 128
+_LARGE_FILE_BYTES = 8 * PREVIEW_SIDE**2  # over three times its pixels at that side
 _IGNORED_PATHS_PER_REASON = 20
 
 
-def inspect(engine: Engine, manifest: Manifest, limits: Limits, earlier: PerShard | None = None) -> Collection:
-    """An update gives the `earlier` previews of the run that it builds on."""
-    shards = manifest.shards(manifest.present, limits)
-    wanted = {index: shard.wanted for index, shard in shards.items()}
-    [adopted] = engine.adopt(INSPECT, [earlier], wanted) if earlier else [{}]
-    tasks = {
-        index: Task(_inspect, shard, limits, wanted=shard.wanted)
-        for index, shard in shards.items()
-        if index not in adopted
-    }
-    previews = adopted | engine.run_keyed(INSPECT, tasks)
-    collection = Collection(manifest, dict(sorted(previews.items())), limits)
+def inspect(engine: Engine, collection: Collection, keep_pixels: bool = False) -> Collection:
+    """Inspect the shards that no other pass has.
+
+    With `keep_pixels`, the passes that follow need not decode large files again.
+    """
+    source = PixelSource(collection.preview_side)
+    tasks = {}
+    for index, shard in collection.shards().items():
+        if index not in collection.previews:
+            is_large = shard.files.sizes >= _LARGE_FILE_BYTES
+            keeping = [_PixelRequest(source, is_large)] if keep_pixels and is_large.any() else []
+            tasks[index] = visit_task(shard, [_PreviewRequest(source), *keeping])
+    outputs = dict(zip(tasks, engine.run_parts(INSPECT, tasks.values()) if tasks else [], strict=True))
+
+    collection = collection.with_previews({index: parts[0] for index, parts in outputs.items()})
+    if pixels := {index: parts[1] for index, parts in outputs.items() if len(parts) > 1}:
+        collection = replace(collection, pixels=pixels)
     report_images(engine, collection.statuses)
     return collection
+
+
+def visit_and_inspect(
+    engine: Engine, stage: Stage, collection: Collection, requests: Mapping[int, Sequence[Request]]
+) -> tuple[Collection, dict[int, list[Output]]]:
+    """The outputs of each shard's requests. A shard that has no previews yet gets them in the same pass."""
+    shards = collection.shards()
+    preview = _PreviewRequest(PixelSource(collection.preview_side))
+    tasks = [
+        visit_task(shards[index], asked if index in collection.previews else [*asked, preview])
+        for index, asked in requests.items()
+    ]
+    outputs = dict(zip(requests, engine.run_parts(stage, tasks), strict=True))
+    previews = {index: parts.pop() for index, parts in outputs.items() if index not in collection.previews}
+    return collection.with_previews(previews), outputs
+
+
+def adopt_previews(engine: Engine, manifest: Manifest, earlier: Collection) -> Collection:
+    """For an update: the new manifest, with those previews of the earlier run that still serve."""
+    wanted = {index: shard.wanted for index, shard in manifest.shards(manifest.present, earlier.limits).items()}
+    [previews] = engine.adopt(INSPECT, [earlier.previews], wanted)
+    return Collection(manifest, previews, earlier.limits, earlier.preview_side)
 
 
 def report_images(engine: Engine, statuses: Statuses) -> None:
@@ -50,25 +81,45 @@ def report_images(engine: Engine, statuses: Statuses) -> None:
     require_most_readable(int(statuses.readable.sum()), failures)
 
 
-def _inspect(shard: Shard, limits: Limits) -> Result:
-    reader, slots = ShardReader(shard), len(shard.ids)
-    colours = np.zeros((slots, PAPER_BINS), np.float32)
-    signatures = np.zeros((slots, SIGNATURE_WIDTH), np.float32)
-    thumbnails = [np.zeros(0, np.uint8)] * slots
-    for position, preview in _previews(reader.contents(), limits):
-        if isinstance(preview, Exception):
-            reader.fail(position, preview)
-            continue
-        thumbnail = resized(preview, THUMBNAIL_SIDE) if max(preview.shape) > THUMBNAIL_SIDE else preview
-        colours[position] = paper_histogram(preview)
-        signatures[position] = signature(thumbnail)
-        thumbnails[position] = np.frombuffer(jpeg_bytes(thumbnail), np.uint8)
-    packed, offsets = pack_ragged(thumbnails)
-    return reader.result({"colours": colours, "signatures": signatures, "thumbnails": packed, "offsets": offsets})
+class _Preview(NamedTuple):
+    colours: np.ndarray
+    signature: np.ndarray
+    jpeg: np.ndarray
 
 
-def _previews(contents: Iterator[tuple[int, bytes]], limits: Limits) -> Iterator[tuple[int, Answer]]:
-    """Decoded in a process of their own, since these files have not been tried yet and may crash a decoder."""
-    for batch in map(dict, batches(contents, lambda item: len(item[1]))):
-        answers = decode_all_isolated(list(batch.values()), PREVIEW_SIDE, limits.megapixels, limits.decode_seconds)
-        yield from zip(batch, answers, strict=True)
+@dataclass(frozen=True)
+class _PreviewRequest(Request[_Preview]):
+    source: PixelSource
+
+    stage: ClassVar[Stage] = INSPECT
+
+    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> _Preview:
+        image = no_larger_than(found, PREVIEW_SIDE)
+        thumbnail = resized(image, THUMBNAIL_SIDE) if max(image.shape) > THUMBNAIL_SIDE else image
+        return _Preview(paper_histogram(image), signature(thumbnail), np.frombuffer(jpeg_bytes(thumbnail), np.uint8))
+
+    def of_shard(self, items: Mapping[int, _Preview], shard: Shard) -> Result:
+        blank = _Preview(np.zeros(PAPER_BINS, np.float32), np.zeros(SIGNATURE_WIDTH, np.float32), np.zeros(0, np.uint8))
+        colours, signatures, jpegs = zip(*(items.get(position, blank) for position in range(len(shard))), strict=True)
+        thumbnails, offsets = pack_ragged(jpegs)
+        arrays = {"colours": np.stack(colours), "signatures": np.stack(signatures)}
+        return Result(arrays | {"thumbnails": thumbnails, "offsets": offsets})
+
+
+@dataclass(frozen=True)
+class _PixelRequest(Request[np.ndarray]):
+    """`pixels` has some images one after another, and `shapes` the position, height and width of each."""
+
+    source: PixelSource
+    is_kept: np.ndarray  # by position
+
+    stage: ClassVar[Stage] = PIXELS
+
+    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> np.ndarray:
+        return found
+
+    def of_shard(self, items: Mapping[int, np.ndarray], shard: Shard) -> Result:
+        kept = {position: image for position, image in items.items() if self.is_kept[position]}
+        pixels = np.concatenate([np.zeros((0, 3), np.uint8), *(image.reshape(-1, 3) for image in kept.values())])
+        shapes = [(position, *image.shape[:2]) for position, image in kept.items()]
+        return Result({"pixels": pixels}, {"side": self.source.max_side, "shapes": shapes}, compress=False)

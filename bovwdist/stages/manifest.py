@@ -19,6 +19,7 @@ from bovwdist.text import natural_key
 SHARD_IMAGES = 256
 _FEWEST_SHARDS = 16  # so that a small collection still spreads over a laptop's cores
 _SMALLEST_SHARD = 8
+_SHARDS_PER_WAVE = 64  # a larger one has whole waves, so that on 16, 32 or 64 workers none waits for a last few
 _SUBSETS = {"": Subset.NONE, TRAIN: Subset.TRAIN, TEST: Subset.TEST}
 
 
@@ -70,11 +71,18 @@ def _assign_slots(ids: np.ndarray, earlier: np.ndarray, previous: Manifest | Non
     # In order of content, shards are a random mix of classes, and are the same wherever the files are kept.
     added = np.flatnonzero(slots < 0)
     slots[added] = len(slot_ids) + np.arange(len(added))
-    count = max(-(-len(added) // SHARD_IMAGES), min(_FEWEST_SHARDS, len(added) // _SMALLEST_SHARD))
+    count = _shard_count(len(added))
     bounds = np.append(bounds, len(slot_ids) + len(added) * np.arange(1, count + 1) // max(count, 1))
     if np.array_equal(slots, np.arange(bounds[-1])):
         return {"bounds": bounds}
     return {"bounds": bounds, "slots": slots, "slot_ids": np.concatenate([slot_ids, ids[added]])}
+
+
+def _shard_count(images: int) -> int:
+    fewest = -(-images // SHARD_IMAGES)
+    if fewest <= _FEWEST_SHARDS:
+        return max(fewest, min(_FEWEST_SHARDS, images // _SMALLEST_SHARD))
+    return min(images, -(-fewest // _SHARDS_PER_WAVE) * _SHARDS_PER_WAVE)
 
 
 def _fill_vacancies(slots: np.ndarray, ids: np.ndarray, slot_ids: np.ndarray) -> None:

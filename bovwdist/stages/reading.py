@@ -1,8 +1,7 @@
 """How a task gets at a shard's images, and accounts for those that it could not read."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,26 +10,17 @@ from bovwdist.features.base import Extractor
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.inputs.archives import not_as_listed
 from bovwdist.inputs.contents import CHANGED, Withheld, is_unchanged, read_all
-from bovwdist.inputs.decoding.decode import decode
+from bovwdist.inputs.decoding.isolated import decode_all_isolated
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-Item = TypeVar("Item")
-_BATCH_ITEMS, _BATCH_BYTES = 32, 4 << 20
+BySide = dict[int, np.ndarray]  # an image at each working size
+_BATCH_FILES, _BATCH_BYTES, _BATCH_PIXELS = 32, 4 << 20, 16 << 20
 
 
-def batches(items: Iterable[Item], size: Callable[[Item], int]) -> Iterator[list[Item]]:
-    """Lists that are short and hold few bytes."""
-    batch: list[Item] = []
-    held_bytes = 0
-    for item in items:
-        batch.append(item)
-        held_bytes += size(item)
-        if held_bytes > _BATCH_BYTES or len(batch) == _BATCH_ITEMS:
-            yield batch
-            batch, held_bytes = [], 0
-    if batch:
-        yield batch
+@dataclass(frozen=True)
+class PixelSource:
+    max_side: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +32,9 @@ class DescriptorSource:
     pieces: Sequence[Output] = ()
 
 
+Source = PixelSource | DescriptorSource
+
+
 class ShardReader:
     """Yields the wanted images by their position in the shard, and passes over those that fail."""
 
@@ -50,22 +43,81 @@ class ShardReader:
         self._failed: dict[int, str] = {}
         self._settled: set[int] = set()
 
-    def contents(self) -> Iterator[tuple[int, bytes]]:
-        wanted = {position: file for position, file in enumerate(self.shard.files) if self.shard.wanted[position]}
-        for position, data in zip(wanted, read_all(list(wanted.values()), self.shard.limits), strict=True):
-            file = wanted[position]
+    def read(self, sources: Sequence[Source]) -> Iterator[tuple[int, int, np.ndarray | LazyDescriptors]]:
+        """(position, index of the source, its pixels or descriptors). Equal sources share the work."""
+        indices_by_key: dict[str, list[int]] = {}
+        for index, source in enumerate(sources):
+            indices_by_key.setdefault(fingerprint(source), []).append(index)
+        distinct = {key: sources[indices[0]] for key, indices in indices_by_key.items()}
+        stored = {
+            key: StoredDescriptors(source.pieces)
+            for key, source in distinct.items()
+            if isinstance(source, DescriptorSource) and source.pieces
+        }
+
+        for position, images in self.pixels({source.max_side for key, source in distinct.items() if key not in stored}):
+            if reasons := [pieces.failed[position] for pieces in stored.values() if position in pieces.failed]:
+                self._failed[position] = reasons[0]
+                continue
+            for key, source in distinct.items():
+                found: np.ndarray | LazyDescriptors
+                if isinstance(source, PixelSource):
+                    found = images[source.max_side]
+                elif key in stored:
+                    found = source.extractor.unpack(stored[key].at(position))
+                else:
+                    found = source.extractor.describe_lazily(images[source.max_side])
+                yield from ((position, index, found) for index in indices_by_key[key])
+
+    def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, BySide]]:
+        """Each image at every working size, in no set order."""
+        positions = np.flatnonzero(self.shard.wanted).tolist()
+        if not max_sides:
+            yield from ((position, {}) for position in positions)
+            return
+        kept = _kept_pixels(self.shard.pixels, max_sides)
+        yield from ((position, kept[position]) for position in positions if position in kept)
+        contents = self._contents([position for position in positions if position not in kept])
+        for batch in _batches(contents, most_files=min(_BATCH_FILES, _BATCH_PIXELS // max(max_sides) ** 2)):
+            yield from self._decoded(batch, max_sides).items()
+
+    def accounted(self, result: Result) -> Result:
+        """With the reasons for failures, and a gap at each image that a later run may yet read."""
+        undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
+        info = {**result.info, "failed": sorted(self._failed.items())}
+        return replace(result, info=info, gaps=sorted(undone - self._settled))
+
+    def _contents(self, positions: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+        all_files = list(self.shard.files)
+        files = [all_files[position] for position in positions]
+        for position, file, data in zip(positions, files, read_all(files, self.shard.limits), strict=True):
             if isinstance(data, Withheld):  # it could be read when it was listed, so it is the world that has changed
                 raise OutOfReach(f"{file.path}: {data}")
             if isinstance(data, UnreadableFile):
-                self.fail(position, data)
+                self._fail(position, data)
             elif is_unchanged(data, self.shard.ids[position]):
                 yield position, data
             elif file.archive:
                 raise not_as_listed(file.archive, CHANGED)
             else:
-                self.fail(position, UnreadableFile(CHANGED))
+                self._fail(position, UnreadableFile(CHANGED))
 
-    def fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:
+    def _decoded(self, contents: dict[int, bytes], max_sides: Collection[int]) -> dict[int, BySide]:
+        """In a process of their own, since any file may crash its decoder."""
+        limits = self.shard.limits
+        images: dict[int, BySide] = {position: {} for position in contents}
+        for side in max_sides:
+            files = [contents[position] for position in images]
+            answers = decode_all_isolated(files, side, limits.megapixels, limits.decode_seconds)
+            for position, answer in zip(list(images), answers, strict=True):
+                if isinstance(answer, Exception):
+                    self._fail(position, answer)
+                    del images[position]
+                else:
+                    images[position][side] = answer
+        return images
+
+    def _fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:
         """Bytes that do not decode are settled for good. A later run tries any other file again."""
         if isinstance(error, OutOfMemory):
             raise OutOfMemory(f"{self.shard.files.paths[position]}: {error}") from None
@@ -73,48 +125,32 @@ class ShardReader:
         if isinstance(error, UnreadableImage):
             self._settled.add(position)
 
-    def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, dict[int, np.ndarray]]]:
-        """Each image at every working size. These files have passed inspection, so they are decoded in-process."""
-        if not max_sides:
-            yield from ((position, {}) for position in np.flatnonzero(self.shard.wanted).tolist())
-            return
-        # Small images decode faster several in a row, while the decoder's code is still in cache.
-        for batch in batches(self._decoded(max_sides), lambda item: sum(image.nbytes for image in item[1].values())):
-            yield from batch
 
-    def _decoded(self, max_sides: Collection[int]) -> Iterator[tuple[int, dict[int, np.ndarray]]]:
-        for position, data in self.contents():
-            try:
-                images = {side: decode(data, side, self.shard.limits.megapixels) for side in max_sides}
-            except (UnreadableImage, OutOfMemory) as error:
-                self.fail(position, error)
-            else:
-                yield position, images
+def _batches(contents: Iterable[tuple[int, bytes]], most_files: int) -> Iterator[dict[int, bytes]]:
+    """An exchange with the decoder costs more than a small file's decoding, so several go at once."""
+    batch: dict[int, bytes] = {}
+    held_bytes = 0
+    for position, data in contents:
+        batch[position] = data
+        held_bytes += len(data)
+        if held_bytes > _BATCH_BYTES or len(batch) >= most_files:
+            yield batch
+            batch, held_bytes = {}, 0
+    if batch:
+        yield batch
 
-    def descriptors(self, sources: Sequence[DescriptorSource]) -> Iterator[tuple[int, int, LazyDescriptors]]:
-        """(position, index of the source, descriptors). Equal sources share the work."""
-        indices_by_key: dict[str, list[int]] = {}
-        for index, source in enumerate(sources):
-            indices_by_key.setdefault(fingerprint(source), []).append(index)
-        groups = [(sources[indices[0]], indices) for indices in indices_by_key.values()]
-        stored = [StoredDescriptors(source.pieces) for source, _ in groups]
 
-        for position, images in self.pixels({source.max_side for source in sources if not source.pieces}):
-            if reasons := [pieces.failed[position] for pieces in stored if position in pieces.failed]:
-                self._failed[position] = reasons[0]
-                continue
-            for (source, indices), pieces in zip(groups, stored, strict=True):
-                found: LazyDescriptors
-                if source.pieces:
-                    found = source.extractor.unpack(pieces.at(position))
-                else:
-                    found = source.extractor.describe_lazily(images[source.max_side])
-                yield from ((position, index, found) for index in indices)
-
-    def result(self, arrays: Mapping[str, np.ndarray], **info: Any) -> Result:
-        """With the reasons for failures, and a gap at each image that a later run may yet read."""
-        undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
-        return Result(arrays, {**info, "failed": sorted(self._failed.items())}, sorted(undone - self._settled))
+def _kept_pixels(output: Output | None, max_sides: Collection[int]) -> dict[int, BySide]:
+    """By position, the images that inspection has kept, if they are of the one size that is wanted."""
+    if output is None or set(max_sides) != {side := output.info["side"]} or not output.info["shapes"]:
+        return {}
+    pixels = output.read("pixels")
+    pixels.flags.writeable = False  # as decoded images are
+    images = {}
+    for position, height, width in output.info["shapes"]:
+        image, pixels = np.split(pixels, [height * width])
+        images[position] = {side: image.reshape(height, width, 3)}
+    return images
 
 
 class StoredDescriptors:

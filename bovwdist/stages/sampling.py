@@ -1,29 +1,30 @@
 """The descriptors that a vocabulary is fitted on: an equal quota from each chosen image."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
-from bovwdist.artifacts.status import PerShard
-from bovwdist.artifacts.variant import Variant
+from bovwdist.artifacts.variant import Channel, Variant
 from bovwdist.engine.executor import Engine
-from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.engine.tasks import Stage, Step
 from bovwdist.evaluation.splits import draw_by_content
-from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.stages.extraction import Extracted, require_one_width
-from bovwdist.stages.reading import DescriptorSource, ShardReader
+from bovwdist.stages.reading import DescriptorSource
 from bovwdist.stages.splitting import Setup, vocabulary_rows
+from bovwdist.stages.visit import Request, visit_task
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary.training import sample_rows
 from bovwdist.vocabulary.words import BLOCK_ROWS
 
-SAMPLE = Stage("sample", 4, Step.VOCABULARY, "images")
+SAMPLE = Stage("sample", 5, Step.VOCABULARY, "images")
+_TASKS, _FEWEST_PER_TASK = 48, 32
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,12 @@ class Sample:
     places: np.ndarray  # (images, 3): which output holds an image's descriptors, and where they start and end
 
     @classmethod
-    def of(cls, manifest: Manifest, by_shard: PerShard) -> "Sample":
+    def of(cls, manifest: Manifest, pieces: Sequence[tuple[int, Output]]) -> "Sample":
+        """From outputs, each with its shard."""
         outputs: list[Output] = []
         rows = [np.zeros(0, int)]
         places = [np.zeros((0, 3), int)]
-        for shard, output in by_shard.items():
+        for shard, output in pieces:
             if output.info["counts"]:
                 positions, counts = np.array(output.info["counts"]).T
                 ends = np.cumsum(counts)
@@ -83,12 +85,10 @@ def some_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> 
     return rows[draw_by_content(manifest.ids[rows], most, seed)]
 
 
-class _Draw(NamedTuple):
-    """What one channel takes from each image of a shard."""
-
-    source: DescriptorSource
-    quota: int
-    seed: int
+def sampled_rows(collection: Collection, setup: Setup, channel: Channel) -> np.ndarray:
+    """The images that a channel's sample is drawn from."""
+    allowed = vocabulary_rows(collection, setup.split, channel.vocabulary)
+    return some_rows(collection.manifest, allowed, channel.vocabulary.max_images, setup.variant.seed)
 
 
 def draw_samples(
@@ -98,22 +98,23 @@ def draw_samples(
     channels_by_rows: dict[bytes, list[tuple[Setup, str]]] = defaultdict(list)
     for setup in setups:
         for name, channel in setup.variant.channels.items():
-            allowed = vocabulary_rows(collection, setup.split, channel.vocabulary)
-            rows = some_rows(collection.manifest, allowed, channel.vocabulary.max_images, setup.variant.seed)
-            channels_by_rows[rows.tobytes()].append((setup, name))
+            channels_by_rows[sampled_rows(collection, setup, channel).tobytes()].append((setup, name))
 
     tasks, takers = [], []
     for packed_rows, channels in channels_by_rows.items():
         rows = np.frombuffer(packed_rows, np.intp)
         for index, shard in collection.shards(rows).items():
-            draws = [_draw_for(setup.variant, name, descriptors, index, len(rows)) for setup, name in channels]
-            tasks.append(Task(_sample, shard, shard.wanted, parts=draws, wanted=shard.wanted))
-            takers.append((index, channels))
+            draws = [_draw_for(setup.variant, name, descriptors, index, shard, len(rows)) for setup, name in channels]
+            for wanted in _pieces(shard.wanted, draws, len(rows)):
+                tasks.append(
+                    visit_task(replace(shard, wanted=wanted), [replace(draw, wanted=wanted) for draw in draws])
+                )
+                takers.append((index, channels))
 
-    drawn: dict[tuple[Setup, str], PerShard] = defaultdict(dict)
+    drawn: dict[tuple[Setup, str], list[tuple[int, Output]]] = defaultdict(list)
     for (index, channels), outputs in zip(takers, engine.run_parts(SAMPLE, tasks), strict=True):
         for key, output in zip(channels, outputs, strict=True):
-            drawn[key][index] = output
+            drawn[key].append((index, output))
 
     samples: dict[Setup, dict[str, Sample]] = {setup: {} for setup in setups}
     for setup in setups:
@@ -123,25 +124,38 @@ def draw_samples(
     return samples
 
 
-def _draw_for(variant: Variant, name: str, descriptors: Extracted, shard: int, image_count: int) -> _Draw:
+@dataclass(frozen=True)
+class _Draw(Request[Descriptors | None]):
+    """What one channel takes from each of some images of a shard."""
+
+    source: DescriptorSource
+    quota: int
+    seed: int
+    wanted: np.ndarray  # the task's mask, given again to be part of the address
+
+    stage: ClassVar[Stage] = SAMPLE
+
+    def of_image(self, found: LazyDescriptors, image_id: np.ndarray) -> Descriptors | None:
+        chosen = sample_rows(len(found.points), self.quota, [self.seed, *image_id.view("<u4").tolist()])
+        return found.take(chosen) if len(chosen) else None
+
+    def of_shard(self, items: Mapping[int, Descriptors | None], shard: Shard) -> Result:
+        taken = {position: found for position, found in items.items() if found is not None}
+        require_one_width({found.rows.shape[1] for found in taken.values()}, self.source.extractor)
+        counts = [(position, len(found.rows)) for position, found in taken.items()]
+        return Result(Descriptors.joined(list(taken.values()))._asdict(), {"counts": counts})
+
+
+def _draw_for(variant: Variant, name: str, descriptors: Extracted, index: int, shard: Shard, images: int) -> _Draw:
     channel = variant.channels[name]
-    source = descriptors.source(channel.features, variant.images.max_side, shard)
-    return _Draw(source, channel.vocabulary.quota(image_count), variant.seed)
+    source = descriptors.source(channel.features, variant.images.max_side, index)
+    return _Draw(source, channel.vocabulary.quota(images), variant.seed, shard.wanted)
 
 
-def _sample(shard: Shard, wanted: np.ndarray, draws: Sequence[_Draw]) -> list[Result]:
-    """`wanted` is the shard's own, and is given again to be part of the address."""
-    reader = ShardReader(shard)
-    taken: list[dict[int, Descriptors]] = [{} for _ in draws]  # by position
-    for position, index, found in reader.descriptors([draw.source for draw in draws]):
-        image_seed = [draws[index].seed, *shard.ids[position].view("<u4").tolist()]
-        if len(chosen := sample_rows(len(found.points), draws[index].quota, image_seed)):
-            taken[index][position] = found.take(chosen)
-
-    results = []
-    for draw, by_position in zip(draws, taken, strict=True):
-        require_one_width({found.rows.shape[1] for found in by_position.values()}, draw.source.extractor)
-        joined = Descriptors.joined(list(by_position.values()))
-        counts = [(position, len(found.rows)) for position, found in by_position.items()]
-        results.append(reader.result(joined._asdict(), counts=counts))
-    return results
+def _pieces(wanted: np.ndarray, draws: Sequence[_Draw], images: int) -> list[np.ndarray]:
+    """A sample lies in few shards, so each one's mask is cut up for more workers. Stored descriptors need no more."""
+    if any(draw.source.pieces for draw in draws):
+        return [wanted]
+    positions = np.flatnonzero(wanted)
+    count = max(1, len(positions) // max(_FEWEST_PER_TASK, images // _TASKS))
+    return [np.isin(np.arange(len(wanted)), part) for part in np.array_split(positions, count)]

@@ -25,7 +25,7 @@ from bovwdist.store.outputs import DamagedOutput, Result, read_from_each
 INFLATE = Stage("inflate", 1, Step.READ, "archives")
 SCAN = Stage("scan", 1, Step.READ, "files")
 MANIFEST = Stage("manifest", 1, Step.READ)
-_FILES_PER_TASK = 1024
+_FILES_PER_TASK, _BYTES_PER_TASK = 1024, 128 << 20
 _FEWEST_TASKS = 8
 
 
@@ -97,7 +97,8 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
 
     indices = np.flatnonzero(~known)
     new = located(found.take(indices) if known.any() else found, engine.store.root)
-    size = min(_FILES_PER_TASK, max(1, -(-len(new) // _FEWEST_TASKS)))
+    task_count = max(_FEWEST_TASKS, int(new.sizes.sum()) // _BYTES_PER_TASK)
+    size = min(_FILES_PER_TASK, max(1, -(-len(new) // task_count)))
     batches = {start: new.part(start, start + size) for start in range(0, len(new), size)}
     # Without stamps, an earlier run's hashes say nothing about today's files.
     nonce = "" if new.stamps.all() else engine.progress.run

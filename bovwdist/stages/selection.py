@@ -1,4 +1,4 @@
-"""Scoring every variant, choosing one without looking at the test images, and training it on all of them."""
+"""Scoring every variant, and choosing one without looking at the test images."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from bovwdist.artifacts.classifier import Assessment, TrainedClassifier, Trial
+from bovwdist.artifacts.classifier import Assessment, Fit, TrainedClassifier, Trial
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vocabulary import word_count
@@ -51,12 +51,12 @@ def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Selection
     return Selection(saved, details, findings)
 
 
-def refit(engine: Engine, selection: Selection) -> TrainedClassifier:
-    """The saved variant's classifier, trained on the held-out images too."""
+def calibrated(selection: Selection, fit: Fit) -> TrainedClassifier:
+    """The saved variant's classifier, from its `fit` on all labelled images, the held-out ones too."""
     trial, data = selection.saved, selection.saved.data
     classes = [data.vectors.manifest.classes[label] for label in np.unique(data.split.labels[data.usable])]
     calibration = selection.details.info["inverse_temperature"] if selection.details else DEFAULT_INVERSE_TEMPERATURE
-    return TrainedClassifier(trial.classifier, trial.classifier.fit(engine, trial), classes, calibration)
+    return TrainedClassifier(trial.classifier, fit, classes, calibration)
 
 
 def _is_comparable(trial: Trial) -> bool:

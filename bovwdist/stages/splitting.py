@@ -2,18 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.split import Split
 from bovwdist.artifacts.variant import Variant
-from bovwdist.engine.executor import Engine
-from bovwdist.evaluation.splits import Subset, partition, split_hashes
+from bovwdist.evaluation.splits import NEVER, Subset, partition, split_hashes
 from bovwdist.settings import VocabularySettings
-from bovwdist.stages.copies import find_copies
 from bovwdist.store.outputs import fingerprint
+
+_LEAST_TESTED = 0.99  # of the pictures that would have been, had the sample been drawn after inspection
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,11 +25,15 @@ class Setup:
     split: Split
 
 
-def split_images(engine: Engine, collection: Collection, variants: Sequence[Variant], evaluate: bool) -> list[Setup]:
-    """A setup for each repeat of each distinct recipe. Without `evaluate`, no image is held out."""
+def split_images(
+    collection: Collection, variants: Sequence[Variant], originals: np.ndarray, evaluate: bool
+) -> list[Setup]:
+    """A setup for each repeat of each distinct recipe. Without `evaluate`, no image is held out.
+
+    `originals` gives each row's first copy, whose side of the split it shares.
+    """
     manifest = collection.manifest
     labels = collection.labels if evaluate else np.full(len(manifest), -1)
-    originals = find_copies(engine, collection) if evaluate else manifest.first_copy
 
     sharing = defaultdict(list)
     for index, variant in enumerate(variants):
@@ -47,12 +51,39 @@ def split_images(engine: Engine, collection: Collection, variants: Sequence[Vari
     return setups
 
 
+def around_sample(split: Split, subsets: np.ndarray, sampled: np.ndarray) -> Split | None:
+    """The split, changed as little as can be so that it tests no picture of the `sampled` rows.
+
+    That is for a sample which was drawn before it was known which files decode, and which are copies. `None` if too
+    many test images would be lost, or any that the images' own split has named.
+    """
+    is_sampled = np.isin(split.originals, split.originals[sampled])
+    if not (is_sampled & ~split.partition.trainable & (split.labels >= 0)).any():
+        return split
+    if (subsets == Subset.TEST).any():
+        return None if (is_sampled & split.partition.tested).any() else split
+
+    # A class trains on its lowest hashes, so sampled pictures get those, and other pictures are tested in their place.
+    order = (split.split_hash >> np.uint64(1)) | np.where(is_sampled, np.uint64(0), np.uint64(1 << 63))
+    parts = partition(split.labels, order, subsets, split.settings)
+    trainable = parts.trainable | (is_sampled & (split.labels >= 0))
+    parts = replace(parts, folds=np.where(is_sampled, NEVER, parts.folds), trainable=trainable)
+
+    before, after = (np.unique(split.originals[tested]) for tested in (split.partition.tested, parts.tested))
+    keeps_classes = np.isin(split.labels[split.partition.tested], split.labels[parts.tested]).all()
+    return replace(split, partition=parts) if keeps_classes and len(after) >= _LEAST_TESTED * len(before) else None
+
+
 def vocabulary_rows(collection: Collection, split: Split, settings: VocabularySettings) -> np.ndarray:
     """Mask of the images that a vocabulary may learn from: no held-out image, nor a copy of one."""
-    is_labelled = split.labels >= 0
-    if settings.fit_on == "all" or split.settings.kind != "holdout" or not is_labelled.any():
+    if not is_blind_to_tests(split, settings):
         return collection.readable
     is_training = split.partition.trainable
-    is_held_out = (is_labelled & ~is_training) | (collection.manifest.subsets == Subset.TEST)
+    is_held_out = ((split.labels >= 0) & ~is_training) | (collection.manifest.subsets == Subset.TEST)
     is_leak = np.isin(split.originals, split.originals[is_held_out]) & ~is_training
     return collection.readable & ~is_leak
+
+
+def is_blind_to_tests(split: Split, settings: VocabularySettings) -> bool:
+    """Whether a vocabulary is kept from the held-out images. Folds share one, which sees no labels."""
+    return settings.fit_on == "training" and split.settings.kind == "holdout" and bool((split.labels >= 0).any())

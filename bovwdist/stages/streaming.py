@@ -13,12 +13,14 @@ import numpy as np
 
 from bovwdist.artifacts.vectors import Block, Vectors
 from bovwdist.classify import svm, svm_kernels
+from bovwdist.encoding.levels import cosines, unit_floats
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.simd.product import dot_products, integers_pay
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 4, Step.CLASSIFY, "images")
+STREAM = Stage("stream", 5, Step.CLASSIFY, "images")
 PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree
@@ -65,19 +67,20 @@ def fit_streaming(
 def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) -> Result:
     """Few coefficients are not zero. Each block keeps their `places`, and their `values` before and after."""
     start = model.read("weights") if model else np.zeros((part.class_count, part.width + 1), np.float32)
-    accepted = model.read("shares") if model else np.zeros(0)
+    accepted = model.read("fractions") if model else np.zeros(0)
     weights = start.copy()
     growth = np.zeros(part.class_count)  # of the sum of each class's dual variables
     edges = np.cumsum([0, *map(len, part.blocks)])
     places, values = {}, {}
     for index in np.random.default_rng(seed).permutation(len(part.blocks)):
         span = slice(edges[index], edges[index + 1])
-        features = svm_kernels.feature_map(part.blocks[index].read(), part.kernel)
+        features, gram = _features_and_gram(part.blocks[index], part.kernel)
         before = np.zeros((part.class_count, len(features)), np.float32)
         if last:
             _restore(before, last, index, accepted)
         after = before.copy()
-        svm.improve_on_block(features, part.labels[span], part.costs[span], after, weights, seed, part.part_count)
+        labels, costs = part.labels[span], part.costs[span]
+        svm.improve_on_block(features, gram, labels, costs, after, weights, seed, part.part_count)
         growth += (np.abs(after) - np.abs(before)).sum(axis=1)
         places[index] = np.flatnonzero(np.logical_or(before, after))
         values[index] = np.column_stack([before.flat[places[index]], after.flat[places[index]]])
@@ -87,6 +90,15 @@ def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) 
     change = weights - start
     change[:, -1] /= part.part_count
     return Result({"places": all_places, "values": all_values, "offsets": offsets, "change": change, "growth": growth})
+
+
+def _features_and_gram(block: Block, kernel: str) -> tuple[np.ndarray, np.ndarray]:
+    """The block is read once, and multiplied in its short form where that pays."""
+    if kernel == "linear" and block.is_short and integers_pay(len(block), len(block)):
+        levels = block.read_short()
+        return unit_floats(levels), svm.fixed_point(cosines(levels, levels))
+    features = svm_kernels.feature_map(block.read(), kernel)
+    return features, svm.fixed_point(dot_products(features, features))
 
 
 def _restore(coefficients: np.ndarray, proposal: Output, block: int, accepted: np.ndarray) -> None:
@@ -101,8 +113,13 @@ def _settle(proposals: Sequence[Output], model: Output | None, classes: np.ndarr
     change = reduce(np.add, (proposal.read("change") for proposal in proposals))
     growth = reduce(np.add, (proposal.read("growth") for proposal in proposals))
     weights = model.read("weights") if model else np.zeros_like(change)
-    shares = svm.best_shares(weights, change, growth)
-    gain = svm.dual_gain(weights, change, growth, shares)
+    fractions = svm.best_fractions(weights, change, growth)
+    gain = svm.dual_gain(weights, change, growth, fractions)
     dual = gain + (model.info["dual"] if model else 0)
-    arrays = {"classes": classes, "gains": gains, "weights": weights + shares[:, None] * change, "shares": shares}
+    arrays = {
+        "classes": classes,
+        "gains": gains,
+        "weights": weights + fractions[:, None] * change,
+        "fractions": fractions,
+    }
     return Result(arrays, {"dual": dual, "converged": gain <= _SETTLED_GAIN * dual})

@@ -15,12 +15,12 @@ from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.errors import InputError
 from bovwdist.evaluation.splits import stratified_folds, stratified_sample
 from bovwdist.stages.assess import ASSESS, class_scores
-from bovwdist.stages.gram import GRAM_TILE_ROWS, Gram, GramRequest, compute_grams
+from bovwdist.stages.gram import GRAM_TILE_ROWS, Gram, GramRequest, compute_grams, tile_blocks
+from bovwdist.stages.solving import Problem, join_model, solve_all
 from bovwdist.stages.streaming import fit_streaming
 from bovwdist.store.outputs import Output, Result
 
-TUNE, SVM = Stage("tune", 2, Step.CLASSIFY, "fits"), Stage("svm", 3, Step.CLASSIFY, "fits")
-_MAPPED_ROWS = 256  # the chi-square map triples a row
+TUNE = Stage("tune", 3, Step.CLASSIFY, "fits")
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +56,9 @@ class SvmRequest:
     def blocks(self) -> list[Block]:
         """The same for every fold and the refit, so that they share tiles. Training rows have blocks of their own."""
         if self.scores_by_weights:
-            return self.data.vectors.blocks(self.training, GRAM_TILE_ROWS)
-        trainable = self.data.split.partition.trainable
-        groups = (self.data.usable & trainable, self.data.usable & ~trainable)
-        return [block for group in groups for block in self.data.vectors.blocks(np.flatnonzero(group), GRAM_TILE_ROWS)]
+            return tile_blocks(self.data.vectors, [self.training])
+        usable, trainable = self.data.usable, self.data.split.partition.trainable
+        return tile_blocks(self.data.vectors, [np.flatnonzero(usable & trainable), np.flatnonzero(usable & ~trainable)])
 
 
 class TrainedSvm(NamedTuple):
@@ -77,16 +76,21 @@ def train_svms(engine: Engine, requests: Sequence[SvmRequest], validate: bool) -
     choices = {request: request.grid.untuned for request in requests}
     choices |= _tune(engine, [request for request in requests if validate or request.grid.needs_tuning], grams)
 
-    largest_first = sorted(in_memory, key=lambda request: -len(request.training))
-    tasks = {request: _solving(request, grams[request], choices[request]) for request in largest_first}
-    solved = engine.run_keyed(SVM, tasks)
+    problems = {request: _problem(request, grams[request], choices[request]) for request in in_memory}
+    solutions = solve_all(engine, problems)
 
     trained = {}
     for request, choice in choices.items():
-        output = _stream(engine, request, choice) if request.streams else solved[request]
-        if not output.info["converged"]:
+        if request.streams:
+            outputs = [_stream(engine, request, choice)]
+        elif problems[request].testing is None:
+            outputs = [join_model(engine, problems[request], solutions[request], request.blocks)]
+        else:
+            outputs = solutions[request]
+        converged = all(output.info["converged"] for output in outputs)
+        if not converged:
             engine.progress.note(_unconverged(request, choice))
-        trained[request] = TrainedSvm(choice, output.info["converged"], _with_test_scores(engine, request, output))
+        trained[request] = TrainedSvm(choice, converged, _with_test_scores(engine, request, outputs))
     return trained
 
 
@@ -97,7 +101,7 @@ def _tune(
         return {}
     samples = {request: _validation_rows(request) for request in requests}
     lacking = {
-        request: GramRequest(request.data.vectors.blocks(rows, GRAM_TILE_ROWS), request.grid.kernel, rows)
+        request: GramRequest(tile_blocks(request.data.vectors, [rows]), request.grid.kernel, rows)
         for request, rows in samples.items()
         if request not in grams
     }
@@ -118,12 +122,10 @@ def _validation_rows(request: SvmRequest) -> np.ndarray:
     return rows[stratified_sample(split.labels[rows], split.split_hash[rows], request.validation_images)]
 
 
-def _solving(request: SvmRequest, gram: Gram, choice: tuning.Choice) -> Task:
+def _problem(request: SvmRequest, gram: Gram, choice: tuning.Choice) -> Problem:
     split, rows = request.data.split, gram.in_order(request.training)
-    problem = _Problem(gram, rows, split.labels[rows], request.grid.at(choice), split.seed)
-    if request.testing is None or request.scores_by_weights:
-        return Task(_fit_model, problem, request.blocks)
-    return Task(_fit_and_score, problem, request.testing)
+    testing = None if request.testing is None or request.scores_by_weights else gram.in_order(request.testing)
+    return Problem(gram, rows, split.labels[rows], testing, request.grid.at(choice), split.seed)
 
 
 def _stream(engine: Engine, request: SvmRequest, choice: tuning.Choice) -> Output:
@@ -131,11 +133,12 @@ def _stream(engine: Engine, request: SvmRequest, choice: tuning.Choice) -> Outpu
     return fit_streaming(engine, request.data.vectors, rows, split.labels[rows], request.grid.at(choice), split.seed)
 
 
-def _with_test_scores(engine: Engine, request: SvmRequest, solved: Output) -> list[Output]:
+def _with_test_scores(engine: Engine, request: SvmRequest, outputs: list[Output]) -> list[Output]:
     if request.testing is None or not request.scores_by_weights:
-        return [solved]
+        return outputs
+    [model] = outputs
     blocks = request.data.vectors.blocks(request.testing, GRAM_TILE_ROWS)
-    return engine.run(ASSESS, [Task(_score_block, block, solved, request.grid.kernel) for block in blocks])
+    return engine.run(ASSESS, [Task(_score_block, block, model, request.grid.kernel) for block in blocks])
 
 
 def _unconverged(request: SvmRequest, choice: tuning.Choice) -> str:
@@ -160,61 +163,6 @@ def _cross_validate(
     seed: int,
 ) -> Result:
     return Result(info=tuning.tune(gram.take(rows, rows), labels, folds, grid, per_class, seed)._asdict())
-
-
-class _Dual(NamedTuple):
-    coefficients: np.ndarray  # (classes, rows)
-    converged: bool
-    classes: np.ndarray  # those that occur
-    gains: np.ndarray
-    sigma_squared: float  # of a radial kernel
-
-
-@dataclass(frozen=True)
-class _Problem:
-    gram: Gram
-    rows: np.ndarray  # in the Gram matrix's order
-    labels: np.ndarray
-    parameters: svm.Parameters
-    seed: int
-
-    def solve(self) -> _Dual:
-        kernel, c, width, balanced = self.parameters
-        classes, labels = np.unique(self.labels, return_inverse=True)
-        base = self.gram.take(self.rows, self.rows)
-        sigma_squared = width * svm_kernels.mean_squared_distance(base) if kernel in svm_kernels.RADIAL else 1.0
-        matrix = svm_kernels.finish(base, kernel, sigma_squared)
-        solution = svm.solve(matrix, labels, len(classes), svm.image_costs(labels, c, balanced), self.seed)
-        return _Dual(*solution, classes, svm.class_gains(labels, balanced), sigma_squared)
-
-
-def _fit_and_score(problem: _Problem, testing: np.ndarray) -> Result:
-    dual = problem.solve()
-    testing = problem.gram.in_order(testing)
-    margins = []
-    for columns in np.array_split(testing, max(1, len(testing) // (2 * GRAM_TILE_ROWS))):
-        base = problem.gram.take(problem.rows, columns)
-        matrix = svm_kernels.finish(base, problem.parameters.kernel, dual.sigma_squared)
-        margins.append(svm.decision(dual.coefficients, matrix).T)
-    scores = class_scores(testing, svm.evened(np.concatenate(margins), dual.gains), dual.classes)
-    return Result(scores.arrays, {"converged": dual.converged})
-
-
-def _fit_model(problem: _Problem, blocks: Sequence[Block]) -> Result:
-    """`weights` where the kernel has a feature map; otherwise `coefficients`, by ascending row."""
-    dual, kernel = problem.solve(), problem.parameters.kernel
-    arrays = {"classes": dual.classes, "gains": dual.gains}
-    if kernel not in svm_kernels.EXPLICIT:
-        arrays["coefficients"] = dual.coefficients[:, np.argsort(problem.rows)]
-        return Result(arrays, {"sigma_squared": dual.sigma_squared, "converged": dual.converged})
-
-    weights, start = np.zeros((), np.float32), 0
-    for block in blocks:
-        for vectors in np.array_split(block.read(), -(-len(block) // _MAPPED_ROWS)):
-            coefficients = dual.coefficients[:, start : start + len(vectors)]
-            weights = weights + svm.weights_of(coefficients, svm_kernels.feature_map(vectors, kernel))
-            start += len(vectors)
-    return Result(arrays | {"weights": weights}, {"converged": dual.converged})
 
 
 def _score_block(block: Block, model: Output, kernel: str) -> Result:

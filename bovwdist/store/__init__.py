@@ -110,7 +110,9 @@ class Store:
         """Two attempts at one task never share a file, and whichever writes the receipt last is the one that counts."""
         attempt = uuid.uuid4().hex[:8]
         info, gaps = json.loads(json.dumps(result.info)), [int(position) for position in result.gaps]
-        specs = {name: arrays.spec_of(array, result.chunk_bytes) for name, array in result.arrays.items()}
+        specs = {
+            name: arrays.spec_of(array, result.chunk_bytes, result.compress) for name, array in result.arrays.items()
+        }
         arrays.write_group(f"{self.root}/data/{stage}/{key}-{attempt}", result.arrays, specs)
         output = Output(
             self.root, stage, key, attempt, content_digest(specs, info, gaps), specs, info, gaps, dict(cost)

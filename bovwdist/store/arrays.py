@@ -38,10 +38,10 @@ def digest_of(array: np.ndarray) -> str:
     return state.hexdigest()
 
 
-def spec_of(array: np.ndarray, chunk_bytes: int = CHUNK_BYTES) -> ArraySpec:
+def spec_of(array: np.ndarray, chunk_bytes: int = CHUNK_BYTES, compress: bool = True) -> ArraySpec:
     chunk_count = max(1, round(array.nbytes / chunk_bytes))
     chunk_rows = max(1, -(-len(array) // chunk_count))
-    compressed = array.dtype.kind != "f"  # floats hardly compress, and are read the most
+    compressed = compress and array.dtype.kind != "f"  # floats hardly compress, and are read the most
     return ArraySpec(array.shape, array.dtype.name, chunk_rows, compressed, digest_of(array))
 
 

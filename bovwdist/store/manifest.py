@@ -26,6 +26,10 @@ class Shard:
     files: Files
     wanted: np.ndarray  # mask; false where the image is gone, or not needed
     limits: Limits
+    pixels: Output | None = None  # of some of its images, which spare their decoding
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
     @property
     def digest(self) -> str:

@@ -24,6 +24,7 @@ class Result:
     info: dict[str, Any] = field(default_factory=dict)  # small JSON, kept in the receipt
     gaps: Sequence[int] = ()  # positions in the shard that were left undone, and that a later run may want
     chunk_bytes: int = CHUNK_BYTES
+    compress: bool = True  # its integer arrays
 
 
 class DamagedOutput(Damage):

@@ -3,11 +3,10 @@
 import numpy as np
 from PIL.Image import Image
 
-from bovwdist.features.resizing import resized
+from bovwdist.features.resizing import no_larger_than
 from bovwdist.inputs.decoding.decode import from_memory
 from bovwdist.inputs.decoding.isolated import decode_isolated
 from bovwdist.settings import Limits
-from bovwdist.sizes import long_side_for
 
 Content = bytes | np.ndarray | Image
 
@@ -17,7 +16,6 @@ def pixels_of(content: Content, max_side: int, limits: Limits) -> np.ndarray:
     if isinstance(content, bytes):
         return decode_isolated(content, max_side, limits.megapixels, limits.decode_seconds)
     image = from_memory(content, max_side)
-    long_side = long_side_for(image.shape[:2], max_side)
-    if isinstance(content, np.ndarray) and max(image.shape[:2]) > long_side:
-        image = resized(image, long_side)
+    if isinstance(content, np.ndarray):
+        image = no_larger_than(image, max_side)
     return image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2)

@@ -1,0 +1,135 @@
+"""From a manifest to each image's vector, in as few passes over the images as can be.
+
+A vocabulary must come before encoding, and must not see a test image or its copy. But only inspection tells which
+files decode, and which are copies. So there are two orders:
+
+- A small collection is inspected first. Its sample would take in most of its images anyway.
+- In a large one, the sample is drawn as if every file were a picture of its own. Each image is then decoded once, for
+  both inspection and encoding, and the split is settled around the sample.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.split import Representation, Split
+from bovwdist.artifacts.variant import Config, Variant
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.engine.executor import Engine
+from bovwdist.errors import TooFewDescriptors
+from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.stages.copies import find_copies
+from bovwdist.stages.encoding import encode
+from bovwdist.stages.extraction import Extracted, extract, stores_descriptors
+from bovwdist.stages.inspection import inspect, report_images
+from bovwdist.stages.sampling import draw_samples, sampled_rows
+from bovwdist.stages.splitting import Setup, around_sample, is_blind_to_tests, split_images
+from bovwdist.stages.vocabulary import Vocabularies, fit_vocabularies
+from bovwdist.store.manifest import Manifest
+
+MOST_INSPECTED_FIRST = 3000  # images
+
+
+class Described(NamedTuple):
+    collection: Collection
+    representations: Mapping[Setup, Representation]
+    too_large: Mapping[Setup, TooFewDescriptors]  # those whose vocabulary is, for the images
+
+
+def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Described:
+    working_side = max(PREVIEW_SIDE, config.variants[0].images.max_side)
+    if stores_descriptors(config.variants):  # which takes a pass over all images before the sample, in any case
+        return _inspecting_first(engine, Collection(manifest, {}, config.limits, working_side), config)
+    if len(manifest) <= MOST_INSPECTED_FIRST:
+        return _inspecting_first(engine, Collection(manifest, {}, config.limits), config)
+    return _sampling_first(engine, Collection(manifest, {}, config.limits, working_side), config)
+
+
+def _inspecting_first(engine: Engine, collection: Collection, config: Config) -> Described:
+    variants = _comparable(collection, config)
+    collection, descriptors = extract(engine, collection, list(collection.shards()), variants)
+    works_on_previews = {variant.images.max_side for variant in variants} == {PREVIEW_SIDE}
+    collection = inspect(engine, collection, keep_pixels=works_on_previews and not descriptors.pieces)
+    setups = _split(engine, collection, config)
+    samples = draw_samples(engine, collection, descriptors, setups)
+    vocabularies = fit_vocabularies(engine, samples)
+    collection, vectors = encode_setups(engine, collection, descriptors, vocabularies)
+    return _described(collection, vocabularies, vectors, {setup: setup.split for setup in setups})
+
+
+def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Described:
+    """If inspection shows that the presumption was too far off, the other order takes over."""
+    nothing_stored = Extracted({})
+    report_images(engine, presumed.statuses)
+    setups = split_images(presumed, _comparable(presumed, config), presumed.manifest.first_copy, _has_classes(presumed))
+    samples = draw_samples(engine, presumed, nothing_stored, setups)
+    vocabularies = fit_vocabularies(engine, samples)
+    if vocabularies.too_large:
+        return _inspecting_first(engine, presumed, config)
+    collection, vectors = encode_setups(engine, presumed, nothing_stored, vocabularies)
+    report_images(engine, collection.statuses)
+
+    splits = _settled_splits(engine, collection, config, presumed, setups)
+    if splits is None:
+        engine.progress.note("The first sample held too many copies of test images, so the images were encoded again.")
+        return _inspecting_first(engine, collection, config)
+    return _described(collection, vocabularies, vectors, splits)
+
+
+def encode_setups(
+    engine: Engine, collection: Collection, descriptors: Extracted, vocabularies: Vocabularies
+) -> tuple[Collection, dict[Setup, Encoded]]:
+    if not vocabularies.fitted:
+        return collection, {}
+    recipes = [(setup.variant, by_channel) for setup, by_channel in vocabularies.fitted.items()]
+    collection, encoded = encode(engine, collection, list(collection.shards()), descriptors, recipes)
+    return collection, {
+        setup: Encoded.of(collection, channels, setup.variant.channel_scales)
+        for setup, channels in zip(vocabularies.fitted, encoded, strict=True)
+    }
+
+
+def _has_classes(collection: Collection) -> bool:
+    return len(np.unique(collection.labels[collection.labels >= 0])) > 1
+
+
+def _comparable(collection: Collection, config: Config) -> Sequence[Variant]:
+    """Without classes, nothing can compare the variants of a sweep."""
+    return config.variants if _has_classes(collection) else config.variants[:1]
+
+
+def _split(engine: Engine, collection: Collection, config: Config) -> list[Setup]:
+    evaluate = _has_classes(collection)
+    originals = find_copies(engine, collection) if evaluate else collection.manifest.first_copy
+    return split_images(collection, _comparable(collection, config), originals, evaluate)
+
+
+def _settled_splits(
+    engine: Engine, collection: Collection, config: Config, presumed: Collection, setups: Sequence[Setup]
+) -> dict[Setup, Split] | None:
+    """For each setup of the `presumed` collection, the split of the real one. `None` if its sample allows none."""
+    if _has_classes(collection) != _has_classes(presumed):
+        return None
+    splits = {}
+    for setup, real in zip(setups, _split(engine, collection, config), strict=True):
+        blind = [
+            channel for channel in setup.variant.channels.values() if is_blind_to_tests(real.split, channel.vocabulary)
+        ]
+        sampled = np.concatenate([np.zeros(0, int), *(sampled_rows(presumed, setup, channel) for channel in blind)])
+        if (split := around_sample(real.split, collection.manifest.subsets, sampled)) is None:
+            return None
+        splits[setup] = split
+    return splits
+
+
+def _described(
+    collection: Collection, vocabularies: Vocabularies, vectors: Mapping[Setup, Encoded], splits: Mapping[Setup, Split]
+) -> Described:
+    """A file that has gone since it was inspected is no mistake of the classifier's, and leaves the split."""
+    representations = {
+        setup: Representation(splits[setup].within(encoded.statuses.readable), vocabularies.fitted[setup], encoded)
+        for setup, encoded in vectors.items()
+    }
+    return Described(collection, representations, vocabularies.too_large)

@@ -1,0 +1,53 @@
+"""One pass over a shard's images, which reads and decodes each once for all that is asked of it."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from bovwdist.engine.tasks import Stage, Task
+from bovwdist.stages.reading import ShardReader, Source
+from bovwdist.store.manifest import Shard
+from bovwdist.store.outputs import Result
+
+Item = TypeVar("Item")
+
+
+class Request(abc.ABC, Generic[Item]):
+    """One output that is made of a shard's images. A subclass is a dataclass, whose fields are its address."""
+
+    stage: ClassVar[Stage]
+    source: Source
+
+    @classmethod
+    def load_all(cls, requests: Sequence[Any]) -> None:
+        """Fetch at once what these requests of this class need from the store."""
+
+    @abc.abstractmethod
+    def of_image(self, found: Any, image_id: np.ndarray) -> Item:
+        """From what its source gives for an image: pixels or descriptors."""
+
+    @abc.abstractmethod
+    def of_shard(self, items: Mapping[int, Item], shard: Shard) -> Result:
+        """From the items by ascending position. An image that has failed, or was not wanted, has none."""
+
+
+def visit_task(shard: Shard, requests: Sequence[Request]) -> Task:
+    """It has a part for each request."""
+    stages = [request.stage for request in requests]
+    return Task(visit, shard, parts=requests, part_stages=stages, wanted=shard.wanted)
+
+
+def visit(shard: Shard, requests: Sequence[Request]) -> list[Result]:
+    for kind in {type(request) for request in requests}:
+        kind.load_all([request for request in requests if type(request) is kind])
+
+    reader = ShardReader(shard)
+    items: list[dict[int, Any]] = [{} for _ in requests]
+    for position, index, found in reader.read([request.source for request in requests]):
+        items[index][position] = requests[index].of_image(found, shard.ids[position])
+    return [
+        reader.accounted(request.of_shard(dict(sorted(by_position.items())), shard))
+        for request, by_position in zip(requests, items, strict=True)
+    ]
