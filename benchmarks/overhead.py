@@ -9,6 +9,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.harness import CpuClock, measure, module_command
+from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.config.loading import load_config
 from bovwdist.engine import executor
@@ -21,10 +22,9 @@ from bovwdist.inputs.listing import Listing
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.connect import Placement
 from bovwdist.settings import Limits, SplitSettings
-from bovwdist.stages.encoding import encode_shards
+from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted
 from bovwdist.stages.index import project
-from bovwdist.stages.inspection import inspect
 from bovwdist.stages.sampling import some_rows
 from bovwdist.stages.scan import scan
 from bovwdist.store import Store
@@ -50,16 +50,17 @@ class _StubAssignment(Assignment):
     """Travels through the scheduler like the real task, and answers with a receipt for nothing."""
 
     def __call__(self) -> list[Output]:
-        if self.stage == "scan":
+        [stage, *_] = (stage.name for stage in self.stages)
+        if stage == "scan":
             self.function = _random_ids
-        if self.stage in ("scan", "manifest"):  # the driver reads their arrays
+        if stage in ("scan", "manifest"):  # the driver reads their arrays
             return super().__call__()
-        return [self._receipt(key) for key in self.keys]
+        return [self._receipt(address.stage.name, address.key) for address in self.addresses]
 
-    def _receipt(self, key: str) -> Output:
+    def _receipt(self, stage: str, key: str) -> Output:
         return Output(
             self.store.root,
-            self.stage,
+            stage,
             key,
             attempt="0" * 8,
             digest=key,
@@ -94,14 +95,14 @@ def time_steps(root: str, count: int) -> dict[str, float]:
     ):
         manifest = scan(engine, survey, limits)
         clock.lap("scan")
-        collection = inspect(engine, manifest, limits)
-        clock.lap("inspect")
+        collection = Collection(manifest, {}, limits)
         parts = partition(collection.labels, split_hashes(manifest.ids, 0), manifest.subsets, SplitSettings())
         some_rows(manifest, parts.trainable, most=2000, seed=0)
         clock.lap("split")
         any_output = manifest.output  # stands in for vocabularies and the projection, which no stub reads
         recipes = [(variant, dict.fromkeys(variant.channels, any_output)) for variant in variants]
-        channels = [channel for [channel] in encode_shards(engine, collection.shards(), Extracted({}), recipes)]
+        collection, encoded = encode(engine, collection, list(collection.shards()), Extracted({}), recipes)
+        channels = [channel for [channel] in encoded]
         vectors = Encoded.of(collection, channels, scales=[1] * len(channels))
         clock.lap("encode")
         project(engine, vectors, any_output)

@@ -5,10 +5,11 @@ ARG BASE=python:3.12-slim
 FROM ${BASE} AS build
 COPY . /source
 RUN python3 -m venv /opt/bovwdist && /opt/bovwdist/bin/pip install --no-cache-dir "/source[all]"
+RUN /opt/bovwdist/bin/bovwdist compile
 
 FROM ${BASE}
 COPY --from=build /opt/bovwdist /opt/bovwdist
-# Kernels are compiled for the CPU that runs them, on first use. Only /tmp need be writable.
+# A CPU without AVX2 compiles its kernels on first use. Only /tmp need be writable.
 ENV PATH=/opt/bovwdist/bin:$PATH HOME=/tmp NUMBA_CACHE_DIR=/tmp/kernels PYTHONUNBUFFERED=1
 USER 10001:10001
 WORKDIR /tmp

@@ -18,19 +18,35 @@ def blobs(count=600, classes=5, width=40):
     return (rows / np.linalg.norm(rows, axis=1, keepdims=True)).astype(np.float32), labels
 
 
+def gram_of(a, b):
+    return svm.fixed_point(a @ b.T)
+
+
+def test_a_class_gets_the_same_bits_whichever_others_are_solved_with_it():
+    rows, labels = blobs(3000)  # more violators than a working set admits
+    gram, costs = gram_of(rows, rows), svm.image_costs(labels, 1, balanced=True)
+    together = svm.solve(gram, labels, np.arange(5), costs, 0)
+    apart = [svm.solve(gram, labels, np.array(group), costs, 0).coefficients for group in ([0], [1, 2, 3], [4])]
+    assert together.converged
+    np.testing.assert_array_equal(np.concatenate(apart), together.coefficients)
+    expected = together.coefficients @ (svm.floating_point(gram).astype(float) + 1)
+    np.testing.assert_allclose(svm.decision(together.coefficients, gram), expected, atol=1e-3)
+
+
 @pytest.mark.parametrize("c", [0.1, 1, 10])
 def test_both_solvers_reach_liblinears_optimum(c):
     rows, labels = blobs()
     expected = LinearSVC(C=c, loss="hinge", tol=1e-4, max_iter=10**6).fit(rows, labels).decision_function(rows)
-    costs, gram = svm.image_costs(labels, c, balanced=False), rows @ rows.T
+    costs, gram = svm.image_costs(labels, c, balanced=False), gram_of(rows, rows)
     np.testing.assert_allclose(
-        svm.decision(svm.solve(gram, labels, 5, costs, 0).coefficients, gram).T, expected, atol=0.1
+        svm.decision(svm.solve(gram, labels, np.arange(5), costs, 0).coefficients, gram).T, expected, atol=0.1
     )
 
     weights, coefficients = np.zeros((5, 41), np.float32), np.zeros((3, 5, 200), np.float32)
     for turn in range(60):
         part = slice(turn % 3 * 200, turn % 3 * 200 + 200)
-        svm.improve_on_block(rows[part], labels[part], costs[part], coefficients[turn % 3], weights, turn, 1)
+        block = rows[part], gram_of(rows[part], rows[part])
+        svm.improve_on_block(*block, labels[part], costs[part], coefficients[turn % 3], weights, turn, 1)
     assert np.mean(svm.linear_scores(rows, weights).argmax(axis=1) == expected.argmax(axis=1)) > 0.95
 
 
@@ -39,8 +55,9 @@ def test_a_small_class_is_not_swamped():
     rows = svm_kernels.normalise(
         (random.normal(size=(2, 900))[labels] * 0.2 + random.normal(size=(608, 900))).astype("f4"), "linear"
     )
-    coefficients, _ = svm.solve(rows[:208] @ rows[:208].T, labels[:208], 2, svm.image_costs(labels[:208], 10, True), 0)
-    margins = svm.decision(coefficients, rows[:208] @ rows[208:].T).T
+    costs = svm.image_costs(labels[:208], 10, True)
+    coefficients, _ = svm.solve(gram_of(rows[:208], rows[:208]), labels[:208], np.arange(2), costs, 0)
+    margins = svm.decision(coefficients, gram_of(rows[:208], rows[208:])).T
     plain, evened = (
         np.mean(own.argmax(axis=1) == labels[208:])
         for own in (margins, svm.evened(margins, svm.class_gains(labels[:208], True)))
@@ -67,7 +84,9 @@ def test_kernels_equal_their_formulas(kernel, formula, tolerance):
 def test_radial_kernels_equal_their_formulas(kernel, formula):
     rows = blobs(30)[0]
     expected = formula(((rows[:, None] - rows) ** 2).sum(axis=2) / 0.7)
-    np.testing.assert_allclose(svm_kernels.finish(rows @ rows.T, kernel, 0.7), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        svm.floating_point(svm_kernels.finish(gram_of(rows, rows), kernel, 0.7)), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("highest_wins", [False, True])
@@ -144,5 +163,6 @@ def test_a_split_trains_every_class_and_never_parts_copies(split):
 def test_a_solver_that_runs_out_of_rounds_says_so():
     random = np.random.default_rng(0)
     rows, labels = random.normal(size=(300, 3)).astype(np.float32), random.integers(2, size=300)
-    outcomes = [svm.solve(rows @ rows.T, labels, 2, svm.image_costs(labels, c, False), 0) for c in (0.1, 1e6)]
+    gram = gram_of(*[svm_kernels.normalise(rows, "linear")] * 2)
+    outcomes = [svm.solve(gram, labels, np.arange(2), svm.image_costs(labels, c, False), 0) for c in (0.1, 1e6)]
     assert [solution.converged for solution in outcomes] == [True, False]

@@ -4,8 +4,9 @@ import time
 
 import pytest
 from pictures import collection, save, texture
-from support import computed
+from support import computed, contents_of
 
+import bovwdist
 from bovwdist.pipeline import run as pipeline
 from bovwdist.store import Store, current, runs
 from bovwdist.upkeep import cleaning
@@ -116,3 +117,49 @@ def test_a_clean_that_is_stopped_anywhere_leaves_no_damage(cli, run, images, mon
         assert cli("verify", model.store.root).status == 0
     assert cli("clean", model.store.root, "--json").json["outputs"]
     assert model.store.run_ids() == [model.run]
+
+
+def test_a_compact_store_gives_every_answer_and_keeps_what_can_be_resumed(cli, run, stopped, tmp_path, client):
+    images, query = collection(tmp_path / "images", 6), texture("tiles", 99)
+    stored = {"features.store": True}
+    older, model = run(images, stored | {"svm.kernel": "rbf"}), run(images, stored)
+    before = [(fitted.predict(query), fitted.search(query, mode="blend")) for fitted in (older, model)]
+
+    rehearsed = cli("clean", model.store.root, "--compact", "--dry-run", "--json").json
+    assert rehearsed == cli("clean", model.store.root, "--compact", "--json").json
+    stages = {output.stage for _, output in model.store.all_receipts()}
+    assert stages.isdisjoint({"sample", "gram", "extract", "svm"})
+    reloaded = [bovwdist.load(model.store.root, fitted.run) for fitted in (older, model)]
+    assert [(fitted.predict(query), fitted.search(query, mode="blend")) for fitted in reloaded] == before
+    assert cli("verify", model.store.root).status == 0
+    assert cli("report", model.store.root, "--html", tmp_path / "report.html").status == 0
+
+    save(images / "tiles/new.png", query)
+    assert model.update(client=client).summary["changes"]["extracted"] == 1
+    (images / "tiles/new.png").unlink()
+    again = run(images, stored)
+    assert again.summary["results"] == model.summary["results"]
+    assert "encode" not in computed(again.summary)
+
+    stopped(images, {"vocabulary.words": 4})
+    cli("clean", model.store.root, "--compact")
+    assert computed(run(images, {"vocabulary.words": 4}).summary) == {}
+
+
+def test_runs_lists_states_settings_scores_and_sizes(cli, run, stopped, images, tmp_path):
+    first, second = run(images, {"svm.c": 3}), run(images, {"vocabulary.words": 4})
+    stopped(images, {"vocabulary.words": 5})
+    rows = cli("runs", first.store.root, "--json").json
+    assert [(row["state"], row["current"]) for row in rows] == [
+        ("failed", False),
+        ("finished", True),
+        ("finished", False),
+    ]
+    assert [row["run"] for row in rows[1:]] == [second.run, first.run]
+    assert (rows[2]["settings"]["svm.c"], rows[2]["headline"]) == (3, first.summary["headline"])
+    assert all(row["bytes"] for row in rows)
+    assert "vocabulary.words=8 svm.c=3" in cli("runs", first.store.root).out
+
+    cli("clean", first.store.root, "--keep", 1, "--run", rows[0]["run"])
+    [row] = cli("runs", first.store.root, "--json").json
+    assert row["bytes"] == sum(map(len, contents_of(tmp_path / "store/data").values()))

@@ -53,7 +53,31 @@ def test_two_chains_run_at_once_and_a_failure_of_either_is_raised(client, tmp_pa
     a, b = str(tmp_path / "a"), str(tmp_path / "b")
     with Engine(store, Placement(client=client), Progress()) as engine:
         chains = [partial(engine.run, Stage("meet", 1, Step.READ), [Task(meet, *pair)]) for pair in ((a, b), (b, a))]
-        assert [output.info["met"] for [output] in engine.side_by_side(*chains)] == [True, True]
-        for order in (1, -1):
-            with pytest.raises(ZeroDivisionError):
-                engine.side_by_side(*[chains[0], lambda: 1 / 0][::order])
+        with engine.aside(chains[1]) as second:
+            assert [output.info["met"] for [output] in (chains[0](), second())] == [True, True]
+        with pytest.raises(ZeroDivisionError), engine.aside(lambda: 1 / 0) as failing:
+            failing()
+        with pytest.raises(ZeroDivisionError), engine.aside(chains[0]):
+            _ = 1 / 0
+
+
+def test_chains_that_share_a_task_run_it_once_and_share_its_failure(client, tmp_path):
+    def slow(log, divisor):
+        with open(log, "a") as file:
+            file.write("ran\n")
+        time.sleep(0.5)
+        return Result(info={"quotient": 1 / divisor})
+
+    (store := Store(str(tmp_path / "store"))).mark()
+    with Engine(store, Placement(client=client), Progress()) as engine:
+        good, bad = (
+            partial(engine.run, Stage("slow", 1, Step.READ), [Task(slow, str(tmp_path / "log"), divisor)])
+            for divisor in (1, 0)
+        )
+        with engine.aside(good) as other:
+            assert good() == other()
+        assert (tmp_path / "log").read_text() == "ran\n"
+        with engine.aside(bad) as other:
+            for chain in (bad, other):
+                with pytest.raises(ZeroDivisionError):
+                    chain()

@@ -1,10 +1,16 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from support import COMMAND, assert_same_run, computed
+
+import bovwdist
+from bovwdist.demo import make_demo
+from bovwdist.simd.target import CPU_LEVEL
 
 SCRIPT = """
 import json, numba
@@ -48,3 +54,36 @@ def test_the_folder_lies_beneath_the_users_own(compiled, tmp_path):
     ours, theirs = Path(found["ours"]), Path(found["theirs"])
     assert ours.name.startswith("generic-")
     assert (ours.parent, theirs.parent) == (theirs, tmp_path / "kernels")
+
+
+def test_a_first_run_shares_the_compiling_and_gives_the_bits_of_a_later_one(images, tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    for store in ("cold", "warm"):
+        command = [*COMMAND, "run", images, "--out", tmp_path / store, "--workers", "2", "--set", "encoding.bits=32"]
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+    cold, warm = (bovwdist.load(tmp_path / store) for store in ("cold", "warm"))
+    assert computed(cold.summary).keys() - computed(warm.summary).keys() == {"compile"}
+    assert_same_run(cold, warm)
+
+
+@pytest.mark.skipif(not CPU_LEVEL, reason="needs AVX2")
+def test_a_precompiled_installation_compiles_nothing(tmp_path):
+    source = Path(bovwdist.__file__).parent
+    shutil.copytree(source, tmp_path / "bovwdist", ignore=shutil.ignore_patterns("*.pyc"))
+    shutil.copytree(source.with_name("configs"), tmp_path / "bovwdist/presets")
+    subprocess.run([*COMMAND, "compile", "--level", CPU_LEVEL], cwd=tmp_path, check=True)
+    for path in (tmp_path / "bovwdist").rglob("*.py"):
+        os.utime(path, (0, 0))  # as an image's layers may
+
+    images, query = make_demo(tmp_path)
+    commands = [
+        ["run", images, "--out", "store"],
+        ["search", "store", query, "--mode", "class-colour"],
+        ["neighbors", "store", "--metric", "manhattan"],
+        ["duplicates", "store"],
+    ]
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "kernels")}
+    for command in commands:
+        subprocess.run([*COMMAND, *command], cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert not list((tmp_path / "kernels").rglob("*.nbc"))
+    assert bovwdist.load(tmp_path / "store").summary["headline"]["accuracy"] > 0.9

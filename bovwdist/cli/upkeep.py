@@ -49,6 +49,23 @@ def dashboard(
 
 
 @commands.command()
+def runs(store: o.StoreArgument, as_json: o.Json = False) -> None:
+    """List each run's state, settings, score and size, and which is current."""
+    from bovwdist.cli import terminal
+    from bovwdist.report import tables
+    from bovwdist.serving.history import list_runs
+    from bovwdist.store import Store
+
+    rows = list_runs(Store.open(store))
+    if as_json:
+        terminal.print_json(rows)
+    elif rows:
+        terminal.print_table(tables.runs(rows))
+    else:
+        terminal.say("The store has no runs.")
+
+
+@commands.command()
 def verify(store: o.StoreArgument, as_json: o.Json = False) -> None:
     """Check all that the store's runs rely on, and say how to mend what is damaged."""
     from bovwdist.cli import terminal
@@ -74,6 +91,9 @@ def clean(
     named: Annotated[
         list[str] | None, typer.Option("--run", metavar="ID", help="Remove this run, in any state. Repeatable.")
     ] = None,
+    compact: Annotated[
+        bool, typer.Option("--compact", help="Also drop work that no answer needs: samples, Gram tiles, descriptors.")
+    ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
     as_json: o.Json = False,
 ) -> None:
@@ -83,7 +103,7 @@ def clean(
     from bovwdist.text import byte_size, counted
     from bovwdist.upkeep import cleaning
 
-    result = cleaning.clean(Store.open(store), keep, named or (), dry_run)
+    result = cleaning.clean(Store.open(store), keep, named or (), dry_run, compact)
     for summary in result.spared:
         why = summary["error"] if summary["state"] == "damaged" else "it may yet be resumed"
         terminal.tell(f"Run {summary['run']} is {summary['state']}, and is kept unless --run names it: {why}.")
@@ -93,3 +113,19 @@ def clean(
     terminal.say(f"{'Would remove' if dry_run else 'Removed'} {what}: {byte_size(result.bytes)}.")
     for run in result.runs:
         terminal.say(f"  {run}")
+
+
+@commands.command("compile")
+def compile_kernels(
+    levels: Annotated[
+        list[str] | None, typer.Option("--level", metavar="NAME", help="Only x86-64-v3, or only x86-64-v4.")
+    ] = None,
+) -> None:
+    """Compile all kernels into this installation, for every CPU with AVX2 or AVX-512."""
+    from bovwdist.cli.terminal import tell
+    from bovwdist.precompile import precompile
+
+    compiled = precompile(levels or ())
+    tell(
+        f"Compiled for {' and '.join(compiled)}." if compiled else "This is no x86-64 machine, so nothing was compiled."
+    )

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from bovwdist.features.resizing import no_larger_than
-from bovwdist.simd import kernel
+from bovwdist.simd import is_cold, kernel
 from bovwdist.sizes import PREVIEW_SIDE
 
 PAPER_BINS = 72
@@ -17,6 +17,11 @@ def paper_histogram(rgb: np.ndarray) -> np.ndarray:
     reds, greens, blues = map(np.ravel, cv2.split(no_larger_than(rgb, PREVIEW_SIDE)))
     _count_bins(reds, greens, blues, np.empty_like(reds), tallies)
     return (tallies.sum(axis=0) / len(reds)).astype(np.float32)
+
+
+def has_cold_kernel() -> bool:
+    """Every run takes these histograms, so this tells a machine's first."""
+    return is_cold(_count_bins)
 
 
 @kernel

@@ -28,6 +28,14 @@ def default_workers() -> int:
     return max(1, min(usable_cores(), usable_memory() // _BYTES_PER_WORKER))
 
 
+def in_process_client() -> "Client":
+    """One worker, on a thread of this process."""
+    from distributed import Client
+
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": PRIVATE_HTTP, "set_as_default": False}
+    return Client(processes=False, n_workers=1, threads_per_worker=1, silence_logs=logging.CRITICAL, **options)
+
+
 @contextlib.contextmanager
 def local_client(workers: int) -> Iterator["Client"]:
     """Start a cluster of single-threaded worker processes, and yield its client once all have joined."""

@@ -15,6 +15,7 @@ from bovwdist.launch.connect import Placement
 from bovwdist.pipeline import changes, notes
 from bovwdist.pipeline.description import Described, describe_images
 from bovwdist.pipeline.session import Outcome, execute
+from bovwdist.stages.compilation import compile_kernels
 from bovwdist.stages.index import build_index, fit_projection, project
 from bovwdist.stages.inspection import report_images
 from bovwdist.stages.listing import survey_images
@@ -37,7 +38,11 @@ def run(store: Store, survey: Survey, config: Config, placement: Placement, prog
     changes.require_sources_visible(store, survey)
     described: ConfigSummary = {"name": config.name, "paper": config.variants[0].paper, "tables": config.tables}
     progress.describe({"command": "run", "config": described})
-    work = partial(fit_and_index, survey=survey, config=config)
+
+    def work(engine: Engine) -> Outcome:
+        compile_kernels(engine, config.variants)
+        return fit_and_index(engine, survey, config)
+
     execute(Engine(store, placement, progress), survey, work, promote=partial(current.make_current, store))
 
 

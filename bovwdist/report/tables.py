@@ -1,5 +1,6 @@
 """Tables of a run's summary and of commands' answers. They hold raw values, for CSV, and know how to show them."""
 
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import Any
 
 from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
 from bovwdist.pipeline.plan import Plan
+from bovwdist.serving.history import RunRow
 from bovwdist.serving.queries import Prediction
 from bovwdist.serving.searching import Hit
 from bovwdist.store.summary import ResultRow, RunSummary
@@ -213,6 +215,33 @@ def predictions(rows: Sequence[Prediction]) -> Table:
         for row in rows
     ]
     return Table.of_records("", records)
+
+
+def runs(rows: Sequence[RunRow]) -> Table:
+    """A store's runs. Of the settings, it shows those that tell apart the runs of one config."""
+    records: list[Record] = [
+        {
+            "run": row["run"],
+            "current": "*" if row["current"] else None,
+            "state": row["state"],
+            "command": row["command"],
+            "config": row["config"],
+            "settings": _distinctive_settings(row, [other for other in rows if other["config"] == row["config"]]),
+            "images": row["images"],
+            "accuracy": row["headline"] and row["headline"]["accuracy"],
+            "average": row["headline"] and row["headline"]["average"],
+            "size": row["bytes"],
+        }
+        for row in rows
+    ]
+    note = "An update shows the score of the run that fitted its model. What runs share counts in each one's size."
+    return Table.of_records("", records, note=note, formats={"accuracy": percent, "size": byte_size})
+
+
+def _distinctive_settings(row: RunRow, alike: Sequence[RunRow]) -> str | None:
+    settings = row["settings"].items()
+    differing = [(key, value) for key, value in settings if any(other["settings"].get(key) != value for other in alike)]
+    return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in differing) or None
 
 
 def planned_tasks(plan: Plan) -> Table:

@@ -1,7 +1,6 @@
 """Fast estimates of all distances between two blocks. The emptier the vectors, the more of them a kernel skips."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -18,7 +17,7 @@ from bovwdist.retrieval.metrics import (
     PEARSON,
     Prepared,
 )
-from bovwdist.simd import aligned, inline, kernel, simd
+from bovwdist.simd import aligned, inline, kernel, simd, specialised
 from bovwdist.simd.simd import LANES, load, store
 from bovwdist.simd.target import CPU_FEATURES
 
@@ -31,9 +30,15 @@ _CYCLES |= {CANBERRA: (0.7, 0.95), CLARK: (0.6, 0.95), CHI2: (0.55, 0.5)}
 _SHARED_WORD_CYCLES = 3.5  # in the inverted index
 
 
+def methods_for(metric: int) -> list[Method]:
+    """The dense one comes first. A maximum, or a centred product, involves the empty words too, and has no other."""
+    dense: Method = "gemm" if metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
+    return [dense, "used-words", "inverted"] if metric in _CYCLES else [dense]
+
+
 def choose_method(a: Prepared, b: Prepared) -> Method:
-    dense: Method = "gemm" if a.metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
-    if a.metric not in _CYCLES:  # a maximum, or a centred product, involves the empty words too
+    dense, *sparse = methods_for(a.metric)
+    if not sparse:
         return dense
     every_word, used_word = (cycles / (1.8 if "avx512f" in CPU_FEATURES else 1) for cycles in _CYCLES[a.metric])
     costs: dict[Method, float] = {
@@ -106,10 +111,8 @@ def _fold(metric: int, total: Any, x: Any, y: Any) -> Any:
     return total + ratio * (ratio if metric == CLARK else x - y)
 
 
-@cache
+@specialised
 def _tile_kernel(metric: int) -> Callable[..., None]:
-    """The metric is a constant in its kernel, so only its own arithmetic is compiled in."""
-
     def tiles(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
         """4 rows by 16 columns stay in registers while all attributes go past."""
         width, last, stride = rows.shape[1], len(rows) - 1, out.shape[1]
@@ -127,7 +130,7 @@ def _tile_kernel(metric: int) -> Callable[..., None]:
                 for row, totals in ((i, a), (j, b), (k, c), (m, d)):
                     store(out, row * stride + column, totals)
 
-    return kernel(_named(tiles, metric))
+    return tiles
 
 
 @kernel
@@ -156,7 +159,7 @@ def _correct(metric: int, total: Any, x: Any, y: Any) -> Any:
     return total + x * y
 
 
-@cache
+@specialised
 def _used_words_kernel(metric: int) -> Callable[..., None]:
     def used_words(
         starts: np.ndarray, places: np.ndarray, values: np.ndarray, panels: np.ndarray, out: np.ndarray
@@ -174,13 +177,7 @@ def _used_words_kernel(metric: int) -> Callable[..., None]:
                 for part, totals in enumerate((a, b, c, d)):
                     store(out, row * out.shape[1] + panel * PANEL + part * LANES, totals)
 
-    return kernel(_named(used_words, metric))
-
-
-def _named(function: Callable[..., None], metric: int) -> Callable[..., None]:
-    """Numba files cached code under the function's name."""
-    function.__qualname__ += f"_{metric}"
-    return function
+    return used_words
 
 
 @kernel
@@ -200,7 +197,7 @@ def _postings(rows: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, np.ndar
     return starts, owners, values
 
 
-@cache
+@specialised
 def _inverted_kernel(metric: int) -> Callable[..., None]:
     def shared_words(
         rows: np.ndarray, starts: np.ndarray, owners: np.ndarray, values: np.ndarray, first: int, out: np.ndarray
@@ -231,4 +228,4 @@ def _inverted_kernel(metric: int) -> Callable[..., None]:
                         correction = x * y
                     totals[np.uint64(owners[entry]) - skipped] += correction
 
-    return kernel(_named(shared_words, metric))
+    return shared_words

@@ -1,15 +1,15 @@
 """How Numba kernels are compiled here, and the array helpers that they share."""
 
-import contextlib
 import ctypes
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
 
-from bovwdist.simd.cache import PerCpuCache
+from bovwdist.simd.cache import KernelCache
 from bovwdist.simd.simd import LANES
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,12 +26,40 @@ _OPTIONS = {
 }
 
 
-def kernel(function: Function, **changes: Any) -> Function:
+class Origin(NamedTuple):
+    """How another process finds a kernel."""
+
+    module: str
+    name: str
+    constant: int | None = None  # of a `specialised` one
+
+
+KERNELS: dict[Origin, Any] = {}
+
+
+def kernel(function: Function, origin: Origin | None = None, **changes: Any) -> Function:
     """Compile on first use, for one thread, and keep the machine code on disk."""
     dispatcher = numba.njit(**_OPTIONS | changes)(function)
-    with contextlib.suppress(RuntimeError):  # no writable cache folder, as in many containers
-        dispatcher._cache = PerCpuCache(function)  # what cache=True does, with our own class
+    dispatcher._cache = KernelCache(function)  # what cache=True does, with our own class
+    KERNELS[origin or Origin(function.__module__, function.__name__)] = dispatcher
     return cast(Function, dispatcher)
+
+
+def specialised(make: Callable[[int], Function]) -> Callable[[int], Function]:
+    """For a function that makes a kernel around a constant, so that only what that chooses is compiled in."""
+
+    @functools.cache
+    def kernel_for(constant: int) -> Function:
+        function = make(constant)
+        function.__qualname__ += f"_{constant}"  # Numba files cached code under this
+        return kernel(function, Origin(make.__module__, make.__name__, constant))
+
+    return kernel_for
+
+
+def is_cold(compiled: Any) -> bool:
+    """Whether no process has compiled this kernel yet, though all could share it if one did."""
+    return compiled._cache.is_cold
 
 
 def strict_kernel(function: Function) -> Function:

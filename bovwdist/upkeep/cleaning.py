@@ -4,7 +4,6 @@ Other commands may start at any moment, so this goes in two steps. Runs and rece
 can find the data. Then the store is surveyed again, and only data that is still unwanted goes.
 """
 
-import contextlib
 import posixpath
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,11 +13,12 @@ from typing import NamedTuple
 from bovwdist.errors import InputError
 from bovwdist.storage import files
 from bovwdist.storage.filesystems import overlapped
-from bovwdist.store import Store, current, layout, migration, records, runs
+from bovwdist.store import Store, current, layout, migration, runs
 from bovwdist.store.columns import Texts
 from bovwdist.store.outputs import DamagedOutput, Output, fingerprint
 from bovwdist.store.records import DamagedRecord
 from bovwdist.store.summary import RunSummary
+from bovwdist.upkeep.usage import answering_outputs, working_folders
 
 _STARTING_SECONDS = 3600  # a run without a heartbeat may be about to write its first
 _LONGEST_STALL_SECONDS = 7 * 86_400
@@ -41,12 +41,15 @@ class _Unwanted:
     data: list[str]
 
 
-def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool) -> Cleaning:
-    """Keep the current run and the latest others that finished, `keep` in all. The `named` ones go in any case."""
+def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool, compact: bool = False) -> Cleaning:
+    """Keep the current run and the latest others that finished, `keep` in all. The `named` ones go in any case.
+
+    With `compact`, a finished run keeps only what it answers from, and not the work that led there.
+    """
     summaries = _idle_summaries(store)
     kept = _kept_runs(store, summaries, keep, named)
     dropped = {summary["run"] for summary in summaries} - {summary["run"] for summary in kept}
-    unwanted = _survey(store, kept, dropped)
+    unwanted = _survey(store, kept, dropped, compact)
     run_files, data_files = (_own_files(store, folders) for folders in (unwanted.runs, unwanted.data))
     loose_files = _own_files(store, [*unwanted.receipts, *filter(layout.is_own, unwanted.archives)])
 
@@ -57,7 +60,7 @@ def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool)
         for folder in run_files:
             _remove_run(store, posixpath.basename(folder))
         overlapped(store.root, store.remove, loose_files)
-        still_unwanted = set(_survey(store, _idle_summaries(store), set()).data)
+        still_unwanted = set(_survey(store, _idle_summaries(store), set(), compact).data)
         data_files = {folder: names for folder, names in data_files.items() if folder in still_unwanted}
         overlapped(store.root, lambda folder: _remove_folder(store, folder, data_files[folder]), data_files)
 
@@ -127,15 +130,15 @@ def _request_of(summary: RunSummary) -> str:
     return fingerprint(asked)
 
 
-def _survey(store: Store, kept: Sequence[RunSummary], dropped: Collection[str]) -> _Unwanted:
+def _survey(store: Store, kept: Sequence[RunSummary], dropped: Collection[str], compact: bool) -> _Unwanted:
     kept_ids = {summary["run"] for summary in kept}
-    named = [output for summary in kept for output in _named_outputs(store, summary)]
+    named = [output for summary in kept for output in answering_outputs(store, summary)]
     named += filter(None, [runs.newest_manifest(store)])
     receipts = dict(store.all_receipts())
     unfinished = [summary for summary in kept if summary["state"] != "finished"]
 
-    used = {output.folder for output in named} | {folder for run in kept_ids for folder in _uses(store, run)}
-    used |= {output.folder for output in receipts.values() if output and _was_made_for(output, kept_ids, unfinished)}
+    used = {output.folder for output in named}
+    used |= working_folders(store, unfinished if compact else kept, filter(None, receipts.values()))
     data = [folder for folder in _attempt_folders(store) if folder not in used]
     archives = _unused_archives(store, named, may_be_resumed=bool(unfinished))
     if any(map(_may_be_working, unfinished)):  # it may be writing what no receipt names yet
@@ -151,30 +154,10 @@ def _survey(store: Store, kept: Sequence[RunSummary], dropped: Collection[str]) 
     )
 
 
-def _was_made_for(output: Output, kept: Collection[str], unfinished: Iterable[RunSummary]) -> bool:
-    if "run" in output.cost:
-        return output.cost["run"] in kept
-    # A receipt of format 1 does not name its run.
-    return any(output.cost.get("started", 0) >= summary["started"] for summary in unfinished)
-
-
 def _attempt_folders(store: Store) -> Iterator[str]:
     folders = [f"data/{stage}" for stage in store.names_in("data", layout.STAGE)]
     listings = overlapped(store.root, lambda folder: store.names_in(folder, f"{layout.KEY}-{layout.ATTEMPT}"), folders)
     return (f"{folder}/{name}" for folder, names in zip(folders, listings, strict=True) for name in names)
-
-
-def _named_outputs(store: Store, summary: RunSummary) -> Iterator[Output]:
-    """Of a damaged run, all that can still be told."""
-    for name in runs.model_records(summary):
-        with contextlib.suppress(FileNotFoundError, DamagedRecord):
-            yield from records.outputs_in(store.read_record(name))
-
-
-def _uses(store: Store, run: str) -> Iterator[str]:
-    for name in runs.use_records(store, run):
-        with contextlib.suppress(FileNotFoundError, DamagedRecord):
-            yield from store.read_record(name)["folders"]
 
 
 def _unused_archives(store: Store, named: Iterable[Output], may_be_resumed: bool) -> list[str]:
