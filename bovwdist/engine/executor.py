@@ -162,8 +162,11 @@ class Engine:
     def _run(self, stage: Stage, tasks: Sequence[Task], execute: Execute) -> list[list[Output]]:
         """An output that another chain is computing is waited for."""
         ended: Future[None] = Future()
-        with self.progress.timing(stage):
+        with contextlib.ExitStack() as timings:
+            timings.enter_context(self.progress.timing(stage))
             addresses = [task.addresses(stage) for task in tasks]
+            for other in {address.stage for of_task in addresses for address in of_task} - {stage}:
+                timings.enter_context(self.progress.timing(other))
             keys = [key for of_task in addresses for _, key in of_task]
             with self._bookkeeping:
                 others = {self._under_way[key] for key in keys if key in self._under_way}
@@ -181,8 +184,8 @@ class Engine:
                 with self._bookkeeping:
                     for key in claimed:
                         del self._under_way[key]
-            for other in others:
-                other.result()
+            for call in others:
+                call.result()
         return [[self._outputs[key] for _, key in of_task] for of_task in addresses]
 
     def _remaining(self, tasks: Sequence[Task], addresses: Sequence[Sequence[Address]]) -> list[Assignment]:

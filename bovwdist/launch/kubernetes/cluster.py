@@ -149,6 +149,7 @@ class _Cluster:
                     return Client(address, security=security, set_as_default=False)
                 except OSError as error:
                     problem = str(error)
+                    self._forwarded_ports.clear()  # kr8s does not tell if the port that it drew was taken
             time.sleep(0.5)
         problem = problem or (pod and last_warning(self._api, pod["metadata"]["name"])) or self.advice
         raise BovwError(f"the scheduler has not answered in {_START_SECONDS} seconds: {problem}")
