@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kernels, latency, million, network, overhead, quality, replay, runs, scale
+from benchmarks import kernels, latency, million, network, overhead, quality, replay, runs, scale, tars
 from benchmarks.harness import Benchmark, Unavailable
 
 AGAINST_PEERS: list[Benchmark] = [
@@ -24,13 +24,16 @@ OTHERS: list[Benchmark] = [
     quality.leaks,
     quality.duplicates,
     runs.colmap,
+    scale.camera,
     scale.large_photos,
     scale.leave_one_out,
     million.million,
+    tars.million_files,
     scale.paper_size,
     scale.ten_times,
     overhead.ten_million,
     replay.many_workers,
+    replay.paper_workers,
     network.namespaces,
     latency.round_trips,
 ]

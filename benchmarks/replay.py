@@ -21,6 +21,7 @@ from distributed import Client, LocalCluster, Scheduler, SchedulerPlugin
 
 import bovwdist
 from benchmarks.harness import dataset, measure, module_command
+from benchmarks.scale import derive
 
 WORKER_COUNTS = (1, 2, 16, 64, 256)
 
@@ -41,7 +42,17 @@ class Projection(TypedDict):
 
 def many_workers(_: Path) -> Iterator[str]:
     """A projection: the tasks of Corel-10K with the default preset, replayed on up to 256 workers."""
-    projection = measure(module_command("benchmarks.replay", dataset("corel10k"))).output
+    yield from _projected(dataset("corel10k"))
+
+
+def paper_workers(scratch: Path) -> Iterator[str]:
+    """The same for the 2017 paper's recipe, on Corel-10K and 10,000 derived images of 400x300."""
+    derived = derive("ghim200", scratch / "ghim", 10_000, (400, 300))
+    yield from _projected(dataset("corel10k"), derived, "--config", "fisher-2017")
+
+
+def _projected(*arguments: object) -> Iterator[str]:
+    projection = measure(module_command("benchmarks.replay", *arguments)).output
     yield f"{projection['tasks']:,} tasks, measured at {projection['measured_seconds']} s on 1 worker"
     yield ", ".join(f"{seconds} s on {workers}" for workers, seconds in projection["projected_seconds"].items())
 

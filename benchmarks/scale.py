@@ -35,6 +35,28 @@ def _random_view(image: np.ndarray, size: tuple[int, int], random: np.random.Gen
     return view
 
 
+def camera_like(folder: Path, count: int, size: tuple[int, int] = (2592, 1944)) -> Path:
+    """Enlarged photos with a sensor's grain, which makes a JPEG as large and as slow to decode as a camera's."""
+    paths = sorted(dataset("flowers17").glob("*/*.jpg"))
+    random = np.random.default_rng(0)
+    grain = random.normal(8, 4, (size[1], size[0], 1)).clip(0).astype(np.uint8).repeat(3, axis=2)
+    for index in random.permutation(len(paths))[:count]:
+        target = folder / paths[index].parent.name / paths[index].name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        enlarged = cv2.resize(cv2.imread(str(paths[index])), size)
+        cv2.imwrite(str(target), cv2.add(enlarged, grain), [cv2.IMWRITE_JPEG_QUALITY, 92])
+    return folder
+
+
+def camera(scratch: Path) -> Iterator[str]:
+    """1,000 photos of 5 megapixels, with the default preset."""
+    compile_kernels(scratch)
+    images = camera_like(scratch / "images", 1000)
+    done = run([images], scratch / "store", "photos")
+    yield f"{done}, accuracy {done.accuracy:.1%}; images {size_of(images)}, store {size_of(scratch / 'store')}"
+    yield done.stages
+
+
 def large_photos(scratch: Path) -> Iterator[str]:
     """50 photos of 24 megapixels, with the default preset."""
     yield str(run([derive("ghim200", scratch / "images", 50, (6000, 4000))], scratch / "store", "photos"))

@@ -31,7 +31,7 @@ import bovwdist
 from bovwdist import BovwError, InputError
 from bovwdist.errors import OutOfMemory, OutOfReach, StorageError
 from bovwdist.inputs.decoding import isolated
-from bovwdist.pipeline import run as pipeline
+from bovwdist.pipeline import description
 from bovwdist.storage import faults, files
 from bovwdist.storage.faults import Fault
 
@@ -243,11 +243,11 @@ def test_an_archive_is_not_blamed_for_its_storage(proxy, through_proxy, images, 
 @pytest.fixture
 def after_inspection(monkeypatch):
     def after_inspection(event):
-        def prepare(*arguments, split_images=pipeline.split_images, **options):
+        def prepare(*arguments, split_images=description.split_images, **options):
             event()
             return split_images(*arguments, **options)
 
-        monkeypatch.setattr(pipeline, "split_images", prepare)
+        monkeypatch.setattr(description, "split_images", prepare)
 
     return after_inspection
 

@@ -74,7 +74,8 @@ def test_damage_that_only_the_refit_meets_is_mended(run, model, images, tmp_path
     store = shutil.copytree(model.store.root, tmp_path / "store")
     for tile in store.glob("data/gram/*"):
         shutil.rmtree(tile)
-    (store / f"receipts/svm/{model.fitted.classifier.fit.parameters.key}.json").unlink()
+    [refit] = [out for _, out in model.store.all_receipts() if out.stage == "svm" and "coefficients" in out.specs]
+    (store / refit.receipt).unlink()
     mended = run(images)
     assert computed(mended.summary) == {"gram": 3, "svm": 1}
     assert mended.fitted.classifier.fit.parameters.digest == model.fitted.classifier.fit.parameters.digest

@@ -150,3 +150,16 @@ def test_a_class_that_turns_out_to_be_broken_leaves_search(run, as_large, tmp_pa
         path.write_bytes(path.name.encode())
     model = run(images)
     assert (model.classes, len(model.search(images / "stripes/0.png"))) == ([], 8)
+
+
+@pytest.mark.parametrize("overrides", [{}, {"features.store": True}])
+def test_limits_decide_anew_and_a_broken_file_repeats_no_work(run, as_large, tmp_path, overrides):
+    images, tight = collection(tmp_path / "images", 4), overrides | {"limits.megapixels": 0.1}
+    save(images / "rings/large.png", scene(0, (400, 400)))
+    save(images / "rings/broken.png", b"no picture")
+    first = run(images, tight)
+    assert computed(run(images, tight).summary) == {}
+    assert run(images, overrides).summary["images"]["ok"] == first.summary["images"]["ok"] + 1 == 13
+    assert_same_run(run(images, tight), first)
+    run(images, overrides, out="loose first")
+    assert_same_run(run(images, tight, out="loose first"), first)

@@ -203,7 +203,7 @@ class Engine:
         assignments = []
         for index, (task, of_task) in enumerate(zip(tasks, addresses, strict=True)):
             taken = {address: part for part, address in enumerate(of_task) if first_takers.get(address) == index}
-            self._reuse([stored[key] for _, key in taken if key in stored and covers(stored[key], task.wanted)])
+            self._reuse([stored[key] for _, key in taken if key in stored and task.is_served_by(stored[key])])
             missing = {address: part for address, part in taken.items() if address.key not in self._outputs}
             for stage in dict.fromkeys(address.stage for address in taken):
                 if any(address.stage == stage for address in missing):

@@ -53,6 +53,7 @@ class Task:
     and only those that are missing are computed, so one pass over the images can feed many encoders. `part_stages`
     gives each part's stage, if some are not of the one that runs the task.
     `wanted` is a mask of the task's images. It gives the size, and an earlier output with a gap there will not serve.
+    Nor will one that `accepts` turns down.
     """
 
     def __init__(
@@ -62,12 +63,16 @@ class Task:
         parts: Sequence[Any] | None = None,
         part_stages: Sequence[Stage] | None = None,
         wanted: np.ndarray | None = None,
+        accepts: Callable[[Output], bool] = lambda output: True,
         size: int = 1,
     ) -> None:
         self.function, self.arguments = function, arguments
         self.parts, self._part_stages = parts, part_stages
-        self.wanted = wanted
+        self.wanted, self._accepts = wanted, accepts
         self.size = size if wanted is None else int(np.count_nonzero(wanted))
+
+    def is_served_by(self, earlier: Output) -> bool:
+        return covers(earlier, self.wanted) and self._accepts(earlier)
 
     def addresses(self, stage: Stage) -> list[Address]:
         """Of each part's output."""

@@ -14,6 +14,7 @@ from bovwdist.features.paper_colour import PAPER_BINS, paper_histogram
 from bovwdist.features.resizing import no_larger_than, resized
 from bovwdist.inputs.decoding.decode import jpeg_bytes
 from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
+from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.stages.reading import PixelSource
 from bovwdist.stages.visit import Request, visit_task
@@ -39,7 +40,7 @@ def inspect(engine: Engine, collection: Collection, keep_pixels: bool = False) -
         if index not in collection.previews:
             is_large = shard.files.sizes >= _LARGE_FILE_BYTES
             keeping = [_PixelRequest(source, is_large)] if keep_pixels and is_large.any() else []
-            tasks[index] = visit_task(shard, [_PreviewRequest(source), *keeping])
+            tasks[index] = visit_task(shard, [_PreviewRequest(source, collection.limits), *keeping])
     outputs = dict(zip(tasks, engine.run_parts(INSPECT, tasks.values()) if tasks else [], strict=True))
 
     collection = collection.with_previews({index: parts[0] for index, parts in outputs.items()})
@@ -54,7 +55,7 @@ def visit_and_inspect(
 ) -> tuple[Collection, dict[int, list[Output]]]:
     """The outputs of each shard's requests. A shard that has no previews yet gets them in the same pass."""
     shards = collection.shards()
-    preview = _PreviewRequest(PixelSource(collection.preview_side))
+    preview = _PreviewRequest(PixelSource(collection.preview_side), collection.limits)
     tasks = [
         visit_task(shards[index], asked if index in collection.previews else [*asked, preview])
         for index, asked in requests.items()
@@ -90,6 +91,7 @@ class _Preview(NamedTuple):
 @dataclass(frozen=True)
 class _PreviewRequest(Request[_Preview]):
     source: PixelSource
+    limits: Limits  # they decide which images fail, and so are part of the address
 
     stage: ClassVar[Stage] = INSPECT
 

@@ -15,6 +15,7 @@ from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
 BySide = dict[int, np.ndarray]  # an image at each working size
+_SETTLED_UNDER = "limits"
 _BATCH_FILES, _BATCH_BYTES, _BATCH_PIXELS = 32, 4 << 20, 16 << 20
 
 
@@ -85,6 +86,8 @@ class ShardReader:
         """With the reasons for failures, and a gap at each image that a later run may yet read."""
         undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
         info = {**result.info, "failed": sorted(self._failed.items())}
+        if self._settled:
+            info[_SETTLED_UNDER] = self.shard.limits.model_dump()
         return replace(result, info=info, gaps=sorted(undone - self._settled))
 
     def _contents(self, positions: Sequence[int]) -> Iterator[tuple[int, bytes]]:
@@ -124,6 +127,11 @@ class ShardReader:
         self._failed[position] = str(error)
         if isinstance(error, UnreadableImage):
             self._settled.add(position)
+
+
+def failures_stand(shard: Shard, earlier: Output) -> bool:
+    """An image that did not decode under other limits may do so now."""
+    return _SETTLED_UNDER not in earlier.info or earlier.info[_SETTLED_UNDER] == shard.limits.model_dump()
 
 
 def _batches(contents: Iterable[tuple[int, bytes]], most_files: int) -> Iterator[dict[int, bytes]]:

@@ -13,6 +13,7 @@ from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step
 from bovwdist.evaluation.splits import draw_by_content
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
+from bovwdist.settings import Limits
 from bovwdist.stages.extraction import Extracted, require_one_width
 from bovwdist.stages.reading import DescriptorSource
 from bovwdist.stages.splitting import Setup, vocabulary_rows
@@ -131,7 +132,9 @@ class _Draw(Request[Descriptors | None]):
     source: DescriptorSource
     quota: int
     seed: int
-    wanted: np.ndarray  # the task's mask, given again to be part of the address
+    # The task's, given again to be part of the address, since they decide which images are drawn from.
+    wanted: np.ndarray
+    limits: Limits
 
     stage: ClassVar[Stage] = SAMPLE
 
@@ -149,7 +152,7 @@ class _Draw(Request[Descriptors | None]):
 def _draw_for(variant: Variant, name: str, descriptors: Extracted, index: int, shard: Shard, images: int) -> _Draw:
     channel = variant.channels[name]
     source = descriptors.source(channel.features, variant.images.max_side, index)
-    return _Draw(source, channel.vocabulary.quota(images), variant.seed, shard.wanted)
+    return _Draw(source, channel.vocabulary.quota(images), variant.seed, shard.wanted, shard.limits)
 
 
 def _pieces(wanted: np.ndarray, draws: Sequence[_Draw], images: int) -> list[np.ndarray]:

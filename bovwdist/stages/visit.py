@@ -2,12 +2,13 @@
 
 import abc
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
 from bovwdist.engine.tasks import Stage, Task
-from bovwdist.stages.reading import ShardReader, Source
+from bovwdist.stages.reading import ShardReader, Source, failures_stand
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result
 
@@ -36,7 +37,8 @@ class Request(abc.ABC, Generic[Item]):
 def visit_task(shard: Shard, requests: Sequence[Request]) -> Task:
     """It has a part for each request."""
     stages = [request.stage for request in requests]
-    return Task(visit, shard, parts=requests, part_stages=stages, wanted=shard.wanted)
+    accepts = partial(failures_stand, shard)
+    return Task(visit, shard, parts=requests, part_stages=stages, wanted=shard.wanted, accepts=accepts)
 
 
 def visit(shard: Shard, requests: Sequence[Request]) -> list[Result]:
