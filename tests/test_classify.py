@@ -38,8 +38,9 @@ def test_both_solvers_reach_liblinears_optimum(c):
     rows, labels = blobs()
     expected = LinearSVC(C=c, loss="hinge", tol=1e-4, max_iter=10**6).fit(rows, labels).decision_function(rows)
     costs, gram = svm.image_costs(labels, c, balanced=False), gram_of(rows, rows)
+    solution = svm.solve(gram, labels, np.arange(5), costs, 0)
     np.testing.assert_allclose(
-        svm.decision(svm.solve(gram, labels, np.arange(5), costs, 0).coefficients, gram).T,
+        svm.decision(solution.coefficients, gram).T,
         expected,
         atol=0.1,
         rtol=0.01,

@@ -80,6 +80,8 @@ def test_camera_photos_in_a_small_collection_are_decoded_once(counted, tmp_path)
         save(tmp_path / f"images/{seed % 2}/{seed}.jpg", encoded(np.asarray(picture) // 2 + grain, "JPEG", quality=98))
     config = SMALL | {"features": SMALL["features"] | {"side": 96}, "vocabulary": {"words": 4, "fit_on": "all"}}
     model, counts = counted(lambda client: bovwdist.run(tmp_path / "images", tmp_path / "s", config, client=client))
+    assert not list(tmp_path.glob("s/*/pixels/*"))
+    assert counted(lambda client: bovwdist.run(tmp_path / "images", tmp_path / "s", config, client=client))[1] == (0, 0)
     small_files = 4
     assert counts == (2 * 12 + 2 * small_files, 12 + 2 * small_files)
     queried = [vector_of(model.content_of(path), model.fitted) for path in model.catalogue.collection.manifest.paths]

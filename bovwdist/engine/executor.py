@@ -45,6 +45,7 @@ class Engine:
         self._outputs: dict[str, Output] = {}  # by key, all that this run has made or reused
         self._under_way: dict[str, Future[None]] = {}  # by key, the end of the call that is computing it
         self._bookkeeping = threading.Lock()
+        self._scratch: set[str] = set()  # keys
         self._inherited: list[Output] = []
         self._has_unrecorded_reuse = False
         self._stages_in_store: list[str] | None = None  # when the work began
@@ -63,7 +64,7 @@ class Engine:
         return dict(zip(tasks, self.run(stage, tasks.values()), strict=True))
 
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
-        """For each task, an output for each of its parts."""
+        """For each task, an output for each of its parts; but for a part that is scratch, only if there is one."""
         return self._run(stage, list(tasks), partial(self.dispatcher.as_completed, stage.name))
 
     def run_on_driver(self, stage: Stage, task: Task) -> Output:
@@ -151,6 +152,7 @@ class Engine:
                 if repairs[name] > _REPAIRS_PER_OUTPUT:
                     raise
                 continue
+            self._remove_scratch()
             self._record_use()
             if not (gone := self._without_receipt()):
                 return result
@@ -186,7 +188,10 @@ class Engine:
                         del self._under_way[key]
             for call in others:
                 call.result()
-        return [[self._outputs[key] for _, key in of_task] for of_task in addresses]
+        return [
+            [self._outputs[key] for stage, key in of_task if key in self._outputs or not stage.is_scratch]
+            for of_task in addresses
+        ]
 
     def _remaining(self, tasks: Sequence[Task], addresses: Sequence[Sequence[Address]]) -> list[Assignment]:
         """The work that is left once the store has been asked. Of tasks with one address, the first takes it."""
@@ -205,6 +210,9 @@ class Engine:
             taken = {address: part for part, address in enumerate(of_task) if first_takers.get(address) == index}
             self._reuse([stored[key] for _, key in taken if key in stored and task.is_served_by(stored[key])])
             missing = {address: part for address, part in taken.items() if address.key not in self._outputs}
+            if all(address.stage.is_scratch for address in missing):
+                missing = {}
+            self._scratch |= {key for stage, key in taken if stage.is_scratch}
             for stage in dict.fromkeys(address.stage for address in taken):
                 if any(address.stage == stage for address in missing):
                     self.progress.expect(stage, task.size)
@@ -234,6 +242,10 @@ class Engine:
         self.progress.count_computed(first, assignment.size, outputs)
         for stage in others:
             self.progress.count_computed(stage, assignment.size)
+
+    def _remove_scratch(self) -> None:
+        outputs = [self._outputs.pop(key) for key in self._scratch & self._outputs.keys()]
+        overlapped(self.store.root, self.store.remove_output, outputs)
 
     def _record_use(self) -> None:
         runs.record_use(self.store, *self._owner, [*self._inherited, *self._outputs.values()])

@@ -39,6 +39,7 @@ class Stage:
     version: int  # raise it whenever the same inputs would give another output
     step: Step
     unit: str = "tasks"  # of its progress
+    is_scratch: bool = False  # its outputs are made only beside others, and go when the work is done
 
 
 class Address(NamedTuple):

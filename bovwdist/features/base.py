@@ -11,6 +11,7 @@ from bovwdist.features.resizing import resized
 from bovwdist.kinds import Kind
 from bovwdist.sizes import long_side_for
 
+Resizings = dict[int, np.ndarray]  # of one image, by `Extractor.side`
 SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
 
 
@@ -78,17 +79,20 @@ class Extractor(Kind):
     def is_stored(self) -> bool:
         return self.store or self.is_worth_storing
 
-    def describe(self, image: np.ndarray) -> Descriptors:
-        """The descriptors of an 8-bit grey or RGB image, as a run would encode them. A blank or tiny image has none."""
-        found = self.describe_lazily(image)
+    def describe(self, image: np.ndarray, resizings: Resizings | None = None) -> Descriptors:
+        """The descriptors of an 8-bit grey or RGB image, as a run would encode them. A blank or tiny image has none.
+
+        Extractors that are given one dictionary of `resizings` for an image share them.
+        """
+        found = self.describe_lazily(image, resizings)
         return Descriptors(found.rows, found.points)
 
-    def describe_lazily(self, image: np.ndarray) -> LazyDescriptors:
-        return self.unpack(self.extract(image)) if self.is_stored else self._computed(image)
+    def describe_lazily(self, image: np.ndarray, resizings: Resizings | None = None) -> LazyDescriptors:
+        return self.unpack(self.extract(image, resizings)) if self.is_stored else self._computed(image, resizings)
 
-    def extract(self, image: np.ndarray) -> Descriptors:
+    def extract(self, image: np.ndarray, resizings: Resizings | None = None) -> Descriptors:
         """The descriptors in their stored form."""
-        found = self._computed(image)
+        found = self._computed(image, resizings)
         return self.pack(Descriptors(found.rows, found.points))
 
     def at_working_size(self, image: np.ndarray) -> np.ndarray:
@@ -97,10 +101,13 @@ class Extractor(Kind):
         largest = 2 * max(image.shape[:2])  # enlarging any further would only add work
         return resized(image, min(long_side_for(image.shape[:2], self.side), largest))
 
-    def _computed(self, image: np.ndarray) -> LazyDescriptors:
+    def _computed(self, image: np.ndarray, resizings: Resizings | None) -> LazyDescriptors:
         if min(image.shape[:2]) < SMALLEST_SIDE or is_blank(image):
             return Descriptors.none(self.width)
-        image = self.at_working_size(image)
+        resizings = {} if resizings is None else resizings
+        if self.side not in resizings:
+            resizings[self.side] = self.at_working_size(image)
+        image = resizings[self.side]
         return self.compute(image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB))
 
 

@@ -24,7 +24,7 @@ class FunctionExtractor(Extractor):
         self._function()
 
     def compute(self, rgb: np.ndarray) -> Descriptors:
-        result = self._function()(rgb)
+        result = self._function()(rgb.copy())  # other channels go on to use the image
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError(f"the extractor {self.kind!r} must return a pair: rows and points")
         rows, points = (np.array(part, np.float32, order="C") for part in result)  # copies, as it may reuse its arrays

@@ -8,6 +8,7 @@ import numpy as np
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import Status
 from bovwdist.errors import OutOfMemory, UnreadableFile
+from bovwdist.features.base import Resizings
 from bovwdist.inputs.contents import read_all
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
 from bovwdist.store.columns import File
@@ -30,10 +31,11 @@ def vector_of(content: Content, model: FittedModel) -> np.ndarray | None:
     variant = model.variant
     image = pixels_of(content, variant.images.max_side, variant.limits)
     channels = zip(variant.channels.values(), model.encoders(), variant.channel_scales, strict=True)
+    resizings: Resizings = {}
     parts = []
     has_features = False
     for channel, encoder, scale in channels:
-        descriptors = channel.features.describe(image)
+        descriptors = channel.features.describe(image, resizings)
         parts.append(encoder.encode(descriptors) * np.float32(scale))
         has_features |= len(descriptors.rows) > 0
     return np.concatenate(parts) if has_features else None

@@ -23,7 +23,7 @@ from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 
 INSPECT = Stage("inspect", 4, Step.READ, "images")
-PIXELS = Stage("pixels", 1, Step.READ, "images")
+PIXELS = Stage("pixels", 1, Step.READ, "images", is_scratch=True)
 THUMBNAIL_SIDE = 128
 _LARGE_FILE_BYTES = 8 * PREVIEW_SIDE**2  # over three times its pixels at that side
 _IGNORED_PATHS_PER_REASON = 20

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bovwdist.errors import OutOfMemory, OutOfReach, UnreadableFile, UnreadableImage
-from bovwdist.features.base import Extractor
+from bovwdist.features.base import Extractor, Resizings
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.inputs.archives import not_as_listed
 from bovwdist.inputs.contents import CHANGED, Withheld, is_unchanged, read_all
@@ -60,6 +60,7 @@ class ShardReader:
             if reasons := [pieces.failed[position] for pieces in stored.values() if position in pieces.failed]:
                 self._failed[position] = reasons[0]
                 continue
+            resizings: dict[int, Resizings] = {side: {} for side in images}
             for key, source in distinct.items():
                 found: np.ndarray | LazyDescriptors
                 if isinstance(source, PixelSource):
@@ -67,7 +68,7 @@ class ShardReader:
                 elif key in stored:
                     found = source.extractor.unpack(stored[key].at(position))
                 else:
-                    found = source.extractor.describe_lazily(images[source.max_side])
+                    found = source.extractor.describe_lazily(images[source.max_side], resizings[source.max_side])
                 yield from ((position, index, found) for index in indices_by_key[key])
 
     def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, BySide]]:

@@ -1,9 +1,10 @@
 """The store: every output of every run, addressed by what made it. docs/store.md gives the format."""
 
 import json
+import posixpath
 import re
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -79,6 +80,22 @@ class Store:
         if not layout.is_own(name):
             raise ValueError(f"{name} is not a file that a store writes")
         files.remove(f"{self.root}/{name}")
+
+    def own_files(self, place: str) -> dict[str, int]:
+        """The names and sizes of the store's own files, at or beneath this name."""
+        sizes = {url[len(self.root) + 1 :]: size for url, size in files.tree(f"{self.root}/{place}").items()}
+        return {name: size for name, size in sizes.items() if layout.is_own(name)}
+
+    def remove_folder(self, folder: str, names: Collection[str]) -> None:
+        """Remove these files of it, in order. The folder itself stays if someone else has files in it."""
+        for name in names:
+            self.remove(name)
+        for emptied in (*{posixpath.dirname(name) for name in names} - {folder}, folder):
+            files.remove_if_empty(f"{self.root}/{emptied}")
+
+    def remove_output(self, output: Output) -> None:
+        self.revoke(output)
+        self.remove_folder(output.folder, self.own_files(output.folder))
 
     def write_record(self, name: str, record: Mapping[str, Any]) -> None:
         files.write(f"{self.root}/{name}", records.encode(record), durable=True)

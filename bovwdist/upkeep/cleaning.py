@@ -62,7 +62,7 @@ def clean(store: Store, keep: int | None, named: Collection[str], dry_run: bool,
         overlapped(store.root, store.remove, loose_files)
         still_unwanted = set(_survey(store, _idle_summaries(store), set(), compact).data)
         data_files = {folder: names for folder, names in data_files.items() if folder in still_unwanted}
-        overlapped(store.root, lambda folder: _remove_folder(store, folder, data_files[folder]), data_files)
+        overlapped(store.root, lambda folder: store.remove_folder(folder, data_files[folder]), data_files)
 
     size = sum(sum(sizes.values()) for group in (run_files, loose_files, data_files) for sizes in group.values())
     spared = [summary for summary in kept if summary["state"] != "finished"]
@@ -181,12 +181,7 @@ def _is_leftover(store: Store, run: str) -> bool:
 
 def _own_files(store: Store, places: Sequence[str]) -> dict[str, dict[str, int]]:
     """For each file or folder that holds any of the store's own files, their names and sizes."""
-
-    def sizes_in(place: str) -> dict[str, int]:
-        sizes = {url[len(store.root) + 1 :]: size for url, size in files.tree(f"{store.root}/{place}").items()}
-        return {name: size for name, size in sizes.items() if layout.is_own(name)}
-
-    found = zip(places, overlapped(store.root, sizes_in, places), strict=True)
+    found = zip(places, overlapped(store.root, store.own_files, places), strict=True)
     return {place: sizes for place, sizes in found if sizes}
 
 
@@ -194,12 +189,4 @@ def _remove_run(store: Store, run: str) -> None:
     """Its heartbeat says so first and goes last, so that a run which is half removed does not look damaged."""
     runs.write_heartbeat(store, runs.blank_summary(run, runs.REMOVED))
     [names] = _own_files(store, [f"runs/{run}"]).values()
-    _remove_folder(store, f"runs/{run}", sorted(names, key=lambda name: name.endswith(f"/{layout.HEARTBEAT}")))
-
-
-def _remove_folder(store: Store, folder: str, names: Collection[str]) -> None:
-    """The folder itself stays if someone else has files in it."""
-    for name in names:
-        store.remove(name)
-    for emptied in (*{posixpath.dirname(name) for name in names} - {folder}, folder):
-        files.remove_if_empty(f"{store.root}/{emptied}")
+    store.remove_folder(f"runs/{run}", sorted(names, key=lambda name: name.endswith(f"/{layout.HEARTBEAT}")))
