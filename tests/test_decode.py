@@ -197,3 +197,11 @@ def test_a_float_rgb_tiff_is_read_and_one_of_many_bands_is_named():
 def test_a_raw_file_is_not_taken_for_its_thumbnail():
     with pytest.raises(UnreadableImage, match="camera RAW"):
         read(encoded(PICTURE, "TIFF", tiffinfo={50706: b"\1\4\0\0"}))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"subsampling": 0}, {"subsampling": 1}, {"progressive": True}, {"keep_rgb": True}]
+)
+def test_a_plain_jpeg_has_the_pixels_that_pillow_gives(options):
+    data = encoded(scene(0, (101, 67)), "JPEG", **options)
+    np.testing.assert_array_equal(decode(data, 640, 250), np.asarray(Image.open(io.BytesIO(data))))

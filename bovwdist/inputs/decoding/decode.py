@@ -27,6 +27,7 @@ FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "PPM", "AVIF", "HEIF", "
 _DEEP_MODES = ("I", "I;16", "I;16B", "I;16L", "I;16N", "F")
 _DECODER_BYTES_PER_PIXEL = 16  # a progressive JPEG's coefficients, or JPEG 2000's planes, and the picture itself
 _UNKNOWN_PIXELS = 50_000_000  # assumed of a file whose header could not be read
+_END_OF_JPEG = b"\xff\xd9"
 _lifting_guard = threading.Lock()
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -131,6 +132,8 @@ def _open(file: IO[bytes]) -> Image.Image:
 def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
     stored_size = image.size
     shrink = min(1, long_side_for(stored_size, max_side) / max(stored_size))
+    if shrink == 1 and _is_plain_jpeg(image, data) and (bgr := _decoded_by_opencv(data)) is not None:
+        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
     deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
@@ -152,6 +155,17 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
     return np.asarray(in_srgb(image, profile))
+
+
+def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
+    """Whole, in colour, upright and without a colour profile."""
+    is_whole_jpeg = image.format == "JPEG" and data.endswith(_END_OF_JPEG)
+    return is_whole_jpeg and image.mode == "RGB" and "icc_profile" not in image.info and _orientation(image) == 1
+
+
+def _decoded_by_opencv(data: bytes) -> np.ndarray | None:
+    """The same pixels from the same libjpeg. For a small file, Pillow's steps around that take as long again."""
+    return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def _has_16_bits(image: Image.Image) -> bool:
