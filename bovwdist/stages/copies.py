@@ -14,7 +14,7 @@ from bovwdist.store.outputs import Result, read_from_each
 
 COPIES = Stage("copies", 1, Step.READ, "images")
 _PAIRS_PER_TASK = (16, 128)
-_TASKS = 16  # that a few hundred pairs are spread over
+_TASKS = 64  # that a few thousand pairs are spread over
 
 
 def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
