@@ -3,14 +3,15 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar, Unpack
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bovwdist.arguments import Image, checked_image, images_in, locations_in
+from bovwdist.arguments import Image, checked_box, checked_image, images_in, locations_in
+from bovwdist.artifacts.inverted_file import InvertedFile
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.artifacts.vectors import Vectors
 from bovwdist.classifiers.knn import Knn
@@ -31,12 +32,16 @@ from bovwdist.serving import export
 from bovwdist.serving.destinations import Destination
 from bovwdist.serving.prediction import predict_sources
 from bovwdist.serving.queries import Prediction, predict_contents
-from bovwdist.serving.searching import Hit, Searcher
+from bovwdist.serving.query_files import RunHandle, ask_all, list_queries, name_of
+from bovwdist.serving.search_scores import query_precisions, read_truth
+from bovwdist.serving.searching import Hit, Searcher, SearchOptions
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
+from bovwdist.stages.object_pairs import object_graph
+from bovwdist.stages.retrieval import mean_row
 from bovwdist.storage import files
 from bovwdist.store import Store, current, layout, migration, runs
 from bovwdist.store.outputs import DamagedOutput
-from bovwdist.store.summary import RunSummary
+from bovwdist.store.summary import RetrievalRow, RunSummary
 from bovwdist.text import counted, examples, natural_key
 
 Value = TypeVar("Value")
@@ -205,35 +210,105 @@ class Model:
                 raise InputError("give predict either paths, or images in memory, not a mix")
             return predict_sources(engine, locations_in(given), self.fitted)
 
-    def search(self, image: Image, top: int = 12, mode: str | None = None, verify: bool = False) -> list[Hit]:
-        """Find the run's images that are most like a query.
+    def search(
+        self,
+        image: Image | Iterable[Image],
+        top: int = 12,
+        mode: str | None = None,
+        verify: bool = False,
+        *,
+        box: Sequence[int] | None = None,
+        label: str | None = None,
+        exclude_self: bool = False,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> list[Hit]:
+        """Find the run's images that are most like a query, or that hold its object.
 
         Parameters
         ----------
-        image : path, URL, bytes, PIL image or uint8 array
+        image : one query or several
+            Paths and URLs of files, folders and archives; or one file's bytes, PIL image or uint8 array.
         top : int
-            How many hits.
-        mode : {"similar", "class-colour", "blend"}, optional
+            How many hits for each query.
+        mode : {"similar", "class-colour", "blend", "object"}, optional
             By default, the config's.
         verify : bool
-            Re-rank by geometrically matched keypoints. This reads the hits' files.
+            Re-rank by geometrically matched keypoints. This reads the hits' files. Object search has no need of it.
+        box : (x, y, width, height), optional
+            Search for this part of the query, in pixels of the upright image.
+        label : str, optional
+            Only images with this label are hits.
+        exclude_self : bool
+            A query that is one of the run's files is no hit of its own.
 
         Returns
         -------
         list of dict
-            Each hit's `path`, `label`, `score` and `row`, the best first, and with `verify` its `inliers`. An image
-            without features has none.
+            Each query's hits in turn, the best first: `query`, `path`, `label`, `score` and `row`. Verification adds
+            `inliers`. Object search adds those and `outline`, which is the query's four corners in the hit's pixels,
+            or None. A query without features has no hits.
 
         Examples
         --------
-        >>> model.search("query.jpg", top=5, mode="blend")[0]["path"]
+        >>> model.search("query.jpg", top=5, mode="object", box=(40, 60, 200, 120))[0]["outline"]
         """
+        options = SearchOptions(top, mode, verify, checked_box(box), label, exclude_self)
+        self.searcher.mode_for(options)
+        engine = Engine(self.store, Placement(**placement), progress or Progress())
         with self._revoking_damage():
-            try:
-                return self.searcher.search(self.content_of(image), top, mode, verify)
-            except UnreadableImage as error:
-                name = "the query" if isinstance(image, Content) else os.fspath(image)
-                raise UnreadableImage(f"{name}: {error}") from None
+            if isinstance(image, Content):
+                return self._search_one(image, None, options)
+            sources = locations_in([checked_image(query) for query in images_in(image)], "several queries")
+            queries = list_queries(sources, self.searcher.limits)
+            if [query.path for query in queries] == sources[:1]:
+                return self._search_one(self.content_of(sources[0]), name_of(queries[0]), options)
+            by_query = ask_all(engine, self._handle, self.searcher, queries, partial(Searcher.search, options=options))
+        if featureless := [name for name, hits in by_query.items() if not hits]:
+            caveat = f"No hits, for lack of features, for {counted(len(featureless), 'query', 'queries')}"
+            warnings.warn(f"{caveat}: {examples(featureless)}.", BovwWarning, stacklevel=2)
+        return [hit for hits in by_query.values() for hit in hits]
+
+    def evaluate(
+        self,
+        images: Location | Iterable[Location],
+        *,
+        truth: Location,
+        mode: str | None = None,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> dict[str, list[RetrievalRow]]:
+        """Score search on queries whose right hits are known.
+
+        Parameters
+        ----------
+        images : path or URL, or several
+            The queries' files, folders or archives. One that is among the run's files is no hit of its own.
+        truth : path or URL
+            A table with the columns `query` and `match`, and a row for each right hit.
+        mode : str, optional
+            By default, the config's.
+
+        Returns
+        -------
+        dict
+            `retrieval`, as in the summary. Queries without a match in the table are not asked.
+
+        Examples
+        --------
+        >>> model.evaluate("queries/", truth="truth.csv")["retrieval"][0]["map"]
+        """
+        options = SearchOptions(mode=mode, exclude_self=True)
+        kind = self.searcher.mode_for(options).kind
+        engine = Engine(self.store, Placement(**placement), progress or Progress())
+        queries = list_queries(locations_in(images), self.searcher.limits)
+        paths = list(self.catalogue.collection.manifest.paths)
+        matches = read_truth(files.absolute(truth), list(map(name_of, queries)), paths)
+        asked = [query for query in queries if name_of(query) in matches]
+        ask = partial(query_precisions, options=options, truth=matches)
+        with self._revoking_damage():
+            by_query = ask_all(engine, self._handle, self.searcher, asked, ask)
+        return {"retrieval": [mean_row(kind, list(by_query.values()), len(asked))]}
 
     def content_of(self, image: Image) -> Content:
         """An image in memory as it is, or else the bytes of the file that it names."""
@@ -380,7 +455,7 @@ class Model:
     def export_pairs(
         self, pairs: Location, k: int = 10, *, progress: Progress | None = None, **placement: Unpack[PlacementOptions]
     ) -> tuple[str, list[str]]:
-        """Write each image with its most similar ones, as COLMAP and hloc read them.
+        """Write each image with its most similar ones, as COLMAP and hloc read them: by object search, if it can.
 
         Parameters
         ----------
@@ -397,16 +472,33 @@ class Model:
             Paths that the format cannot hold, such as those with a space.
         """
         destination = Destination.checked(pairs, self.store)
-        projected = Vectors(self.catalogue.collection.manifest, [self.catalogue.index.shards])
-        graph = self._graph("pairs", projected, Measure.of("cosine", False), k, Placement(**placement), progress)
+        where, manifest, index = Placement(**placement), self.catalogue.collection.manifest, self.catalogue.index
+        if self.fitted.word_tree:
+            _require_neighbour_count(k)
+            inverted_file = InvertedFile.of(self.fitted.word_tree, index.postings, manifest)
+            work = partial(object_graph, inverted_file=inverted_file, described=self.catalogue.vectors.described, k=k)
+            graph = self._compute(f"pairs-object-0-{k}", work, where, progress)
+        else:
+            graph = self._graph(
+                "pairs", Vectors(manifest, [index.shards]), Measure.of("cosine", False), k, where, progress
+            )
         with self._revoking_damage():
             return export.write_pairs(destination, graph, self.catalogue)
+
+    @property
+    def _handle(self) -> RunHandle:
+        return RunHandle(self.store, self.run, tuple(self._plugins))
+
+    def _search_one(self, content: Content, path: str | None, options: SearchOptions) -> list[Hit]:
+        try:
+            return self.searcher.search(content, path, options)
+        except UnreadableImage as error:
+            raise UnreadableImage(f"{path or 'the query'}: {error}") from None
 
     def _graph(
         self, purpose: str, vectors: Vectors, measure: Measure, k: int, where: Placement, progress: Progress | None
     ) -> Graph:
-        if not 1 <= k <= _MOST_NEIGHBOURS:
-            raise InputError(f"k must be from 1 to {_MOST_NEIGHBOURS:,}, not {k}")
+        _require_neighbour_count(k)
         request = GraphRequest(vectors, np.flatnonzero(self.catalogue.vectors.described), [measure], k)
         name = f"{purpose}-{measure.metric}-{measure.normalize:d}-{k}"
         [graphs] = self._compute(name, partial(build_graphs, requests=[request]), where, progress)
@@ -434,3 +526,8 @@ class Model:
             with contextlib.suppress(OSError):  # a reader may have no right to write
                 self.store.revoke(damage.output)
             raise
+
+
+def _require_neighbour_count(k: int) -> None:
+    if not 1 <= k <= _MOST_NEIGHBOURS:
+        raise InputError(f"k must be from 1 to {_MOST_NEIGHBOURS:,}, not {k}")

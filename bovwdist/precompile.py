@@ -44,7 +44,8 @@ def _use_every_kernel(scratch: Path) -> None:
         for preset in ("photos", "objects", "fisher-2017-tables", "knn-2012"):
             fitted = model.run(images, scratch / "store", preset, overrides=_QUICK, client=client)
             fitted.predict(query)
-            fitted.search(query, mode="class-colour")
+            for mode in fitted.searcher.modes:
+                fitted.search(query, mode=mode)
     rows = np.random.default_rng(0).random((8, 8), np.float32)
     for metric in METRICS:
         for method in methods_for(METRICS.index(metric)):

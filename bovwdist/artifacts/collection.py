@@ -8,6 +8,7 @@ import numpy as np
 from bovwdist.artifacts.status import PerShard, Statuses
 from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.store.columns import Files
 from bovwdist.store.manifest import Manifest, Shard
 
 
@@ -42,6 +43,11 @@ class Collection:
         """Those that hold any of `rows`, which by default are the readable ones."""
         shards = self.manifest.shards(self.readable if rows is None else rows, self.limits)
         return {index: replace(shard, pixels=self.pixels.get(index)) for index, shard in shards.items()}
+
+    def as_shard(self, rows: np.ndarray) -> Shard:
+        """Any images, in the form in which a task reads them."""
+        files = Files.of([self.manifest.file(row) for row in rows])
+        return Shard(self.manifest.ids[rows], files, np.ones(len(rows), bool), self.limits)
 
     def thumbnail(self, row: int) -> bytes:
         [(index, positions)] = self.manifest.spans(np.array([row])).items()

@@ -22,6 +22,7 @@ class Index:
     quantizer: Output | None  # of the compressed index, which a large collection has
     codes: PerShard
     packs: dict[str, PerShard] = field(default_factory=dict)  # by the name of an array that a search reads whole
+    postings: PerShard = field(default_factory=dict)  # the inverted file, if the run has object search
 
     def read(self, manifest: Manifest, name: str, by_shard: PerShard, rows: np.ndarray) -> np.ndarray:
         """An array's values for these rows: from its packs if it has any, and else from the shards' outputs."""

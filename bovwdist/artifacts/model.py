@@ -25,13 +25,14 @@ class FittedModel:
     vocabularies: dict[str, Output]  # by channel
     classifier: TrainedClassifier | None
     projection: Output | None  # for search, which an exported model cannot do
+    word_tree: Output | None = None  # for object search
 
     @property
     def outputs(self) -> list[Output]:
         outputs = list(self.vocabularies.values())
         if self.classifier:
             outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
-        return [*outputs, self.projection] if self.projection else outputs
+        return [*outputs, *filter(None, [self.projection, self.word_tree])]
 
     def encoders(self) -> list[Encoder]:
         """Each channel's, in the order in which their vectors are joined."""

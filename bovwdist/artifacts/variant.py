@@ -14,6 +14,7 @@ from bovwdist.features.base import Extractor
 from bovwdist.kinds import Kind
 from bovwdist.retrieval.metrics import HISTOGRAM_METRICS
 from bovwdist.retrieval.modes.base import SearchMode
+from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.settings import ImageSettings, Limits, SearchSettings, SplitSettings, Table, VocabularySettings
 
 SINGLE_CHANNEL = "main"  # the name of the one channel of a config that names none
@@ -51,6 +52,17 @@ class Variant(RunSettings, arbitrary_types_allowed=True):
         """Scales under which the dot product of two joined vectors is the weighted mean over the channels."""
         weights = [channel.weight for channel in self.channels.values()]
         return [math.sqrt(weight / sum(weights)) for weight in weights]
+
+    @property
+    def object_search(self) -> ObjectSearch | None:
+        """The mode for which the run builds an inverted file, if it has one."""
+        return next((mode for mode in self.search_modes.values() if isinstance(mode, ObjectSearch)), None)
+
+    @property
+    def extractors(self) -> list[Extractor]:
+        """The channels', and that of the inverted file."""
+        extractors = [channel.features for channel in self.channels.values()]
+        return [*extractors, self.object_search.extractor] if self.object_search else extractors
 
     @property
     def kinds(self) -> list[Kind]:

@@ -1,4 +1,4 @@
-"""Commands that put a finished run to use."""
+"""Commands that put a finished run to use, other than searching it."""
 
 import itertools
 from typing import Annotated
@@ -46,45 +46,6 @@ def predict(
         terminal.print_table(tables.predictions(rows))
     reasons = {str(row["path"]): str(row["reason"]) for row in rows if row["status"] == Status.FAILED}
     require_most_readable(len(rows) - len(reasons), by_reason(reasons))
-
-
-@commands.command()
-def search(
-    store: o.StoreArgument,
-    image: Annotated[str, typer.Argument(metavar="IMAGE", help="The query.")],
-    top: Annotated[int, typer.Option(metavar="N", help="How many hits.")] = 12,
-    mode: Annotated[
-        str | None,
-        typer.Option(
-            metavar="NAME",
-            help="similar, class-colour, blend, or the plug-in that the run has as search.mode. By default, the run's.",
-        ),
-    ] = None,
-    verify: Annotated[bool, typer.Option("--verify", help="Re-rank by geometrically matched points.")] = False,
-    html: o.Html = None,
-    run: o.Run = None,
-    plugins: o.Plugins = None,
-    as_json: o.Json = False,
-) -> None:
-    """Find the images most like a query."""
-    from bovwdist.cli import terminal
-    from bovwdist.model import load
-    from bovwdist.report import tables
-    from bovwdist.serving.destinations import Destination
-
-    model = load(store, run, plugins=plugins or ())
-    html_file = Destination.checked(html, model.store, [image]) if html else None
-    hits = model.search(image, top, mode, verify)
-    if not hits:
-        terminal.tell(f"{image} has no features, or its class has no images, so it matches nothing.")
-    if html_file:
-        from bovwdist.report.pages import hits_page
-
-        html_file.write(hits_page(model, image, hits, mode))
-    if as_json:
-        terminal.print_json(hits)
-    elif hits:
-        terminal.print_table(tables.hits(hits))
 
 
 @commands.command()

@@ -12,8 +12,10 @@ from bovwdist.config.tables import CHANNEL_TABLES, Key, Tables, leaves, merged
 from bovwdist.encoding import ENCODINGS
 from bovwdist.errors import InputError
 from bovwdist.features import EXTRACTORS
+from bovwdist.features.base import Extractor
 from bovwdist.kinds import Allowed
 from bovwdist.retrieval.modes import SEARCH_MODES
+from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.settings import ImageSettings, NotNegative, SearchSettings, Table, VocabularySettings, first_problem
 from bovwdist.sizes import PREVIEW_SIDE
 
@@ -40,18 +42,18 @@ def variant_of(tables: Tables, allowed: Allowed) -> Variant:
     if not channels:
         raise InputError("every channel has weight 0, so nothing describes the images")
 
-    if "max_side" not in settings.images.model_fields_set:
-        settings = settings.model_copy(update={"images": _sufficient_for(channels.values())})
-
     name = tables.get("classifier", DEFAULT_CLASSIFIER)
     with _blaming((name,), tables):
         classifier = CLASSIFIERS.build(name, tables.get(str(name), {}), allowed)
     with _blaming(("search",), tables):
-        names = dict.fromkeys([*SEARCH_MODES.built_in, settings.search.mode])
+        always_offered = [name for name, mode in SEARCH_MODES.built_in.items() if mode is not ObjectSearch]
+        names = dict.fromkeys([*always_offered, settings.search.mode])
         modes = {name: SEARCH_MODES.build(name, search, allowed) for name in names}
 
     variant = Variant(**dict(settings), channels=channels, classifier=classifier, search_modes=modes)
     variant.require_suited_metric(classifier.distance_metric)
+    if "max_side" not in settings.images.model_fields_set:
+        return variant.model_copy(update={"images": _sufficient_for(variant.extractors)})
     return variant
 
 
@@ -74,10 +76,10 @@ def tables_of(variant: Variant) -> dict[str, Any]:
     return tables
 
 
-def _sufficient_for(channels: Iterable[Channel]) -> ImageSettings:
-    """The smallest working size that serves these channels and the previews, up to the default one."""
+def _sufficient_for(extractors: Iterable[Extractor]) -> ImageSettings:
+    """The smallest working size that serves these extractors and the previews, up to the default one."""
     default = ImageSettings().max_side
-    largest = max(channel.features.side or default for channel in channels)
+    largest = max(extractor.side or default for extractor in extractors)
     return ImageSettings(max_side=min(max(largest, PREVIEW_SIDE), default))
 
 

@@ -16,16 +16,15 @@ import numpy as np
 
 from bovwdist.features.base import is_blank, to_gray
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
+from bovwdist.features.gradients import WHITE, octants
 from bovwdist.features.grid import DenseDescriptors, DenseExtractor, Grid
-from bovwdist.simd import inline, kernel, octet, simd, subroutine
+from bovwdist.simd import kernel, octet, simd, subroutine
 from bovwdist.simd.simd import LANES, load, store
 
 WIDTH = 128
 _ORIENTATIONS = octet.SIZE
 _CLIP = 0.2
-_WHITE = 255
-_EPSILON = _WHITE * float(np.finfo(np.float32).eps)
-_FLAT = (_WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
+_FLAT = (WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
 
 
 class DenseSift(DenseExtractor):
@@ -65,7 +64,7 @@ def _describe(gray: np.ndarray, step: int, bin_size: int, root: bool, window: np
     spacing = math.gcd(step, bin_size)  # bins only ever fall on multiples of this
     columns = -(-width // spacing)  # that are pooled
     gain_bits = math.ceil(math.log2(bin_size * bin_size))  # each pass of the filter adds this many to a value
-    gradient_scale = (1 << (30 - gain_bits)) / _WHITE
+    gradient_scale = (1 << (30 - gain_bits)) / WHITE
 
     # Pooled pixels are grouped by x % bin_size, so that the 4 bins of a descriptor's row are adjacent.
     group = -(-width // bin_size)
@@ -123,7 +122,7 @@ def _orient(gray: np.ndarray, y: int, scale: float, scratch: np.ndarray, out: np
         dx, dy = load(dxs, x), load(dys, x)
         squared = dx * dx + dy * dy
         store(magnitudes, x, simd.where_less(squared, _FLAT, 0, simd.sqrt(squared) * scale))
-        store(angles, x, _octants(dx, dy))
+        store(angles, x, octants(dx, dy))
 
     margin = (len(out) - width) // 2
     planes = out.ravel()
@@ -141,16 +140,6 @@ def _orient(gray: np.ndarray, y: int, scale: float, scratch: np.ndarray, out: np
     for x in range(margin):
         octet.store(out, x * _ORIENTATIONS, left)
         octet.store(out, (margin + width + x) * _ORIENTATIONS, right)
-
-
-@inline
-def _octants(dx: Any, dy: Any) -> Any:
-    """The gradient's angle in eighths of a turn, never negative, by the cubic that VLFeat uses for atan2."""
-    rise, run = simd.absolute(dy) + _EPSILON, simd.absolute(dx)
-    ratio = (run - rise) / (run + rise)
-    quadrant = simd.maximum(1 + (0.1821 * ratio * ratio - 0.9675) * ratio * (4 / math.pi), 0)
-    half_turn = simd.where_less(dx, 0, 4 - quadrant, quadrant)
-    return simd.where_less(dy, 0, 8 - half_turn, half_turn)
 
 
 @subroutine

@@ -1,4 +1,8 @@
-"""What OpenCV's keypoint detectors share. Their descriptors are bytes, which is also how they are stored."""
+"""What keypoint detectors share. Their descriptors are bytes, which is also how they are stored.
+
+A stored keypoint has its whole frame: x and y, then its blur as a fraction of the image's width, and its angle in
+radians from the x axis towards the y axis.
+"""
 
 from typing import Annotated, ClassVar
 
@@ -20,10 +24,16 @@ def detect(detector: cv2.Feature2D, gray: np.ndarray, max_points: int) -> Descri
     """Up to `max_points` of the strongest keypoints, or all for 0."""
     keypoints, rows = detector.detectAndCompute(gray, None)  # SIFT's are floats, but whole numbers up to 255
     if not keypoints:
-        return Descriptors(np.zeros((0, detector.descriptorSize()), np.uint8), np.zeros((0, 2), np.float32))
+        return Descriptors(np.zeros((0, detector.descriptorSize()), np.uint8), np.zeros((0, 4), np.float32))
     points = (cv2.KeyPoint.convert(keypoints) + 0.5) / gray.shape[::-1]
-    found = Descriptors(rows.astype(np.uint8), points.astype(np.float32))
+    shapes = np.array([(keypoint.size, keypoint.angle) for keypoint in keypoints]) * (0.5 / gray.shape[1], np.pi / 180)
+    found = Descriptors(rows.astype(np.uint8), np.hstack([points, shapes], dtype=np.float32))
     if not max_points:
         return found
     strongest_first = np.argsort([-keypoint.response for keypoint in keypoints], kind="stable")
     return found.take(strongest_first[:max_points])  # OpenCV overshoots on ties
+
+
+def without_frames(keypoints: Descriptors) -> Descriptors:
+    """With x and y alone, as other descriptors are."""
+    return Descriptors(keypoints.rows, keypoints.points[:, :2])

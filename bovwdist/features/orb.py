@@ -5,7 +5,7 @@ import numpy as np
 
 from bovwdist.features.base import to_gray
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.keypoints import KeypointExtractor, detect
+from bovwdist.features.keypoints import KeypointExtractor, detect, without_frames
 
 _DEFAULT_POINTS = 500
 _PATCH_SIDE = 31
@@ -23,4 +23,4 @@ class Orb(KeypointExtractor):
     def unpack(self, stored: Descriptors) -> Descriptors:
         """One coordinate per bit, at unit length. Squared distance is then the Hamming distance over 64."""
         bits = np.unpackbits(stored.rows.astype(np.uint8, copy=False), axis=1)
-        return Descriptors((bits.astype(np.float32) - np.float32(0.5)) / np.float32(8), stored.points)
+        return Descriptors((bits.astype(np.float32) - np.float32(0.5)) / np.float32(8), without_frames(stored).points)

@@ -7,11 +7,11 @@ import numpy as np
 
 from bovwdist.features.base import to_gray
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.keypoints import KeypointExtractor, detect
+from bovwdist.features.keypoints import KeypointExtractor, detect, without_frames
 from bovwdist.settings import Positive
 
 _OCTAVE_LAYERS, _EDGE_THRESHOLD, _SIGMA = 3, 10, 1.6  # Lowe's
-_STORED_LENGTH = 512  # OpenCV scales a descriptor to about this, so that bytes hold it
+STORED_LENGTH = 512  # OpenCV scales a descriptor to about this, so that bytes hold it
 # A descriptor is aligned with its keypoint, so a mirror reverses its rows of bins and negates its angles.
 _MIRROR_ORDER = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8) % 8].ravel()
 
@@ -29,6 +29,7 @@ class Sift(KeypointExtractor):
         return detect(detector, to_gray(rgb), self.max_points)
 
     def unpack(self, stored: Descriptors) -> Descriptors:
+        stored = without_frames(stored)
         if self.mirror:
             stored = Descriptors.joined([stored, mirrored(stored)])
         return Descriptors(sift_rows(stored.rows, self.root), stored.points)
@@ -50,4 +51,4 @@ def sift_rows(stored: np.ndarray, root: bool) -> np.ndarray:
     rows = stored.astype(np.float32)
     if root:
         return np.sqrt(rows / np.maximum(rows.sum(axis=1, keepdims=True), 1))
-    return rows / np.float32(_STORED_LENGTH)
+    return rows / np.float32(STORED_LENGTH)

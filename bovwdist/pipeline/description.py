@@ -34,6 +34,7 @@ MOST_INSPECTED_FIRST = 3000  # images
 
 class Described(NamedTuple):
     collection: Collection
+    descriptors: Extracted
     representations: Mapping[Setup, Representation]
     too_large: Mapping[Setup, TooFewDescriptors]  # those whose vocabulary is, for the images
 
@@ -56,7 +57,7 @@ def _inspecting_first(engine: Engine, collection: Collection, config: Config) ->
     samples = draw_samples(engine, collection, descriptors, setups)
     vocabularies = fit_vocabularies(engine, samples)
     collection, vectors = encode_setups(engine, collection, descriptors, vocabularies)
-    return _described(collection, vocabularies, vectors, {setup: setup.split for setup in setups})
+    return _described(collection, descriptors, vocabularies, vectors, {setup: setup.split for setup in setups})
 
 
 def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Described:
@@ -75,7 +76,7 @@ def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Des
     if splits is None:
         engine.progress.note("The first sample held too many copies of test images, so the images were encoded again.")
         return _inspecting_first(engine, collection, config)
-    return _described(collection, vocabularies, vectors, splits)
+    return _described(collection, nothing_stored, vocabularies, vectors, splits)
 
 
 def encode_setups(
@@ -125,11 +126,15 @@ def _settled_splits(
 
 
 def _described(
-    collection: Collection, vocabularies: Vocabularies, vectors: Mapping[Setup, Encoded], splits: Mapping[Setup, Split]
+    collection: Collection,
+    descriptors: Extracted,
+    vocabularies: Vocabularies,
+    vectors: Mapping[Setup, Encoded],
+    splits: Mapping[Setup, Split],
 ) -> Described:
     """A file that has gone since it was inspected is no mistake of the classifier's, and leaves the split."""
     representations = {
         setup: Representation(splits[setup].within(encoded.statuses.readable), vocabularies.fitted[setup], encoded)
         for setup, encoded in vectors.items()
     }
-    return Described(collection, representations, vocabularies.too_large)
+    return Described(collection, descriptors, representations, vocabularies.too_large)

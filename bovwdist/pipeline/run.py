@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import partial
 
 from bovwdist.artifacts.classifier import Trial
+from bovwdist.artifacts.inverted_file import InvertedFile
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.variant import Config, Variant
@@ -18,6 +19,7 @@ from bovwdist.pipeline.session import Outcome, execute
 from bovwdist.stages.compilation import compile_kernels
 from bovwdist.stages.index import build_index, fit_projection, project
 from bovwdist.stages.inspection import report_images
+from bovwdist.stages.inverted_file import build_postings, fit_word_tree
 from bovwdist.stages.listing import survey_images
 from bovwdist.stages.retrieval import score_retrieval
 from bovwdist.stages.scan import remember, scan
@@ -68,17 +70,21 @@ def fit_and_index(engine: Engine, survey: Survey, config: Config) -> Outcome:
     with (
         engine.aside(lambda: saved.classifier.fit(engine, saved) if trainable else None) as refitting,
         engine.aside(lambda: _projected(engine, vectors, variant)) as projecting,
+        engine.aside(lambda: _inverted(engine, described, variant)) as inverting,
     ):
         if trainable and not is_sweep:  # a lone variant is sure to be saved, so nothing has waited for its scores
             selection = select(engine, config, trainable)
         projection, projected = projecting()
-        modes = list(variant.search_modes.values())
-        retrieval = score_retrieval(engine, collection, selection, projected, modes) if selection else []
+        word_tree, postings = inverting()
+        inverted_file = InvertedFile.of(word_tree, postings, manifest) if word_tree else None
+        retrieval = (
+            score_retrieval(engine, collection, selection, variant, projected, inverted_file) if selection else []
+        )
         fit = refitting()
 
     classifier = calibrated(selection, fit) if selection and fit else None
-    model = FittedModel(variant, saved.data.vocabularies, classifier, projection)
-    index = build_index(engine, collection, vectors, projected, model)
+    model = FittedModel(variant, saved.data.vocabularies, classifier, projection, word_tree)
+    index = build_index(engine, collection, vectors, projected, postings, model)
 
     findings: Findings = {"retrieval": retrieval}
     if skipped:
@@ -94,6 +100,14 @@ def fit_and_index(engine: Engine, survey: Survey, config: Config) -> Outcome:
 def _projected(engine: Engine, vectors: Encoded, variant: Variant) -> tuple[Output, PerShard]:
     projection = fit_projection(engine, vectors, variant.search, variant.seed)
     return projection, project(engine, vectors, projection)
+
+
+def _inverted(engine: Engine, described: Described, variant: Variant) -> tuple[Output | None, PerShard]:
+    """The words and the postings of object search, if the variant has that."""
+    if not variant.object_search:
+        return None, {}
+    tree = fit_word_tree(engine, described.collection, described.descriptors, variant)
+    return tree, build_postings(engine, described.collection, described.descriptors, variant, tree)
 
 
 def _feasible(engine: Engine, config: Config, described: Described) -> tuple[list[Trial], list[SkippedVariant]]:

@@ -35,6 +35,7 @@ def write_model(store: Store, run: str, model: FittedModel) -> None:
         "vocabularies": model.vocabularies,
         "classifier": classifier,
         "projection": model.projection,
+        "word_tree": model.word_tree,
     }
     store.write_record(f"runs/{run}/{MODEL}", record)
 
@@ -46,7 +47,7 @@ def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
     if saved := record["classifier"]:
         fit = Fit(saved["fit"], tuple(saved["references"]))
         classifier = TrainedClassifier(variant.classifier, fit, saved["classes"], saved["sharpness"])
-    return FittedModel(variant, record["vocabularies"], classifier, record["projection"])
+    return FittedModel(variant, record["vocabularies"], classifier, record["projection"], record.get("word_tree"))
 
 
 def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
@@ -66,7 +67,7 @@ def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
 
 
 def read_catalogue(store: Store, summary: RunSummary, variant: Variant) -> Catalogue:
-    """Format 1 has no `columns`, `rules`, `packs` or `preview_side`."""
+    """Format 1 has no `columns`, `rules`, `packs`, `postings` or `preview_side`."""
     if summary["command"] == "export":
         raise InputError(f"{store.root} is an exported model: it can predict, but it holds no images")
     record = store.require_record(f"runs/{summary['run']}/{CATALOGUE}")
@@ -82,6 +83,7 @@ def read_catalogue(store: Store, summary: RunSummary, variant: Variant) -> Catal
         saved_index["quantizer"],
         _by_shard(saved_index["codes"]),
         {name: _by_shard(packs) for name, packs in saved_index.get("packs", {}).items()},
+        _by_shard(saved_index.get("postings", {})),
     )
     return Catalogue(
         collection,

@@ -22,6 +22,7 @@ from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode
 from bovwdist.stages.extraction import extract
 from bovwdist.stages.index import build_index, project
 from bovwdist.stages.inspection import adopt_previews, inspect, report_images
+from bovwdist.stages.inverted_file import adopt_postings, build_postings
 from bovwdist.stages.scan import remember, scan
 from bovwdist.storage import files
 from bovwdist.store import Store, current, runs
@@ -83,9 +84,10 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
     remember(engine.store, manifest)
     collection = adopt_previews(engine, manifest, before.collection)
     kept = adopt_vectors(engine, collection, before.vectors)
+    postings = adopt_postings(engine, collection, before.index.postings) if model.word_tree else {}
+    done = kept[0].keys() & postings.keys() if model.word_tree else kept[0].keys()
+    collection, descriptors = extract(engine, collection, sorted(collection.shards().keys() - done), [variant])
     new_shards = [index for index in collection.shards() if index not in kept[0]]
-    collection, descriptors = extract(engine, collection, new_shards, [variant])
-    new_shards = [index for index in collection.shards() if index not in kept[0]]  # without those found unreadable
     collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
     collection = inspect(engine, collection)
 
@@ -97,7 +99,11 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
 
     unchanged = {shard: output for shard, output in before.index.shards.items() if shard in kept[0]}
     projected = project(engine, vectors, model.projection, unchanged)
-    index = build_index(engine, collection, vectors, projected, model, before.index.quantizer)
+    if model.word_tree:
+        postings = dict(
+            sorted((postings | build_postings(engine, collection, descriptors, variant, model.word_tree)).items())
+        )
+    index = build_index(engine, collection, vectors, projected, postings, model, before.index.quantizer)
 
     if model.classifier and (unknown := set(manifest.classes) - set(model.classifier.classes)):
         engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")

@@ -1,23 +1,28 @@
 """Self-contained HTML pages: a run's report, and a search's hits."""
 
-import os
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.arguments import Image
+from bovwdist.arguments import locations_in
 from bovwdist.errors import InputError
-from bovwdist.inputs.decoding.pixels import Content
+from bovwdist.inputs.contents import read_file
+from bovwdist.inputs.decoding.pixels import Box, Content, cropped
+from bovwdist.inputs.survey import Location
 from bovwdist.model import Model
 from bovwdist.report import papers, pictures, tables
 from bovwdist.report.figures import figures
-from bovwdist.report.pictures import GalleryImage
+from bovwdist.report.pictures import GalleryImage, Picture
 from bovwdist.report.templating import templates
 from bovwdist.serving.originals import read_originals
-from bovwdist.serving.searching import Hit
+from bovwdist.serving.query_files import list_queries, name_of
+from bovwdist.serving.searching import Hit, by_query
+from bovwdist.store.columns import File
 from bovwdist.store.summary import RunSummary
 
 _MATCHED_HITS = 6
+_SHOWN_QUERIES = 200
 _SAMPLE_QUERIES = 4
 _SAMPLE_HITS = 7
 
@@ -42,23 +47,51 @@ def report_page(model: Model) -> bytes:
     return _render("report.html", model, shown_rows, figures=drawn, searches=searches, caveat=caveat)
 
 
-def hits_page(model: Model, image: Image, hits: Sequence[Hit], mode: str | None = None) -> bytes:
-    """Render the hits that a search for `image` gave, and the points that the first few share with it."""
-    query = model.content_of(image)
-    first_hits = hits[:_MATCHED_HITS]
-    originals = read_originals(model.catalogue, [hit["row"] for hit in first_hits])
-    originals.warn()
-    default_mode = next(iter(model.searcher.modes))
+class _Answered(NamedTuple):
+    name: str
+    picture: Picture
+    hits: Sequence[Hit]
+
+
+def hits_page(
+    model: Model,
+    sources: Location | Sequence[Location],
+    hits: Sequence[Hit],
+    mode: str | None = None,
+    box: Box | None = None,
+) -> bytes:
+    """Render the hits that a search gave. For a lone query, it shows the points that the first few share with it."""
+    variant = model.fitted.variant
+    queries = list_queries(locations_in(sources), variant.limits)
+    grouped = by_query(hits)
+    shown = [query for query in queries if name_of(query) in grouped or len(queries) == 1][:_SHOWN_QUERIES]
+
+    def content_of(query: File) -> Content:
+        content = read_file(query, variant.limits)
+        return cropped(content, box, variant.images.max_side, variant.limits) if box else content
+
+    answered = [
+        _Answered(name_of(query), pictures.picture(model, content_of(query)), grouped.get(name_of(query), []))
+        for query in shown
+    ]
+    shown_hits = [hit for query in answered for hit in query.hits]
+    matches, caveat = None, None
+    if len(queries) == 1 and hits and "outline" not in hits[0]:
+        originals = read_originals(model.catalogue, [hit["row"] for hit in hits[:_MATCHED_HITS]])
+        originals.warn()
+        matches = pictures.matches(model, content_of(queries[0]), hits[:_MATCHED_HITS], originals)
+        caveat = originals.caveat
+    if len(grouped) > len(answered):
+        caveat = f"These are the first {len(answered):,} of {len(grouped):,} queries. --csv writes all."
     return _render(
         "hits.html",
         model,
-        [hit["row"] for hit in hits],
-        name="the query" if isinstance(image, Content) else os.fspath(image),
-        query=pictures.picture(model, query),
-        mode=mode or default_mode,
-        hits=hits,
-        matches=pictures.matches(model, query, first_hits, originals),
-        caveat=originals.caveat,
+        [hit["row"] for hit in shown_hits],
+        queries=answered,
+        mode=mode or next(iter(model.searcher.modes)),
+        size_of=model.searcher.size_of,
+        matches=matches,
+        caveat=caveat,
     )
 
 

@@ -10,8 +10,8 @@ from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
 from bovwdist.pipeline.plan import Plan
 from bovwdist.serving.history import RunRow
 from bovwdist.serving.queries import Prediction
-from bovwdist.serving.searching import Hit
-from bovwdist.store.summary import ResultRow, RunSummary
+from bovwdist.serving.searching import Hit, ranked
+from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary
 from bovwdist.text import byte_size, counted, duration, percent
 
 Record = dict[str, object]  # a table's row, by column name
@@ -144,20 +144,17 @@ def _origin_column(summary: RunSummary) -> Record:
 
 def retrieval(summary: RunSummary) -> Table:
     """Tabulate each search mode's scores."""
-    records: list[Record] = [
-        {
-            "mode": row["mode"],
-            **{f"precision@{k}": precision for k, precision in row["precision_at"].items()},
-            "retrieval mAP": row["map"],
-            "queries": row["queries"],
-            **_origin_column(summary),
-        }
-        for row in summary["retrieval"]
-    ]
+    records = [search_scores(row) | _origin_column(summary) for row in summary["retrieval"]]
     note = "A hit is right if it has the query's label. The query is left out."
     if len(records) > 1:
         note += " Modes that classify are asked held-out images only."
     return Table.of_records("Search", records, note)
+
+
+def search_scores(row: RetrievalRow) -> Record:
+    """One mode's."""
+    precisions = {f"precision@{k}": precision for k, precision in row["precision_at"].items()}
+    return {"mode": row["mode"], **precisions, "retrieval mAP": row["map"], "queries": row["queries"]}
 
 
 def classes(summary: RunSummary) -> Table:
@@ -193,10 +190,18 @@ def stages(summary: RunSummary) -> Table:
 
 
 def hits(rows: Sequence[Hit], title: str = "") -> Table:
-    """Tabulate a search's hits."""
+    """Tabulate a search's hits. A lone query is not named."""
+    has_several = len({hit["query"] for hit in rows}) > 1
     records: list[Record] = [
-        {"rank": rank, "score": hit["score"], "inliers": hit.get("inliers"), "label": hit["label"], "path": hit["path"]}
-        for rank, hit in enumerate(rows, 1)
+        {
+            "query": hit["query"] if has_several else None,
+            "rank": rank,
+            "score": hit["score"],
+            "inliers": hit.get("inliers"),
+            "label": hit["label"],
+            "path": hit["path"],
+        }
+        for rank, hit in ranked(rows)
     ]
     return Table.of_records(title, records)
 

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO
 
@@ -31,10 +31,10 @@ class Destination:
 
     @classmethod
     def each_checked(
-        cls, locations: Iterable[str | os.PathLike[str] | None], store: Store
+        cls, locations: Iterable[str | os.PathLike[str] | None], store: Store, inputs: Sequence[str] = ()
     ) -> list["Destination | None"]:
         """`None` for a result that is not asked for."""
-        found = [cls.checked(location, store) if location else None for location in locations]
+        found = [cls.checked(location, store, inputs) if location else None for location in locations]
         for destination in filter(None, found):
             if found.count(destination) > 1:
                 raise InputError(f"{destination.url} is named for two results; each needs a file of its own")

@@ -14,6 +14,7 @@ from bovwdist.errors import BovwError, InputError
 from bovwdist.inputs.survey import identity_of
 from bovwdist.pipeline.saved import write_model
 from bovwdist.serving.destinations import Destination
+from bovwdist.serving.searching import Hit, ranked
 from bovwdist.stages.neighbours import Graph
 from bovwdist.storage import files
 from bovwdist.store import Store, current, migration, runs
@@ -41,6 +42,18 @@ _EXPORTED_KEYS = {
 def write_table(destination: Destination, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     with destination.open() as file:
         write_csv(file, header, rows)
+
+
+def write_hits(destination: Destination, hits: Sequence[Hit]) -> None:
+    """With an outline's corners in the last eight columns."""
+    rows = []
+    for rank, hit in ranked(hits):
+        outline: list[float | None] = [value for corner in hit.get("outline") or () for value in corner]
+        rows.append(
+            [hit["query"], rank, hit["path"], hit["label"], hit["score"], hit.get("inliers"), *(outline or [None] * 8)]
+        )
+    corners = [f"{axis}{corner}" for corner in range(1, 5) for axis in "xy"]
+    write_table(destination, ("query", "rank", "path", "label", "score", "inliers", *corners), rows)
 
 
 def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
@@ -82,7 +95,7 @@ def model_folder(location: str) -> Store:
 def export_model(target: Store, fitted: FittedModel, summary: RunSummary) -> None:
     """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
     run = summary["run"]
-    fitted = dataclasses.replace(fitted, projection=None)
+    fitted = dataclasses.replace(fitted, projection=None, word_tree=None)
     result = runs.blank_summary(run, "finished") | {"command": "export"}
     result |= cast(RunSummary, {key: value for key, value in summary.items() if key in _EXPORTED_KEYS})
     if "label_table" not in summary and "/" in summary.get("labels", ""):  # format 1 knows only its place

@@ -11,6 +11,7 @@ from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.errors import BovwError, BovwWarning, UnreadableFile
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.keypoints import without_frames
 from bovwdist.features.sift import Sift
 from bovwdist.inputs.contents import CHANGED, is_unchanged, read_file
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
@@ -56,7 +57,7 @@ def matched_points(query: Content, others: Iterable[bytes], limits: Limits) -> l
     """For each of the others, the pairs of points that geometry confirms."""
 
     def keypoints(content: Content) -> Descriptors:
-        return _MATCHING_SIFT.extract(pixels_of(content, _MATCHING_SIDE, limits))
+        return without_frames(_MATCHING_SIFT.extract(pixels_of(content, _MATCHING_SIDE, limits)))
 
     in_query = keypoints(query)
     return [geometry.inliers(in_query, keypoints(other)) for other in others]

@@ -28,8 +28,12 @@ class Prediction(TypedDict):
 
 def vector_of(content: Content, model: FittedModel) -> np.ndarray | None:
     """Decode, describe and encode an image. `None` if no channel finds features."""
+    return encoded(pixels_of(content, model.variant.images.max_side, model.variant.limits), model)
+
+
+def encoded(image: np.ndarray, model: FittedModel) -> np.ndarray | None:
+    """From pixels at the working size."""
     variant = model.variant
-    image = pixels_of(content, variant.images.max_side, variant.limits)
     channels = zip(variant.channels.values(), model.encoders(), variant.channel_scales, strict=True)
     resizings: Resizings = {}
     parts = []

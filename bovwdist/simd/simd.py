@@ -124,6 +124,10 @@ def _type_prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, types.intp), generate
 
 
+def _type_count_bits(_: Any, word: Any) -> Any:
+    return word(word), lambda context, builder, signature, values: builder.ctpop(values[0])
+
+
 def _emit_select(builder: Any, a: Any, b: Any, if_less: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), if_less, otherwise)
 
@@ -145,6 +149,7 @@ load = intrinsic(_type_load)
 store = intrinsic(_type_store)
 store_rounded = intrinsic(_type_store_rounded)  # into an int16 array
 prefetch = intrinsic(_type_prefetch)  # harmless past the end
+count_bits = intrinsic(_type_count_bits)  # that are set in an integer
 splat = _operation(1, vector, lambda builder, a: a)
 absolute = _operation(1, vector, _llvm("fabs"))
 sqrt = _operation(1, vector, _llvm("sqrt"))

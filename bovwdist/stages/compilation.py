@@ -1,6 +1,6 @@
 """The first run on a machine: its workers compile different kernels at once, where each would compile them all."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from bovwdist.classify import svm
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Call, Stage, Step
 from bovwdist.features.base import Extractor
+from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.grid import DenseExtractor
 from bovwdist.features.paper_colour import has_cold_kernel, paper_histogram
 from bovwdist.features.resizing import resized
@@ -22,15 +23,18 @@ COMPILE = Stage("compile", 1, Step.READ)
 _WIDTH = 16
 
 
-def compile_kernels(engine: Engine, variants: Iterable[Variant]) -> None:
+def compile_kernels(engine: Engine, variants: Sequence[Variant]) -> None:
     """Only a local cluster is sure to share one cache."""
     if engine.placement.local_cores < 2 or not has_cold_kernel():
         return
     channels = [channel for variant in variants for channel in variant.channels.values()]
-    dense = {found.kind: found for channel in channels if isinstance(found := channel.features, DenseExtractor)}
+    extractors = [extractor for variant in variants for extractor in variant.extractors]
+    compiled = {
+        extractor.kind: extractor for extractor in extractors if isinstance(extractor, DenseExtractor | FastSift)
+    }
     has_mixture = any(channel.encoding.words_class is Mixture for channel in channels)
     longest_first = [
-        Call(_describe, list(dense.values())),
+        Call(_describe, list(compiled.values())),
         Call(_fit_words, has_mixture),
         Call(_solve),
         Call(_preview),

@@ -10,6 +10,7 @@ from bovwdist.artifacts.status import PerShard
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.keypoints import without_frames
 from bovwdist.inputs.decoding.decode import from_jpeg
 from bovwdist.retrieval.geometry import Picture, are_copies
 from bovwdist.storage.filesystems import overlapped
@@ -31,7 +32,7 @@ class _ShardImages(NamedTuple):
         descriptors = self.keypoints.read_ragged("rows", self.positions)
         points = self.keypoints.read_ragged("points", self.positions)
         thumbnails = self.previews.read_ragged("thumbnails", self.positions)
-        pictures = map(Picture, map(Descriptors, descriptors, points), map(from_jpeg, thumbnails))
+        pictures = map(Picture, map(without_frames, map(Descriptors, descriptors, points)), map(from_jpeg, thumbnails))
         return dict(zip(self.rows.tolist(), pictures, strict=True))
 
 

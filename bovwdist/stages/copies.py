@@ -8,7 +8,6 @@ from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval import resaved
 from bovwdist.stages.reading import ShardReader
-from bovwdist.store.columns import Files
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result, read_from_each
 
@@ -40,12 +39,9 @@ def _closest(signatures: Block) -> Result:
 
 
 def _comparison(collection: Collection, pairs: np.ndarray) -> Task:
-    manifest = collection.manifest
     rows, positions = np.unique(pairs, return_inverse=True)
-    files = Files.of([manifest.file(row) for row in rows])
-    wanted = np.ones(len(rows), bool)
-    images = Shard(manifest.ids[rows], files, wanted, collection.limits)
-    return Task(_compare, images, positions.reshape(pairs.shape), wanted=wanted)
+    images = collection.as_shard(rows)
+    return Task(_compare, images, positions.reshape(pairs.shape), wanted=images.wanted)
 
 
 def _compare(images: Shard, pairs: np.ndarray) -> Result:

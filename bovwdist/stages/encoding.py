@@ -20,7 +20,7 @@ from bovwdist.engine.tasks import Stage, Step
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.stages.extraction import Extracted
 from bovwdist.stages.inspection import visit_and_inspect
-from bovwdist.stages.reading import DescriptorSource
+from bovwdist.stages.reading import DescriptorSource, ImageFacts
 from bovwdist.stages.visit import Request
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result
@@ -76,7 +76,7 @@ class _EncodeRequest(Request[np.ndarray | None]):
     def _encoder(self) -> Encoder:
         return load_encoder(self.vocabulary, self.encoding)
 
-    def of_image(self, found: LazyDescriptors, image_id: np.ndarray) -> np.ndarray | None:
+    def of_image(self, found: LazyDescriptors, image: ImageFacts) -> np.ndarray | None:
         if not len(found.points):
             return None
         return shortened(self._encoder.exact(Descriptors(found.rows, found.points)), self.encoding.stored_bits)

@@ -16,7 +16,7 @@ from bovwdist.features.base import Extractor
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.stages.inspection import visit_and_inspect
 from bovwdist.stages.manifest import SHARD_IMAGES
-from bovwdist.stages.reading import DescriptorSource, PixelSource
+from bovwdist.stages.reading import DescriptorSource, ImageFacts, PixelSource
 from bovwdist.stages.visit import Request, visit_task
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Shard
@@ -71,7 +71,7 @@ class _ExtractRequest(Request[Descriptors]):
 
     stage: ClassVar[Stage] = EXTRACT
 
-    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> Descriptors:
+    def of_image(self, found: np.ndarray, image: ImageFacts) -> Descriptors:
         return self.extractor.extract(found)
 
     def of_shard(self, items: Mapping[int, Descriptors], shard: Shard) -> Result:
@@ -84,10 +84,10 @@ class _ExtractRequest(Request[Descriptors]):
 
 def _requests(variants: Iterable[Variant]) -> list[_ExtractRequest]:
     requests = (
-        _ExtractRequest(PixelSource(variant.images.max_side), channel.features.as_stored())
+        _ExtractRequest(PixelSource(variant.images.max_side), extractor.as_stored())
         for variant in variants
-        for channel in variant.channels.values()
-        if channel.features.is_stored
+        for extractor in variant.extractors
+        if extractor.is_stored
     )
     return list(dict.fromkeys(requests))
 

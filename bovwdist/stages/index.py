@@ -58,6 +58,7 @@ def build_index(
     collection: Collection,
     vectors: Encoded,
     projected: PerShard,
+    postings: PerShard,
     model: FittedModel,
     quantizer: Output | None = None,
 ) -> Index:
@@ -74,7 +75,7 @@ def build_index(
     read_whole = {"codes": codes} if quantizer else {"vectors": projected}
     if model.classifier:
         read_whole |= {"classes": predicted, "colours": collection.previews}
-    return Index(projected, predicted, quantizer, codes, pack(engine, manifest, read_whole))
+    return Index(projected, predicted, quantizer, codes, pack(engine, manifest, read_whole), postings)
 
 
 def compress(

@@ -16,7 +16,7 @@ from bovwdist.inputs.decoding.decode import jpeg_bytes
 from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
-from bovwdist.stages.reading import PixelSource
+from bovwdist.stages.reading import ImageFacts, PixelSource
 from bovwdist.stages.visit import Request, visit_task
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
@@ -86,6 +86,12 @@ class _Preview(NamedTuple):
     colours: np.ndarray
     signature: np.ndarray
     jpeg: np.ndarray
+    size: tuple[int, int]
+
+
+_NO_PREVIEW = _Preview(
+    np.zeros(PAPER_BINS, np.float32), np.zeros(SIGNATURE_WIDTH, np.float32), np.zeros(0, np.uint8), (0, 0)
+)
 
 
 @dataclass(frozen=True)
@@ -95,16 +101,17 @@ class _PreviewRequest(Request[_Preview]):
 
     stage: ClassVar[Stage] = INSPECT
 
-    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> _Preview:
-        image = no_larger_than(found, PREVIEW_SIDE)
-        thumbnail = resized(image, THUMBNAIL_SIDE) if max(image.shape) > THUMBNAIL_SIDE else image
-        return _Preview(paper_histogram(image), signature(thumbnail), np.frombuffer(jpeg_bytes(thumbnail), np.uint8))
+    def of_image(self, found: np.ndarray, image: ImageFacts) -> _Preview:
+        preview = no_larger_than(found, PREVIEW_SIDE)
+        thumbnail = resized(preview, THUMBNAIL_SIDE) if max(preview.shape) > THUMBNAIL_SIDE else preview
+        jpeg = np.frombuffer(jpeg_bytes(thumbnail), np.uint8)
+        return _Preview(paper_histogram(preview), signature(thumbnail), jpeg, image.size)
 
     def of_shard(self, items: Mapping[int, _Preview], shard: Shard) -> Result:
-        blank = _Preview(np.zeros(PAPER_BINS, np.float32), np.zeros(SIGNATURE_WIDTH, np.float32), np.zeros(0, np.uint8))
-        colours, signatures, jpegs = zip(*(items.get(position, blank) for position in range(len(shard))), strict=True)
+        by_slot = [items.get(position, _NO_PREVIEW) for position in range(len(shard))]
+        colours, signatures, jpegs, sizes = zip(*by_slot, strict=True)
         thumbnails, offsets = pack_ragged(jpegs)
-        arrays = {"colours": np.stack(colours), "signatures": np.stack(signatures)}
+        arrays = {"colours": np.stack(colours), "signatures": np.stack(signatures), "sizes": np.array(sizes, np.int32)}
         return Result(arrays | {"thumbnails": thumbnails, "offsets": offsets})
 
 
@@ -117,7 +124,7 @@ class _PixelRequest(Request[np.ndarray]):
 
     stage: ClassVar[Stage] = PIXELS
 
-    def of_image(self, found: np.ndarray, image_id: np.ndarray) -> np.ndarray:
+    def of_image(self, found: np.ndarray, image: ImageFacts) -> np.ndarray:
         return found
 
     def of_shard(self, items: Mapping[int, np.ndarray], shard: Shard) -> Result:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,11 +37,17 @@ class DescriptorSource:
 Source = PixelSource | DescriptorSource
 
 
+class ImageFacts(NamedTuple):
+    content_id: np.ndarray
+    size: tuple[int, int]  # width and height at full size; zeros unless this pass has decoded it
+
+
 class ShardReader:
     """Yields the wanted images by their position in the shard, and passes over those that fail."""
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
+        self._sizes: dict[int, tuple[int, int]] = {}
         self._failed: dict[int, str] = {}
         self._settled: set[int] = set()
 
@@ -83,6 +90,9 @@ class ShardReader:
         for batch in _batches(contents, most_files=min(_BATCH_FILES, _BATCH_PIXELS // max(max_sides) ** 2)):
             yield from self._decoded(batch, max_sides).items()
 
+    def facts_of(self, position: int) -> ImageFacts:
+        return ImageFacts(self.shard.ids[position], self._sizes.get(position, (0, 0)))
+
     def accounted(self, result: Result) -> Result:
         """With the reasons for failures, and a gap at each image that a later run may yet read."""
         undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
@@ -118,7 +128,7 @@ class ShardReader:
                     self._fail(position, answer)
                     del images[position]
                 else:
-                    images[position][side] = answer
+                    images[position][side], self._sizes[position] = answer
         return images
 
     def _fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:

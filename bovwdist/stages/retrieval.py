@@ -5,18 +5,25 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.inverted_file import InvertedFile, held_finder
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.variant import Variant
 from bovwdist.artifacts.vectors import Block, Vectors, colours_of
 from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.evaluation.ranking import precisions
 from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
+from bovwdist.retrieval.modes.objects import ObjectSearch
+from bovwdist.retrieval.objects.keypoints import Keypoints, of_query
+from bovwdist.stages.reading import ShardReader
 from bovwdist.stages.sampling import some_rows
 from bovwdist.stages.selection import Selection
+from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result
 from bovwdist.store.summary import RetrievalRow
 
@@ -26,6 +33,8 @@ _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; bey
 _PAIRS_PER_TASK, _FEWEST_PER_TASK = 12_500_000, 32
 _MOST_IMAGES = 500_000  # that queries are ranked among, which bounds a task's memory
 _BLOCK_ROWS = 65_536
+_OBJECT_QUERIES = 200  # each takes as long as indexing five images does
+_MOST_SCORED_ENTRIES = 40_000_000
 
 
 @dataclass(frozen=True)
@@ -53,8 +62,27 @@ class _Searched:
         return similarities
 
 
+@dataclass(frozen=True)
+class _ObjectQueries:
+    """A query of object search has more keypoints than the stored ones, so these are read as `search` reads them."""
+
+    images: Shard
+    max_side: int
+    mode: ObjectSearch
+    inverted_file: InvertedFile
+
+    def keypoints(self) -> dict[int, Keypoints]:
+        images = ShardReader(self.images).pixels([self.max_side])
+        return {index: of_query(by_side[self.max_side], self.mode.max_points) for index, by_side in images}
+
+
 def score_retrieval(
-    engine: Engine, collection: Collection, selection: Selection, projected: PerShard, modes: Sequence[SearchMode]
+    engine: Engine,
+    collection: Collection,
+    selection: Selection,
+    variant: Variant,
+    projected: PerShard,
+    inverted_file: InvertedFile | None,
 ) -> list[RetrievalRow]:
     """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
     manifest, data = collection.manifest, selection.saved.data
@@ -72,24 +100,42 @@ def score_retrieval(
     )
     queries = _query_rows(data, labels, searched)
     batch_size = max(_FEWEST_PER_TASK, _PAIRS_PER_TASK // max(len(rows), 1))
-    batches = [queries[start : start + batch_size] for start in range(0, len(queries), batch_size)]
-    tasks = [Task(_ask, batch, searched, selection.details, modes, size=len(batch)) for batch in batches]
+    by_vector = [mode for mode in variant.search_modes.values() if mode is not variant.object_search]
+    tasks = [
+        Task(_ask, batch, searched, selection.details, by_vector, None, size=len(batch))
+        for batch in _batches(np.sort(queries), batch_size)
+    ]
+    if inverted_file and inverted_file.entry_count > _MOST_SCORED_ENTRIES:
+        engine.progress.note("Object search is not scored, since every worker would have to hold its index.")
+    elif inverted_file and variant.object_search:
+        for batch in _batches(np.sort(queries[:_OBJECT_QUERIES]), _FEWEST_PER_TASK):
+            images = _ObjectQueries(
+                collection.as_shard(batch), variant.images.max_side, variant.object_search, inverted_file
+            )
+            tasks.append(Task(_ask, batch, searched, None, [images.mode], images, size=len(batch)))
     outputs = engine.run(RETRIEVAL, tasks)
 
     table: list[RetrievalRow] = []
-    for mode in modes:
-        parts = [output.info[mode.kind] for output in outputs]
+    for mode in variant.search_modes.values():
+        parts = [output.info[mode.kind] for output in outputs if mode.kind in output.info]
         if count := sum(part["queries"] for part in parts):
-            *at_cutoffs, mean_average_precision = (np.sum([part["sums"] for part in parts], axis=0) / count).tolist()
-            precision_at = dict(zip(map(str, CUTOFFS), at_cutoffs, strict=True))
-            table.append(
-                {"mode": mode.kind, "precision_at": precision_at, "map": mean_average_precision, "queries": count}
-            )
+            table.append(mean_row(mode.kind, [part["sums"] for part in parts], count))
     return table
 
 
+def mean_row(mode: str, sums: Sequence[ArrayLike], queries: int) -> RetrievalRow:
+    """From sums of the `precisions` of some of the queries. The others have found nothing."""
+    *at_cutoffs, mean_average_precision = (np.array(sums).sum(axis=0) / queries).tolist()
+    precision_at = dict(zip(map(str, CUTOFFS), at_cutoffs, strict=True))
+    return {"mode": mode, "precision_at": precision_at, "map": mean_average_precision, "queries": queries}
+
+
+def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
 def _query_rows(data: Representation, labels: np.ndarray, searched: _Searched) -> np.ndarray:
-    """Labelled images whose class has another picture to find. Those without features count too, and find nothing."""
+    """Labelled images whose class has another picture to find, in random order. One without features finds nothing."""
     manifest = data.vectors.manifest
     labels_of_pictures, _ = np.unique([searched.labels, searched.originals], axis=1)  # copies count once
     pictures_in_class = np.bincount(labels_of_pictures, minlength=len(manifest.classes))
@@ -98,25 +144,34 @@ def _query_rows(data: Representation, labels: np.ndarray, searched: _Searched) -
 
     most = max(_FEWEST_QUERIES, _PAIRS // max(len(searched.rows), 1))
     draw = data.split.split_hash[eligible] << np.uint64(32)  # its high bits have decided the split
-    return np.sort(eligible[np.argsort(draw, kind="stable")[:most]])
+    return eligible[np.argsort(draw, kind="stable")[:most]]
 
 
-def _ask(queries: np.ndarray, searched: _Searched, assessment: Output | None, modes: Sequence[SearchMode]) -> Result:
+def _ask(
+    queries: np.ndarray,
+    searched: _Searched,
+    assessment: Output | None,
+    modes: Sequence[SearchMode],
+    objects: _ObjectQueries | None,
+) -> Result:
     """For each mode, how many queries it was asked, and the sums of their `precisions`."""
     gallery, every_place = searched.gallery(), np.arange(len(searched.rows))
     held_out = _held_out_probabilities(queries, assessment)
     places = np.searchsorted(searched.rows, queries).clip(max=len(searched.rows) - 1)
     sums = {mode.kind: np.zeros(len(CUTOFFS) + 1) for mode in modes}
 
-    for row, place, similarities in zip(queries.tolist(), places, searched.similarities(places), strict=True):
+    keypoints = objects.keypoints() if objects else {}
+    all_similarities = searched.similarities(places)
+    for index, (row, place, similarities) in enumerate(zip(queries.tolist(), places, all_similarities, strict=True)):
         if searched.rows[place] != row:  # it has no features, and so no hits
             continue
+        is_copy = searched.originals == searched.originals[place]
         query = Query(
             similarities=partial(Scored, every_place, similarities),
             probabilities=partial(held_out.__getitem__, row),
             colours=partial(lambda place: gallery.colours[place], place),
+            objects=partial(_evidence, objects, keypoints.get(index), searched.rows, is_copy),
         )
-        is_copy = searched.originals == searched.originals[place]
         classmates = gallery.members_of(searched.labels[place])
         relevant = classmates[~is_copy[classmates]]
         for mode in modes:
@@ -129,6 +184,18 @@ def _ask(queries: np.ndarray, searched: _Searched, assessment: Output | None, mo
 
     asked = {mode.kind: len(held_out if mode.needs_classifier else queries) for mode in modes}
     return Result(info={name: {"sums": sums[name].tolist(), "queries": asked[name]} for name in sums})
+
+
+def _evidence(
+    objects: _ObjectQueries | None, keypoints: Keypoints | None, rows: np.ndarray, is_copy: np.ndarray
+) -> np.ndarray:
+    """For each of the searched `rows`. A query whose file has gone since it was encoded has no keypoints."""
+    assert objects
+    if keypoints is None:
+        return np.zeros(len(rows), np.float32)
+    allowed = np.zeros(objects.inverted_file.row_count, bool)
+    allowed[rows[~is_copy]] = True
+    return held_finder(objects.inverted_file).find(keypoints, allowed, objects.mode.expansions).scores[rows]
 
 
 def _held_out_probabilities(queries: np.ndarray, assessment: Output | None) -> dict[int, np.ndarray]:

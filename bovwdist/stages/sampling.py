@@ -15,7 +15,7 @@ from bovwdist.evaluation.splits import draw_by_content
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.settings import Limits
 from bovwdist.stages.extraction import Extracted, require_one_width
-from bovwdist.stages.reading import DescriptorSource
+from bovwdist.stages.reading import DescriptorSource, ImageFacts
 from bovwdist.stages.splitting import Setup, vocabulary_rows
 from bovwdist.stages.visit import Request, visit_task
 from bovwdist.storage.filesystems import overlapped
@@ -138,8 +138,8 @@ class _Draw(Request[Descriptors | None]):
 
     stage: ClassVar[Stage] = SAMPLE
 
-    def of_image(self, found: LazyDescriptors, image_id: np.ndarray) -> Descriptors | None:
-        chosen = sample_rows(len(found.points), self.quota, [self.seed, *image_id.view("<u4").tolist()])
+    def of_image(self, found: LazyDescriptors, image: ImageFacts) -> Descriptors | None:
+        chosen = sample_rows(len(found.points), self.quota, [self.seed, *image.content_id.view("<u4").tolist()])
         return found.take(chosen) if len(chosen) else None
 
     def of_shard(self, items: Mapping[int, Descriptors | None], shard: Shard) -> Result:

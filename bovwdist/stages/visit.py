@@ -5,10 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
-import numpy as np
-
 from bovwdist.engine.tasks import Stage, Task
-from bovwdist.stages.reading import ShardReader, Source, failures_stand
+from bovwdist.stages.reading import ImageFacts, ShardReader, Source, failures_stand
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result
 
@@ -26,7 +24,7 @@ class Request(abc.ABC, Generic[Item]):
         """Fetch at once what these requests of this class need from the store."""
 
     @abc.abstractmethod
-    def of_image(self, found: Any, image_id: np.ndarray) -> Item:
+    def of_image(self, found: Any, image: ImageFacts) -> Item:
         """From what its source gives for an image: pixels or descriptors."""
 
     @abc.abstractmethod
@@ -48,7 +46,7 @@ def visit(shard: Shard, requests: Sequence[Request]) -> list[Result]:
     reader = ShardReader(shard)
     items: list[dict[int, Any]] = [{} for _ in requests]
     for position, index, found in reader.read([request.source for request in requests]):
-        items[index][position] = requests[index].of_image(found, shard.ids[position])
+        items[index][position] = requests[index].of_image(found, reader.facts_of(position))
     return [
         reader.accounted(request.of_shard(dict(sorted(by_position.items())), shard))
         for request, by_position in zip(requests, items, strict=True)

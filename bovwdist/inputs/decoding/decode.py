@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from functools import cache
-from typing import IO
+from typing import IO, NamedTuple
 
 import cv2
 import numpy as np
@@ -29,6 +29,7 @@ _DECODER_BYTES_PER_PIXEL = 16  # a progressive JPEG's coefficients, or JPEG 2000
 _UNKNOWN_PIXELS = 50_000_000  # assumed of a file whose header could not be read
 _END_OF_JPEG = b"\xff\xd9"
 _lifting_guard = threading.Lock()
+_SIDEWAYS = (5, 6, 7, 8)  # of EXIF's orientations
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -58,8 +59,17 @@ def is_image(file: IO[bytes]) -> bool:
     return True
 
 
+class Decoded(NamedTuple):
+    pixels: np.ndarray
+    size: tuple[int, int]  # the upright picture's width and height, before it was reduced
+
+
 def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
     """(height, width, 3), no longer than `max_side` unless it is a panorama. Of several frames, the first."""
+    return decode_with_size(data, max_side, max_megapixels).pixels
+
+
+def decode_with_size(data: bytes, max_side: int, max_megapixels: float) -> Decoded:
     if not data:
         raise UnreadableImage("empty file")
     with warnings.catch_warnings(action="ignore"):
@@ -76,7 +86,7 @@ def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
                 Image.MAX_IMAGE_PIXELS = guard
 
 
-def _blaming(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
+def _blaming(data: bytes, max_side: int, max_megapixels: float) -> Decoded:
     """Decode, and tell a bad file from a lack of memory."""
     pixels = _UNKNOWN_PIXELS
     try:
@@ -129,11 +139,11 @@ def _open(file: IO[bytes]) -> Image.Image:
     return Image.open(file, formats=FORMATS)
 
 
-def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
+def _decode(image: Image.Image, data: bytes, max_side: int) -> Decoded:
     stored_size = image.size
     shrink = min(1, long_side_for(stored_size, max_side) / max(stored_size))
     if shrink == 1 and _is_plain_jpeg(image, data) and (bgr := _decoded_by_opencv(data)) is not None:
-        return cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+        return Decoded(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), stored_size)
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
     deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
@@ -148,13 +158,17 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> np.ndarray:
         image = flattened(image)
     elif image.mode not in ("RGB", "L", "CMYK"):
         image = image.convert("RGB")
+    width, height = image.size
     if shrink < 1:
-        sides = stored_size if (image.width > image.height) == (stored_size[0] > stored_size[1]) else stored_size[::-1]
-        size = (max(1, round(sides[0] * shrink)), max(1, round(sides[1] * shrink)))
+        is_as_stored = (width > height) == (stored_size[0] > stored_size[1])  # some decoders turn a picture themselves
+        width, height = stored_size if is_as_stored else stored_size[::-1]
+        size = (max(1, round(width * shrink)), max(1, round(height * shrink)))
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
-    return np.asarray(in_srgb(image, profile))
+    return Decoded(
+        np.asarray(in_srgb(image, profile)), (height, width) if orientation in _SIDEWAYS else (width, height)
+    )
 
 
 def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
@@ -213,6 +227,10 @@ def from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
 
 def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
     """Check pixels that a caller holds. A PIL image is treated as its file would be, and reduced to `max_side`."""
+    return from_memory_with_size(image, max_side).pixels
+
+
+def from_memory_with_size(image: object, max_side: int) -> Decoded:
     if isinstance(image, Image.Image):
         if not (image.width and image.height):
             raise UnreadableImage("an image with no pixels")
@@ -220,7 +238,7 @@ def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
             side = min(max_side, max(image.size))
             if _has_16_bits(image) and (file := getattr(image, "fp", None)):  # not yet loaded, and so not yet cut to 8
                 file.seek(0)
-                return decode(file.read(), side, math.inf)
+                return decode_with_size(file.read(), side, math.inf)
             return _decode(image.copy(), b"", side)
         except (OSError, ValueError) as error:  # its file is cut short, or has been closed
             raise UnreadableImage(f"damaged image: {error}") from error
@@ -230,4 +248,4 @@ def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
     if array.dtype != np.uint8 or not array.size or not (array.ndim == 2 or array.shape[2:] == (3,)):
         found = f"{array.dtype} of shape {array.shape}"
         raise UnreadableImage(f"an image must be uint8 of shape (height, width) or (height, width, 3), not {found}")
-    return np.ascontiguousarray(array)
+    return Decoded(np.ascontiguousarray(array), (array.shape[1], array.shape[0]))

@@ -10,20 +10,18 @@ import sys
 import threading
 from collections.abc import Sequence
 
-import numpy as np
-
 from bovwdist.errors import OutOfMemory, UnreadableImage
-from bovwdist.inputs.decoding.decode import decode, has_memory_for, lack_of_memory
+from bovwdist.inputs.decoding.decode import Decoded, decode_with_size, has_memory_for, lack_of_memory
 
-Answer = np.ndarray | UnreadableImage | OutOfMemory
+Answer = Decoded | UnreadableImage | OutOfMemory
 _WALL_CLOCK_FACTOR = 10  # ends a decoder that is stuck without computing
 _FAULTS = {-signal.SIGSEGV, -signal.SIGABRT, -signal.SIGFPE, -signal.SIGILL, -signal.SIGBUS}
 _idle: list[subprocess.Popen[bytes]] = []
 _lock = threading.Lock()
 
 
-def decode_isolated(data: bytes, max_side: int, max_megapixels: float, seconds: float) -> np.ndarray:
-    """As `decode`. `seconds` are of CPU time, so that neither a pause nor a busy machine counts against the file."""
+def decode_isolated(data: bytes, max_side: int, max_megapixels: float, seconds: float) -> Decoded:
+    """`seconds` are of CPU time, so that neither a pause nor a busy machine counts against the file."""
     [answer] = decode_all_isolated([data], max_side, max_megapixels, seconds)
     if isinstance(answer, Exception):
         raise answer
@@ -110,7 +108,7 @@ def _serve() -> None:
         for data in files:
             _set_timers(seconds)
             try:
-                found.append(decode(data, max_side, max_megapixels))
+                found.append(decode_with_size(data, max_side, max_megapixels))
             except (UnreadableImage, OutOfMemory) as error:
                 found.append(error)
         _set_timers(0)

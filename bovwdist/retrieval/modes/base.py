@@ -33,11 +33,14 @@ class Query(NamedTuple):
         Gives the classifier's, of shape (classes,).
     colours : callable
         Gives the colour histogram, of shape (72,).
+    objects : callable
+        Gives how surely each image holds the query's object, of shape (images,). For subclasses of `ObjectSearch`.
     """
 
     similarities: Callable[[], Scored]
     probabilities: Callable[[], np.ndarray]
     colours: Callable[[], np.ndarray]
+    objects: Callable[[], np.ndarray]
 
 
 class Gallery:

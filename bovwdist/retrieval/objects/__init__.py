@@ -1,0 +1,1 @@
+"""Finding an object within other pictures: Hamming embedding (Jégou, Douze and Schmid) with a geometric check."""

@@ -1,0 +1,121 @@
+"""The visual words of object search: the leaves of a k-means tree with two levels.
+
+With 256 branches of 256 leaves, a descriptor is compared with about a thousand centres, and not with 65,536. All lie
+in one randomly rotated frame. So a descriptor's signature is just the signs of its offset from its word.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.simd import kernel, padded
+from bovwdist.vocabulary.kmeans import Codebook
+from bovwdist.vocabulary.words import Training, block_statistics, refine
+
+SAMPLE_PER_WORD = 25
+_MOST_WORDS = 512**2
+_ROUNDS = 6
+_ROWS_PER_BRANCH = 400  # that the first level is fitted on
+_BRANCHES_SEARCHED = 4
+
+
+class Signed(NamedTuple):
+    """Each descriptor's nearest words, and its signature of 128 bits under each."""
+
+    words: np.ndarray  # (n, probes) int64
+    signatures: np.ndarray  # (n, probes, 2) uint64
+
+
+def words_for(images: int) -> int:
+    """A query's time grows with the entries for each word, but in many words its matches part ways."""
+    return min(round(200 * math.sqrt(images)), _MOST_WORDS)
+
+
+@dataclass(frozen=True)
+class WordTree:
+    rotation: np.ndarray  # (128, 128)
+    branches: np.ndarray  # (branches, 128)
+    leaves: np.ndarray  # (branches, leaves of each, 128)
+
+    @classmethod
+    def fit(cls, sample: np.ndarray, words: int, seed: int) -> "WordTree":
+        """With about so many words, or fewer if the sample of RootSIFT rows is too small for them."""
+        random = np.random.default_rng(seed)
+        width = sample.shape[1]
+        rotation = np.linalg.qr(random.standard_normal((width, width)))[0].astype(np.float32)
+        rows = sample[random.permutation(len(sample))] @ rotation
+        count = max(1, round(math.sqrt(min(words, len(rows) / SAMPLE_PER_WORD))))
+        branches = _k_means(rows[: _ROWS_PER_BRANCH * count], count)
+        nearest = Codebook(branches).nearest(rows)
+        members = np.split(np.argsort(nearest, kind="stable"), np.cumsum(np.bincount(nearest, minlength=count))[:-1])
+        leaves = [
+            _k_means(rows[indices] if len(indices) else branch[None], count)
+            for branch, indices in zip(branches, members, strict=True)
+        ]
+        return cls(rotation, branches, np.stack(leaves))
+
+    @property
+    def word_count(self) -> int:
+        return self.leaves.shape[0] * self.leaves.shape[1]
+
+    def sign(self, rows: np.ndarray, probes: int = 1) -> Signed:
+        """For one image's rows. It has fewer `probes` if there are too few words."""
+        rotated = rows @ self.rotation
+        branch_count, leaf_count, width = self.leaves.shape
+        searched = min(max(_BRANCHES_SEARCHED, probes // 2), branch_count)
+        near_branches = _best(rotated @ self.branches.T - self._branch_energies, searched).ravel()
+
+        # A row's score for a centre is x.c - |c|**2 / 2. Each branch takes all the rows that search it at once.
+        scores = np.empty((len(near_branches), leaf_count), np.float32)
+        by_branch = np.argsort(near_branches, kind="stable")
+        edges = np.searchsorted(near_branches[by_branch], np.arange(branch_count + 1))
+        for branch in np.flatnonzero(np.diff(edges)):
+            pairs = by_branch[edges[branch] : edges[branch + 1]]
+            scores[pairs] = rotated[pairs // searched] @ self.leaves[branch].T - self._leaf_energies[branch]
+
+        best = _best(scores.reshape(len(rows), searched * leaf_count), min(probes, searched * leaf_count))
+        branches = np.take_along_axis(near_branches.reshape(len(rows), searched), best // leaf_count, axis=1)
+        words = branches * leaf_count + best % leaf_count
+        bits = rotated[:, None] > self.leaves.reshape(-1, width)[words]
+        return Signed(words, np.packbits(bits, axis=2).view(np.uint64))
+
+    @cached_property
+    def _branch_energies(self) -> np.ndarray:
+        return np.vecdot(self.branches, self.branches) / 2
+
+    @cached_property
+    def _leaf_energies(self) -> np.ndarray:
+        return np.vecdot(self.leaves, self.leaves) / 2
+
+
+def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
+    """With too few rows, some centres are repeated."""
+    start = Training(Codebook(np.resize(shuffled, (count, shuffled.shape[1]))), np.ones(count))
+    return refine(start, partial(block_statistics, padded(shuffled)), _ROUNDS).words.centres
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    """For each row, the columns of its highest scores, from the highest."""
+    columns = np.zeros((len(scores), count), np.int64)
+    _fill_best(scores, np.empty(count, np.float32), columns)
+    return columns
+
+
+@kernel
+def _fill_best(scores: np.ndarray, kept: np.ndarray, columns: np.ndarray) -> None:
+    for row in range(len(scores)):
+        for place in range(len(kept)):
+            kept[place] = -np.inf
+        lowest = kept[0]
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score > lowest:
+                place = len(kept) - 1
+                while place and kept[place - 1] < score:
+                    kept[place], columns[row, place] = kept[place - 1], columns[row, place - 1]
+                    place -= 1
+                kept[place], columns[row, place] = score, column
+                lowest = kept[len(kept) - 1]

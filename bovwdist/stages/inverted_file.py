@@ -1,0 +1,96 @@
+"""Building the inverted file for object search, from the stored keypoints: its words, then each shard's postings."""
+
+from collections.abc import Sequence
+from dataclasses import fields
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.inverted_file import load_tree
+from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.variant import Variant
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.features.sift import sift_rows
+from bovwdist.retrieval.objects.postings import Postings
+from bovwdist.retrieval.objects.tree import SAMPLE_PER_WORD, WordTree, words_for
+from bovwdist.stages.extraction import Extracted
+from bovwdist.stages.reading import StoredDescriptors
+from bovwdist.stages.sampling import some_rows
+from bovwdist.store.outputs import Output, Result
+from bovwdist.vocabulary.training import sample_rows
+
+WORDS = Stage("words", 1, Step.INDEX)
+POSTINGS = Stage("postings", 1, Step.INDEX, "images")
+_SAMPLED_PER_IMAGE = 150  # at least
+_SPARE_SAMPLE = 1.5  # for images with fewer keypoints than their quota
+
+
+class _Sampled(NamedTuple):
+    """Some images of one shard."""
+
+    keypoints: Output
+    positions: np.ndarray
+    rows: np.ndarray
+
+
+def fit_word_tree(engine: Engine, collection: Collection, descriptors: Extracted, variant: Variant) -> Output:
+    """It is fitted on any images, and without their labels. No classifier uses it."""
+    assert variant.object_search
+    manifest, keypoints = collection.manifest, _keypoints(descriptors, variant)
+    words = variant.object_search.words or words_for(int(collection.readable.sum()))
+    wanted = round(_SPARE_SAMPLE * SAMPLE_PER_WORD * words)
+    rows = some_rows(manifest, collection.readable, max(1, wanted // _SAMPLED_PER_IMAGE), variant.seed)
+    sampled = [
+        _Sampled(keypoints[shard], positions, manifest.rows_in(shard)[positions])
+        for shard, positions in manifest.spans(rows).items()
+    ]
+    return engine.run(WORDS, [Task(_fit_tree, sampled, -(-wanted // len(rows)), words, variant.seed)])[0]
+
+
+def build_postings(
+    engine: Engine, collection: Collection, descriptors: Extracted, variant: Variant, tree: Output
+) -> PerShard:
+    """For each shard whose keypoints are among the `descriptors`."""
+    tasks = {
+        shard: Task(
+            _postings, keypoints, collection.previews[shard], tree, size=len(collection.manifest.rows_in(shard))
+        )
+        for shard, keypoints in _keypoints(descriptors, variant).items()
+    }
+    return engine.run_keyed(POSTINGS, tasks)
+
+
+def adopt_postings(engine: Engine, collection: Collection, earlier: PerShard) -> PerShard:
+    wanted = {index: shard.wanted for index, shard in collection.shards().items()}
+    return engine.adopt(POSTINGS, [earlier], wanted)[0]
+
+
+def _keypoints(descriptors: Extracted, variant: Variant) -> PerShard:
+    assert variant.object_search
+    pieces = descriptors.pieces[variant.object_search.extractor, variant.images.max_side]
+    return {shard: whole for shard, [whole] in pieces.items()}
+
+
+def _fit_tree(sampled: Sequence[_Sampled], quota: int, words: int, seed: int) -> Result:
+    by_row = {}
+    for keypoints, positions, rows in sampled:
+        for row, found in zip(rows.tolist(), keypoints.read_ragged("rows", positions), strict=True):
+            by_row[row] = found[sample_rows(len(found), quota, [seed, len(found)])]
+    sample = np.concatenate([by_row[row] for row in sorted(by_row)])
+    if not len(sample):  # so no image has an entry; but those that an update adds may
+        sample = np.ones((1, sample.shape[1]))
+    tree = WordTree.fit(sift_rows(sample, root=True), words, seed)
+    return Result({field.name: getattr(tree, field.name) for field in fields(tree)})
+
+
+def _postings(keypoints: Output, previews: Output, tree_output: Output) -> Result:
+    tree, stored, sizes = load_tree(tree_output), StoredDescriptors([keypoints]), previews.read("sizes")
+    images = {}
+    for position in range(len(sizes)):
+        rows, points = stored.at(position)
+        if len(rows):
+            images[position] = tree.sign(sift_rows(rows, root=True)), points
+    postings = Postings.of(images, sizes, tree.word_count)
+    return Result({field.name: getattr(postings, field.name) for field in fields(postings)}, gaps=keypoints.gaps)
