@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 from PIL import Image, ImageOps
 
+from benchmarks.clutter import objects_in_clutter
 from benchmarks.harness import bovwdist, compile_kernels, dataset, run, shuffled, size_of
 from bovwdist import load
 from bovwdist import run as run_in_process
@@ -69,9 +70,18 @@ def photos(scratch: Path) -> Iterator[str]:
 
 
 def objects(scratch: Path) -> Iterator[str]:
-    """The preset objects on 500 images of UKBench."""
-    done = run([dataset("ukbench500")], scratch, "objects", flags=("--labels", "blocks:4"))
-    yield f"{done}, similar precision@3 {done.output['retrieval'][0]['precision_at']['3']:.3f}"
+    """The preset objects on UKBench, buildings, logos, and UKBench's objects in clutter."""
+    compile_kernels(scratch)
+    done = run([dataset("ukbench500")], scratch / "ukbench", "objects", flags=("--labels", "blocks:4"))
+    scores = ", ".join(f"{row['mode']} {row['precision_at']['3']:.3f}" for row in done.output["retrieval"])
+    yield f"UKBench: {done}; precision@3 {scores}"
+    for folder in (dataset("buildings"), dataset("logos"), objects_in_clutter(scratch / "clutter", seed=1)):
+        store = scratch / f"{folder.name}-store"
+        indexed = run([folder / "images"], store, "objects", flags=("--labels", "none"))
+        asked = bovwdist("evaluate", store, folder / "queries", "--truth", folder / "truth.csv")
+        postings = sum(path.stat().st_size for path in store.glob("data/postings/**/*") if path.is_file())
+        kilobytes = postings / indexed.output["images"]["ok"] / 1000
+        yield f"{folder.name}: mAP {asked.output['retrieval'][0]['map']:.3f}; {kilobytes:.1f} kB an image; run {indexed}"
 
 
 def leaks(scratch: Path) -> Iterator[str]:

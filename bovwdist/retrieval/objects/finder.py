@@ -13,7 +13,8 @@ from bovwdist.retrieval.objects.tree import WordTree
 
 FEWEST_INLIERS = 6  # for an outline; chance often gives fewer
 _PROBES = 8
-_VERIFIED = 200  # images
+_VERIFIED = 100  # images
+_MOST_VERIFIED_MATCHES = 400  # of an image
 _SUPPORT_GAIN = 15  # what an inlier's weight counts for, beside any match's
 _BURST_POWER = 0.75
 _FEWEST_KEYPOINTS = 300  # an image with fewer would gain too much from a few stray matches
@@ -78,7 +79,9 @@ class ObjectFinder:
         for row in best_first(found.scores, expansions).tolist() if expansions else ():
             if row in found.inliers and len(points := found.inliers[row].in_image) >= FEWEST_INLIERS:
                 scores = self._ask_as_query(row, allowed, around=points).scores
-                gains = np.maximum(gains, scores * min(1, found.scores[row] / max(scores.max(), 1e-9)))
+                scores *= min(1, found.scores[row] / max(scores.max(), 1e-9))
+                scores[row] = found.scores[row]  # so that nothing overtakes the hit that has led to it
+                gains = np.maximum(gains, scores)
         return Found(found.scores + _EXPANSION_WEIGHT * gains, found.inliers)
 
     def _ask_as_query(self, row: int, allowed: np.ndarray, around: np.ndarray | None) -> Found:
@@ -120,8 +123,8 @@ class ObjectFinder:
         for number, position in self._places[rows].tolist():
             matches = by_shard[number]
             start, end = matches.edges[position : position + 2]
-            heaviest_first = start + np.argsort(-matches.weights[start:end], kind="stable")
-            counts.append(end - start)
+            heaviest_first = start + np.argsort(-matches.weights[start:end], kind="stable")[:_MOST_VERIFIED_MATCHES]
+            counts.append(len(heaviest_first))
             keypoints.append(matches.keypoints[heaviest_first])
             frames.append(self._shards[number][0].frames[matches.entries[heaviest_first]])
             weights.append(matches.weights[heaviest_first])

@@ -12,7 +12,7 @@ from bovwdist.features.sift import sift_rows
 
 CONTRAST = 0.01
 # A query is also described at these fractions of its size, which is how an object looks within a larger scene.
-_REDUCTIONS = (0.6, 0.36)
+_REDUCTIONS = (0.5, 0.35, 0.25)
 _POINTS_PER_REDUCTION = 1 / 3  # of the whole query's most
 _SMALLEST_REDUCTION = 96  # pixels
 # In the negative of an image each keypoint points the other way, so its bins come in reverse.

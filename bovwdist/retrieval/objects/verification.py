@@ -11,7 +11,6 @@ import numpy as np
 from bovwdist.simd import kernel
 
 _PROPOSALS = 40
-_MOST_MATCHES = 600  # of an image
 # An inlier lies within the sum of these from where it should: in the query's long sides; in its distance from the
 # proposing match, which allows for a change of viewpoint; and in the image's long sides.
 _QUERY_TOLERANCE, _RELATIVE_TOLERANCE, _IMAGE_TOLERANCE = 0.01, 0.15, 0.005
@@ -83,8 +82,7 @@ def _best_proposals(
     edges, in_query, in_image, weights = pairs
     trial = 0
     for image in range(len(support)):
-        first = edges[image]
-        end = min(edges[image + 1], first + _MOST_MATCHES)
+        first, end = edges[image], edges[image + 1]
         last_proposal = min(end, first + _PROPOSALS)
         best = first
         for turn in range(first, last_proposal + (end > first)):
