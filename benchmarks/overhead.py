@@ -25,7 +25,7 @@ from bovwdist.settings import Limits, SplitSettings
 from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted
 from bovwdist.stages.index import project
-from bovwdist.stages.sampling import some_rows
+from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.stages.scan import scan
 from bovwdist.store import Store
 from bovwdist.store.arrays import ArraySpec
@@ -97,7 +97,7 @@ def time_steps(root: str, count: int) -> dict[str, float]:
         clock.lap("scan")
         collection = Collection(manifest, {}, limits)
         parts = partition(collection.labels, split_hashes(manifest.ids, 0), manifest.subsets, SplitSettings())
-        some_rows(manifest, parts.trainable, most=2000, seed=0)
+        draw_distinct_rows(manifest, parts.trainable, most=2000, seed=0)
         clock.lap("split")
         any_output = manifest.output  # stands in for vocabularies and the projection, which no stub reads
         recipes = [(variant, dict.fromkeys(variant.channels, any_output)) for variant in variants]

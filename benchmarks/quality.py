@@ -81,7 +81,7 @@ def objects(scratch: Path) -> Iterator[str]:
         asked = bovwdist("evaluate", store, folder / "queries", "--truth", folder / "truth.csv")
         postings = sum(path.stat().st_size for path in store.glob("data/postings/**/*") if path.is_file())
         kilobytes = postings / indexed.output["images"]["ok"] / 1000
-        yield f"{folder.name}: mAP {asked.output['retrieval'][0]['map']:.3f}; {kilobytes:.1f} kB an image; run {indexed}"
+        yield f"{folder.name}: mAP {asked.output['retrieval'][0]['map']:.3f}; {kilobytes:.1f} kB an image; {indexed}"
 
 
 def leaks(scratch: Path) -> Iterator[str]:

@@ -25,10 +25,10 @@ from bovwdist.inputs.survey import LabelRequest, Location
 from bovwdist.launch.connect import Placement, PlacementOptions
 from bovwdist.pipeline import run as running
 from bovwdist.pipeline import update as updating
-from bovwdist.pipeline.duplicates import Duplicates, find_duplicates
 from bovwdist.pipeline.saved import read_catalogue, read_model
 from bovwdist.retrieval.metrics import require_metric
 from bovwdist.serving import export
+from bovwdist.serving.copies import Copy, KnownCopies, described_copies, record_copies, recorded_copies, search_copies
 from bovwdist.serving.destinations import Destination
 from bovwdist.serving.prediction import predict_sources
 from bovwdist.serving.queries import Prediction, predict_contents
@@ -39,10 +39,10 @@ from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graph
 from bovwdist.stages.object_pairs import object_graph
 from bovwdist.stages.retrieval import mean_row
 from bovwdist.storage import files
-from bovwdist.store import Store, current, layout, migration, runs
+from bovwdist.store import Store, current, migration, runs
 from bovwdist.store.outputs import DamagedOutput
 from bovwdist.store.summary import RetrievalRow, RunSummary
-from bovwdist.text import counted, examples, natural_key
+from bovwdist.text import counted, examples
 
 Value = TypeVar("Value")
 _MOST_NEIGHBOURS = 1000
@@ -350,43 +350,61 @@ class Model:
         graph = self._graph("neighbors", self.catalogue.vectors, measure, k, Placement(**placement), progress)
         return self._guarded(export.graph_rows(graph, self.catalogue.collection.manifest))
 
-    def duplicates(self, *, progress: Progress | None = None, **placement: Unpack[PlacementOptions]) -> list[list[str]]:
-        """Find copies among the run's images: exact, resized, cropped, rotated or mirrored. It reads their files.
+    def duplicates(
+        self,
+        against: Location | Iterable[Location] = (),
+        *,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> list[list[str]]:
+        """As `copies`, with only each one's path."""
+        return [[copy["path"] for copy in group] for group in self.copies(against, progress=progress, **placement)]
+
+    def copies(
+        self,
+        against: Location | Iterable[Location] = (),
+        *,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> list[list[Copy]]:
+        """Find the run's copies: exact, resized, cropped, turned, mirrored or marked. It reads their files.
+
+        Parameters
+        ----------
+        against : path or URL, or several
+            Other images. Then only the groups that have both some of these and some of the run's are given.
 
         Returns
         -------
-        list of list of str
-            Groups of paths that show one picture.
+        list of list of dict
+            Groups that show one picture, with the best copy first. Each has its `path`, `kind`, `width`, `height`,
+            `bytes`, `label`, `split` and `row`.
 
         Warns
         -----
         BovwWarning
             If some files have changed or gone since the run. They are left out.
         """
-        collection = self.catalogue.collection
-        work = partial(find_duplicates, collection=collection, described=self.catalogue.vectors.described)
+        collection, others = self.catalogue.collection, locations_in(against)
+        work = partial(search_copies, collection=collection, against=others)
         try:
-            groups, unread = self._compute("duplicates", work, Placement(**placement), progress)
+            found = self._compute("duplicates", work, Placement(**placement), progress)
         except OutOfReach as error:
             advice = f"{self.catalogue.if_moved}. If some were deleted, just update the store"
             raise OutOfReach(f"{error}. {advice}") from error
-        paths = list(collection.manifest.paths)
-        groups = [sorted(group, key=lambda row: natural_key(paths[row])) for group in groups]
-        groups.sort(key=lambda group: natural_key(paths[group[0]]))
-        self.store.write_record(f"runs/{self.run}/{layout.DUPLICATES}", {"groups": groups, "unread": unread})
-        if unread:
-            left_out = f"{counted(len(unread), 'image')}, {examples([paths[row] for row in unread])}"
+        groups = described_copies(found, self.catalogue, self.fitted.variant.split.kind == "holdout")
+        if not others:
+            record_copies(self.store, self.run, found, groups)
+        if found.unread:
+            paths = [collection.manifest.paths[row] for row in found.unread]
+            left_out = f"{counted(len(paths), 'image')}, {examples(paths)}"
             caveat = f"Left out, since it cannot read them as the run saw them: {left_out}. `update` takes in changes."
             warnings.warn(caveat, BovwWarning, stacklevel=2)
-        return [[paths[row] for row in group] for group in groups]
+        return groups
 
-    def known_duplicates(self) -> Duplicates | None:
+    def known_duplicates(self) -> KnownCopies | None:
         """What `duplicates` last found, by row. `None` if it has not been called."""
-        try:
-            saved = self.store.read_record(f"runs/{self.run}/{layout.DUPLICATES}")
-        except FileNotFoundError:
-            return None
-        return Duplicates(saved["groups"], saved.get("unread", []))
+        return recorded_copies(self.store, self.run)
 
     def update(
         self,

@@ -46,6 +46,7 @@ def _use_every_kernel(scratch: Path) -> None:
             fitted.predict(query)
             for mode in fitted.searcher.modes:
                 fitted.search(query, mode=mode)
+        fitted.duplicates(client=client)
     rows = np.random.default_rng(0).random((8, 8), np.float32)
     for metric in METRICS:
         for method in methods_for(METRICS.index(metric)):

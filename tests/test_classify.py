@@ -64,7 +64,7 @@ def test_a_small_class_is_not_swamped():
     margins = svm.decision(coefficients, gram_of(rows[:208], rows[208:])).T
     plain, evened = (
         np.mean(own.argmax(axis=1) == labels[208:])
-        for own in (margins, svm.evened(margins, svm.class_gains(labels[:208], True)))
+        for own in (margins, svm.with_class_gains(margins, svm.class_gains(labels[:208], True)))
     )
     assert plain < 0.8 < 0.95 < evened
 

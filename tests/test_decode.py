@@ -103,7 +103,7 @@ def test_a_large_photo_is_shrunk():
 
 def test_a_decoder_that_takes_too_long_costs_only_that_file():
     files = [encoded(PICTURE), encoded(Image.new("1", (15_000, 15_000)), transparency=0), encoded(GRAY)]
-    (before, _), slow, (after, _) = isolated.decode_all_isolated(files, 640, 250, 0.2)
+    (before, *_), slow, (after, *_) = isolated.decode_all_isolated(files, 640, 250, 0.2)
     assert "took over 0.2 seconds" in str(slow)
     assert_close(before, PICTURE, gap=0)
     assert_close(after, GRAY, gap=0)

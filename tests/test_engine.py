@@ -53,11 +53,11 @@ def test_two_chains_run_at_once_and_a_failure_of_either_is_raised(client, tmp_pa
     a, b = str(tmp_path / "a"), str(tmp_path / "b")
     with Engine(store, Placement(client=client), Progress()) as engine:
         chains = [partial(engine.run, Stage("meet", 1, Step.READ), [Task(meet, *pair)]) for pair in ((a, b), (b, a))]
-        with engine.aside(chains[1]) as second:
+        with engine.in_background(chains[1]) as second:
             assert [output.info["met"] for [output] in (chains[0](), second())] == [True, True]
-        with pytest.raises(ZeroDivisionError), engine.aside(lambda: 1 / 0) as failing:
+        with pytest.raises(ZeroDivisionError), engine.in_background(lambda: 1 / 0) as failing:
             failing()
-        with pytest.raises(ZeroDivisionError), engine.aside(chains[0]):
+        with pytest.raises(ZeroDivisionError), engine.in_background(chains[0]):
             _ = 1 / 0
 
 
@@ -74,10 +74,10 @@ def test_chains_that_share_a_task_run_it_once_and_share_its_failure(client, tmp_
             partial(engine.run, Stage("slow", 1, Step.READ), [Task(slow, str(tmp_path / "log"), divisor)])
             for divisor in (1, 0)
         )
-        with engine.aside(good) as other:
+        with engine.in_background(good) as other:
             assert good() == other()
         assert (tmp_path / "log").read_text() == "ran\n"
-        with engine.aside(bad) as other:
+        with engine.in_background(bad) as other:
             for chain in (bad, other):
                 with pytest.raises(ZeroDivisionError):
                     chain()

@@ -5,9 +5,10 @@ import shutil
 import numpy as np
 import pytest
 from pictures import collection, save, scene, texture
-from support import assert_same_run, computed
+from support import assert_same_run, computed, vectors_of
 
 from bovwdist.evaluation.splits import draw_by_content
+from bovwdist.pipeline import update
 from bovwdist.stages import sampling as sample
 
 
@@ -82,3 +83,25 @@ def test_an_image_has_one_status_after_a_limit_is_tightened(run, cli, tmp_path):
     statuses = [line.rpartition(",")[2] for line in (tmp_path / "table.csv").read_text().splitlines()[1:]]
     assert [status == "ok" for status in statuses] == np.load(tmp_path / "vectors.npy").any(axis=1).tolist()
     assert statuses.count("failed") == 1
+
+
+def test_two_shards_of_one_content_do_not_share_a_gap(run, tmp_path, client):
+    model = run(images := collection(tmp_path / "images", 4))
+    for folder in ("tiles/a", "tiles/b"):
+        for number in range(8):
+            save(images / f"{folder}/{number}.png", texture("tiles", 50 + number))
+        model = model.update(client=client)
+    (images / "tiles/a/3.png").unlink()
+    assert vectors_of(run(images, {"vocabulary.words": 4})).any(axis=1).all()
+
+
+def test_a_resumed_update_projects_a_shard_whose_gap_it_had_filled(run, tmp_path, client, monkeypatch):
+    run(images := collection(tmp_path / "images", 4))
+    (returning := images / "tiles/0.png").unlink()
+    model = run(images, {"vocabulary.words": 4})
+    save(returning, texture("tiles", 0))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):  # noqa: PT012
+        patch.setattr(update, "project", lambda *arguments: 1 / 0)
+        model.update(client=client)
+    [hit] = model.update(client=client).search(returning, top=1)
+    assert (hit["path"], hit["score"]) == (str(returning), pytest.approx(1, abs=1e-3))

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 from bovwdist.artifacts.headline import headline
 from bovwdist.dashboard.app import create_app
 from bovwdist.inputs.decoding.decode import decode
-from bovwdist.retrieval import resaved
+from bovwdist.retrieval.copies import resaved
 
 ALTERATIONS = {
     "png": lambda image: encoded(image, compress_level=1),

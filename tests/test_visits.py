@@ -19,7 +19,7 @@ from bovwdist.stages import reading, sampling, scan
 
 @pytest.fixture
 def as_large(monkeypatch):
-    monkeypatch.setattr(description, "MOST_INSPECTED_FIRST", 0)
+    monkeypatch.setattr(description, "INSPECT_FIRST_MAX_IMAGES", 0)
 
 
 @pytest.fixture
@@ -105,7 +105,7 @@ def test_images_are_decoded_at_the_size_that_the_channels_need(preset, overrides
 
 def test_both_orders_give_the_same_run_on_clean_files(run, images, monkeypatch):
     inspected_first = run(images, out="first")
-    monkeypatch.setattr(description, "MOST_INSPECTED_FIRST", 0)
+    monkeypatch.setattr(description, "INSPECT_FIRST_MAX_IMAGES", 0)
     assert_same_run(inspected_first, run(images))
     assert computed(run(images).summary) == {}
 

@@ -79,7 +79,7 @@ class Svm(Classifier):
             ]
             matrix = svm_kernels.finish(svm.fixed_point(np.concatenate(base)), self.kernel, fit.info["sigma_squared"])
             margins = svm.decision(fit.arrays["coefficients"], matrix).T
-        return svm.evened(margins, fit.arrays["gains"])
+        return svm.with_class_gains(margins, fit.arrays["gains"])
 
     def columns(self) -> ResultRow:
         return {"kernel": self.kernel}

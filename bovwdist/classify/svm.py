@@ -36,12 +36,12 @@ def image_costs(labels: np.ndarray, c: float, balanced: bool) -> np.ndarray:
 
 
 def class_gains(labels: np.ndarray, balanced: bool) -> np.ndarray:
-    """For each class that occurs, the factor by which `evened` stretches its scores."""
+    """For each class that occurs, the factor by which `with_class_gains` stretches its scores."""
     counts = np.unique(labels, return_counts=True)[1]
     return (np.sqrt(counts.mean() / counts) if balanced else np.ones(len(counts))).astype(np.float32)
 
 
-def evened(scores: np.ndarray, gains: np.ndarray) -> np.ndarray:
+def with_class_gains(scores: np.ndarray, gains: np.ndarray) -> np.ndarray:
     """Give small classes a wider margin. `scores` is (images, classes).
 
     Long vectors separate any training set, and then costs change nothing, while a class of few images still scores

@@ -54,7 +54,9 @@ def tune(
             costs = svm.image_costs(renumbered, c, grid.balanced)
             coefficients = svm.solve(rows.take(train, axis=1), labels[train], classes, costs, seed).coefficients
             scores = svm.decision(coefficients, rows.take(test, axis=1)).T
-            predicted[test] = classes[svm.evened(scores, svm.class_gains(renumbered, grid.balanced)).argmax(axis=1)]
+            predicted[test] = classes[
+                svm.with_class_gains(scores, svm.class_gains(renumbered, grid.balanced)).argmax(axis=1)
+            ]
         return Choice(c, width, accuracy(labels[tested], predicted[tested], per_class))
 
     def best_of(choices: list[Choice]) -> Choice:

@@ -1,6 +1,7 @@
 """Commands that put a finished run to use, other than searching it."""
 
 import itertools
+from operator import itemgetter
 from typing import Annotated
 
 import typer
@@ -94,14 +95,19 @@ def neighbors(
 @commands.command()
 def duplicates(
     store: o.StoreArgument,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="IMAGES", help="List only copies between these and the run's. Repeatable."),
+    ] = None,
     csv: o.Csv = None,
+    html: o.Html = None,
     run: o.Run = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
-    """List groups of copies: resized, cropped, rotated or mirrored. Deletes nothing."""
+    """List groups of copies: resized, cropped, turned, mirrored or marked. Deletes nothing."""
     from bovwdist.cli import terminal
     from bovwdist.model import load
     from bovwdist.serving.destinations import Destination
@@ -109,19 +115,24 @@ def duplicates(
     from bovwdist.text import counted
 
     model = load(store, run)
-    csv_file = Destination.checked(csv, model.store) if csv else None
+    csv_file, html_file = Destination.each_checked([csv, html], model.store, against or ())
     with terminal.watched() as progress:
-        groups = model.duplicates(progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
-    terminal.tell(f"Found {counted(len(groups), 'group')} of copies.")
+        groups = model.copies(against or (), progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
+    terminal.tell(f"Found {counted(len(groups), 'group')} of copies. The best of each comes first.")
     if csv_file:
-        rows = ((number, path) for number, group in enumerate(groups, 1) for path in group)
-        write_table(csv_file, ("group", "path"), rows)
+        columns = ("path", "kind", "width", "height", "bytes", "label", "split")
+        rows = ((number, *itemgetter(*columns)(copy)) for number, group in enumerate(groups, 1) for copy in group)
+        write_table(csv_file, ("group", *columns), rows)
+    if html_file:
+        from bovwdist.report.pages import copies_page
+
+        html_file.write(copies_page(model, groups, against or ()))
     if as_json:
-        terminal.print_json(groups)
+        terminal.print_json([[copy["path"] for copy in group] for group in groups])
     elif not csv:
         for group in groups:
-            for path in group:
-                terminal.say(path)
+            for copy in group:
+                terminal.say(copy["path"])
             terminal.say()
 
 

@@ -64,7 +64,7 @@ class Engine:
         return dict(zip(tasks, self.run(stage, tasks.values()), strict=True))
 
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
-        """For each task, an output for each of its parts; but for a part that is scratch, only if there is one."""
+        """For each task, an output for each of its parts. Scratch parts that were not computed are left out."""
         return self._run(stage, list(tasks), partial(self.dispatcher.as_completed, stage.name))
 
     def run_on_driver(self, stage: Stage, task: Task) -> Output:
@@ -92,7 +92,7 @@ class Engine:
         return [results[index] for index in range(len(calls))]
 
     @contextlib.contextmanager
-    def aside(self, chain: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
+    def in_background(self, chain: Callable[[], Value]) -> Iterator[Callable[[], Value]]:
         """Run a chain of stages beside the block, so that a lone task in either leaves no worker idle.
 
         They may share tasks. The function that it gives waits for the chain's result.
@@ -171,7 +171,7 @@ class Engine:
                 timings.enter_context(self.progress.timing(other))
             keys = [key for of_task in addresses for _, key in of_task]
             with self._bookkeeping:
-                others = {self._under_way[key] for key in keys if key in self._under_way}
+                awaited_calls = {self._under_way[key] for key in keys if key in self._under_way}
                 assignments = self._remaining(tasks, addresses)
                 claimed = [key for assignment in assignments for _, key in assignment.addresses]
                 self._under_way |= dict.fromkeys(claimed, ended)
@@ -186,7 +186,7 @@ class Engine:
                 with self._bookkeeping:
                     for key in claimed:
                         del self._under_way[key]
-            for call in others:
+            for call in awaited_calls:
                 call.result()
         return [
             [self._outputs[key] for stage, key in of_task if key in self._outputs or not stage.is_scratch]
@@ -225,7 +225,7 @@ class Engine:
         return assignments
 
     def _stored(self, stage: Stage, keys: Sequence[str]) -> dict[str, Output]:
-        """A new store is not asked for one receipt after another. Large stages are, as another run may be at them."""
+        """A small stage that is new to the store is not looked up. A concurrent run may have begun a large one."""
         if self._stages_in_store is None:
             self._stages_in_store = self.store.stages()
         is_new = stage.name not in self._stages_in_store and len(keys) < _LARGE_STAGE

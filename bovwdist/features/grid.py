@@ -81,10 +81,10 @@ class DenseDescriptors:
             scale = bisect_right(self._starts, index) - 1
             level = self._levels[scale]
             y, x = divmod(index - self._starts[scale], self._grid.along(level.shape[1]))
-            row[:] = self._alone(level, y * step, x * step)
+            row[:] = self._describe_one_patch(level, y * step, x * step)
         return Descriptors(rows, self.points[indices])
 
-    def _alone(self, level: np.ndarray, top: int, left: int) -> np.ndarray:
+    def _describe_one_patch(self, level: np.ndarray, top: int, left: int) -> np.ndarray:
         """The same bits as in the whole, from the descriptor's patch under the coarsest grid that holds it."""
         width, _, span, margin = self._grid
         above, before = min(top, margin), min(left, margin)

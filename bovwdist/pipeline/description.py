@@ -25,25 +25,25 @@ from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted, extract, stores_descriptors
 from bovwdist.stages.inspection import inspect, report_images
 from bovwdist.stages.sampling import draw_samples, sampled_rows
-from bovwdist.stages.splitting import Setup, around_sample, is_blind_to_tests, split_images
+from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_images, without_testing_sample
 from bovwdist.stages.vocabulary import Vocabularies, fit_vocabularies
 from bovwdist.store.manifest import Manifest
 
-MOST_INSPECTED_FIRST = 3000  # images
+INSPECT_FIRST_MAX_IMAGES = 3000  # images
 
 
 class Described(NamedTuple):
     collection: Collection
     descriptors: Extracted
     representations: Mapping[Setup, Representation]
-    too_large: Mapping[Setup, TooFewDescriptors]  # those whose vocabulary is, for the images
+    too_large: Mapping[Setup, TooFewDescriptors]  # those with too few descriptors for their vocabulary
 
 
 def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Described:
     working_side = max(PREVIEW_SIDE, config.variants[0].images.max_side)
     if stores_descriptors(config.variants):  # which takes a pass over all images before the sample, in any case
         return _inspecting_first(engine, Collection(manifest, {}, config.limits, working_side), config)
-    if len(manifest) <= MOST_INSPECTED_FIRST:
+    if len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
         return _inspecting_first(engine, Collection(manifest, {}, config.limits), config)
     return _sampling_first(engine, Collection(manifest, {}, config.limits, working_side), config)
 
@@ -119,7 +119,7 @@ def _settled_splits(
             channel for channel in setup.variant.channels.values() if is_blind_to_tests(real.split, channel.vocabulary)
         ]
         sampled = np.concatenate([np.zeros(0, int), *(sampled_rows(presumed, setup, channel) for channel in blind)])
-        if (split := around_sample(real.split, collection.manifest.subsets, sampled)) is None:
+        if (split := without_testing_sample(real.split, collection.manifest.subsets, sampled)) is None:
             return None
         splits[setup] = split
     return splits

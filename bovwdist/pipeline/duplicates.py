@@ -1,104 +1,130 @@
-"""Finding copies. Whatever the run's preset, candidates come from signatures that survive turns and mirrors."""
+"""Finding copies under any preset: sketches, the pairs that they propose, a comparison of each, and groups."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
-from bovwdist.artifacts.status import PerShard
-from bovwdist.artifacts.vectors import Vectors
-from bovwdist.config.variants import variant_of
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import OutOfReach
 from bovwdist.inputs.contents import is_unchanged, read_all
-from bovwdist.pipeline.description import encode_setups
-from bovwdist.retrieval import resaved
+from bovwdist.retrieval.copies.groups import Confirmed, CopyKind, Group, grouped
 from bovwdist.stages.confirmation import confirm_copies
-from bovwdist.stages.extraction import extract
-from bovwdist.stages.index import fit_projection, project
-from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs, read_graph
-from bovwdist.stages.sampling import draw_samples
-from bovwdist.stages.splitting import split_images
-from bovwdist.stages.vocabulary import fit_vocabularies
+from bovwdist.stages.sketching import fit_sketch_words, sketch
+from bovwdist.store.columns import File
+from bovwdist.store.manifest import Manifest, first_copies
+from bovwdist.store.outputs import Output, read_from_each
 
-_CANDIDATES = 4  # per image and signature; larger groups join up through their members
-_COSINE = Measure("cosine", normalize=False)
-_COMMON = {"images": {"max_side": 256}, "search": {"whitening": 0.5}}
-_BY_KEYPOINTS = {
-    "features": {"kind": "sift", "side": 256, "root": True, "mirror": True, "max_points": 300, "contrast": 0.01},
-    "vocabulary": {"words": 64, "pca": 64, "whiten": False, "max_images": 2000, "rounds": 10},
-    "encoding": {"kind": "fisher"},
-}
-_BY_COLOUR = {"features": {"kind": "hsv"}, "encoding": {"kind": "mean"}}
+_LARGEST_GROWTH = 4  # of the collection, before its words are fitted again
+
+
+class Member(NamedTuple):
+    """An image of a group."""
+
+    manifest: Manifest  # the run's, or that of the images that it was checked against
+    row: int
+    kind: CopyKind
+    size: tuple[int, int]
 
 
 class Duplicates(NamedTuple):
-    groups: list[list[int]]  # of rows
-    unread: list[int]  # rows whose files have changed or gone since the run, and which are left out
+    groups: list[list[Member]]  # the best copy first
+    unread: list[int]  # the run's rows whose files have changed or gone since, and which are left out
+    words: Output  # for the next search, which then checks only new images
 
 
-def find_duplicates(engine: Engine, collection: Collection, described: np.ndarray) -> Duplicates:
-    """Among the rows that the mask `described` holds."""
-    manifest, rows = collection.manifest, np.flatnonzero(described)
-    _, first, inverse = np.unique(manifest.first_copy[rows], return_index=True, return_inverse=True)
-    exact_pairs, distinct = np.column_stack([rows, rows[first][inverse]]), np.sort(rows[first])
-    other_pairs, unread = _altered_copies(engine, collection, distinct) if len(distinct) > 1 else ([], [])
+@dataclass(frozen=True)
+class _Images:
+    """The slots of every shard of the collections, one after another."""
 
-    group_of = resaved.first_of_group(np.concatenate([exact_pairs, *other_pairs]), len(manifest))
-    grouped = np.flatnonzero(np.bincount(group_of)[group_of] > 1)
-    grouped = grouped[np.argsort(group_of[grouped], kind="stable")]
+    collections: Sequence[Collection]
+    owners: np.ndarray  # each one's collection
+    rows: np.ndarray
+
+    def file(self, image: int) -> File:
+        return self.collections[self.owners[image]].manifest.file(self.rows[image])
+
+
+def find_duplicates(
+    engine: Engine, collection: Collection, others: Collection | None, words: Output | None
+) -> Duplicates:
+    """With `others`, only the groups that have images of both. `words` are those of an earlier search."""
+    collections = [collection, *filter(None, [others])]
+    by_collection = [each.shards(each.manifest.present) for each in collections]
+    shards = [shard for of_one in by_collection for shard in of_one.values()]
+    images = _Images(
+        collections,
+        np.repeat(np.arange(len(collections)), [sum(map(len, of_one.values())) for of_one in by_collection]),
+        np.concatenate(
+            [
+                each.manifest.rows_in(index)
+                for each, of_one in zip(collections, by_collection, strict=True)
+                for index in of_one
+            ]
+        ),
+    )
+    if words is None or len(collection.manifest) > _LARGEST_GROWTH * words.info["images"]:
+        words = fit_sketch_words(engine, collection)
+    engine.inherit([words])
+    sketches = sketch(engine, shards, words)
+
+    sizes, boxes = (np.concatenate(read_from_each(sketches, name)) for name in ("sizes", "boxes"))
+    ids = np.concatenate([shard.ids for shard in shards])
+    is_present = np.concatenate([shard.wanted for shard in shards])
+    is_read = is_present & sizes.any(axis=1)
+    unread = _unread_rows(collection, images, is_read, sketches)
+    file_bytes = np.concatenate([shard.files.sizes for shard in shards])
+    detail = np.rint(np.prod(sizes * boxes[:, 2:], axis=1))  # pixels, without any bars
+    merit = np.argsort(np.lexsort((-images.rows, -images.owners, file_bytes, detail)))
+
+    contents = _first_with_bytes(ids, is_read)
+    pairs = confirm_copies(engine, shards, sketches, is_read, contents)
+    groups = grouped(pairs, contents, merit)
+
     # People delete files on this answer, so it names only those that are still what was compared.
-    stale = _changed_since(collection, grouped)
-    grouped = grouped[~np.isin(grouped, stale)]
-    groups = np.split(grouped, np.flatnonzero(np.diff(group_of[grouped])) + 1)
-    return Duplicates([group.tolist() for group in groups if len(group) > 1], sorted({*unread, *stale}))
+    if stale := _changed_since(images, ids, [image for group in groups for image, _ in group]):
+        is_read[stale] = False
+        kept = is_read[pairs.images].all(axis=1)
+        groups = grouped(Confirmed(*(column[kept] for column in pairs)), _first_with_bytes(ids, is_read), merit)
+        unread += [int(images.rows[image]) for image in stale if not images.owners[image]]
+    crossing = [group for group in groups if len({images.owners[image] for image, _ in group}) == len(collections)]
+    return Duplicates([_members(images, group, sizes) for group in crossing], sorted(unread), words)
 
 
-def _altered_copies(engine: Engine, collection: Collection, rows: np.ndarray) -> tuple[list[np.ndarray], list[int]]:
-    """Pairs of copies, and the rows that could not be read."""
-    signatures = [variant_of({**_COMMON, **tables}, allowed=()) for tables in (_BY_KEYPOINTS, _BY_COLOUR)]
-    setups = split_images(collection, signatures, collection.manifest.first_copy, evaluate=False)
-    _, descriptors = extract(engine, collection, list(collection.shards()), signatures)
-    [keypoint_pieces] = descriptors.pieces.values()
-    keypoints = {shard: piece for shard, [piece] in keypoint_pieces.items()}
-    readable = _still_readable(collection, keypoints, rows)
-
-    samples = draw_samples(engine, collection, descriptors, setups)
-    vocabularies = fit_vocabularies(engine, samples)
-    requests = []
-    _, encoded = encode_setups(engine, collection, descriptors, vocabularies)
-    for setup, vectors in encoded.items():
-        readable = readable & vectors.statuses.readable
-        projection = fit_projection(engine, vectors, setup.variant.search, setup.variant.seed)
-        projected = Vectors(collection.manifest, [project(engine, vectors, projection)])
-        if len(described := rows[vectors.described[rows]]):
-            requests.append(GraphRequest(projected, described, [_COSINE], _CANDIDATES))
-    candidates = _pairs_in([graphs[_COSINE] for graphs in build_graphs(engine, requests)])
-    return confirm_copies(engine, collection, keypoints, candidates), rows[~readable[rows]].tolist()
+def _first_with_bytes(ids: np.ndarray, is_read: np.ndarray) -> np.ndarray:
+    """For each image, the first that has its bytes. One that was not read has only itself."""
+    first, read = np.arange(len(ids)), np.flatnonzero(is_read)
+    if len(read):
+        first[read] = read[first_copies(ids[read])]
+    return first
 
 
-def _still_readable(collection: Collection, keypoints: PerShard, rows: np.ndarray) -> np.ndarray:
-    """The mask of all rows. If most of these are not, the images are out of reach."""
-    statuses = collection.statuses.after_reading(keypoints)
-    unread = rows[~statuses.readable[rows]]
-    if 2 * len(unread) > len(rows):
-        example = f"{collection.manifest.paths[unread[0]]} ({statuses.failed[unread[0]]})"
-        raise OutOfReach(f"cannot read {len(unread):,} of {len(rows):,} images as the run saw them, such as {example}")
-    return statuses.readable
+def _unread_rows(collection: Collection, images: _Images, is_read: np.ndarray, sketches: Sequence[Output]) -> list[int]:
+    """Of the images that the run could read. If they are most, the images are out of reach."""
+    rows = np.setdiff1d(np.flatnonzero(collection.readable), images.rows[is_read & (images.owners == 0)])
+    if 2 * len(rows) > (count := collection.readable.sum()):
+        by_shard = dict(zip(collection.shards(collection.manifest.present), sketches, strict=False))
+        example = (
+            f"{collection.manifest.paths[rows[0]]} ({collection.statuses.after_reading(by_shard).failed[rows[0]]})"
+        )
+        raise OutOfReach(f"cannot read {len(rows):,} of {count:,} images as the run saw them, such as {example}")
+    return rows.tolist()
 
 
-def _pairs_in(graphs: Sequence[Graph]) -> np.ndarray:
-    """(pairs, 2): each edge once, with its lower row first."""
-    edges = [np.zeros((0, 2), np.int64)]
-    for graph in graphs:
-        rows, neighbours = read_graph(graph)
-        pairs = np.column_stack([rows.repeat(_CANDIDATES), neighbours.ravel()])
-        edges.append(pairs[pairs[:, 1] >= 0])
-    return np.unique(np.sort(np.concatenate(edges), axis=1), axis=0)
+def _changed_since(images: _Images, ids: np.ndarray, named: Sequence[int]) -> list[int]:
+    contents = read_all([images.file(image) for image in named], images.collections[0].limits)
+    return [image for image, data in zip(named, contents, strict=True) if not is_unchanged(data, ids[image])]
 
 
-def _changed_since(collection: Collection, rows: np.ndarray) -> list[int]:
-    manifest = collection.manifest
-    contents = read_all([manifest.file(row) for row in rows], collection.limits)
-    return [row for row, data in zip(rows.tolist(), contents, strict=True) if not is_unchanged(data, manifest.ids[row])]
+def _members(images: _Images, group: Group, sizes: np.ndarray) -> list[Member]:
+    return [
+        Member(
+            images.collections[images.owners[image]].manifest,
+            int(images.rows[image]),
+            kind,
+            tuple(sizes[image].tolist()),
+        )
+        for image, kind in group
+    ]

@@ -65,7 +65,7 @@ class _Rehearsal(Engine):
         return None
 
     @contextlib.contextmanager
-    def aside(self, chain: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
+    def in_background(self, chain: Callable[[], Any]) -> Iterator[Callable[[], Any]]:
         yield chain
 
     def call(self, stage: Stage, calls: Sequence[Call]) -> NoReturn:

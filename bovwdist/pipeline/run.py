@@ -68,9 +68,9 @@ def fit_and_index(engine: Engine, survey: Survey, config: Config) -> Outcome:
     report_images(engine, vectors.statuses)
 
     with (
-        engine.aside(lambda: saved.classifier.fit(engine, saved) if trainable else None) as refitting,
-        engine.aside(lambda: _projected(engine, vectors, variant)) as projecting,
-        engine.aside(lambda: _inverted(engine, described, variant)) as inverting,
+        engine.in_background(lambda: saved.classifier.fit(engine, saved) if trainable else None) as refitting,
+        engine.in_background(lambda: _projected(engine, vectors, variant)) as projecting,
+        engine.in_background(lambda: _inverted(engine, described, variant)) as inverting,
     ):
         if trainable and not is_sweep:  # a lone variant is sure to be saved, so nothing has waited for its scores
             selection = select(engine, config, trainable)

@@ -85,9 +85,10 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
     collection = adopt_previews(engine, manifest, before.collection)
     kept = adopt_vectors(engine, collection, before.vectors)
     postings = adopt_postings(engine, collection, before.index.postings) if model.word_tree else {}
-    done = kept[0].keys() & postings.keys() if model.word_tree else kept[0].keys()
+    encoded_shards = kept[0].keys()
+    done = encoded_shards & postings.keys() if model.word_tree else encoded_shards
     collection, descriptors = extract(engine, collection, sorted(collection.shards().keys() - done), [variant])
-    new_shards = [index for index in collection.shards() if index not in kept[0]]
+    new_shards = [index for index in collection.shards() if index not in encoded_shards]
     collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
     collection = inspect(engine, collection)
 
@@ -97,7 +98,15 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
     if not vectors.described.any():
         raise InputError("no features were found in any of the images")
 
-    unchanged = {shard: output for shard, output in before.index.shards.items() if shard in kept[0]}
+    # A shard that is kept may have been encoded again since, under the same key, to fill a gap.
+    unchanged = {
+        shard: output
+        for shard, output in before.index.shards.items()
+        if shard in encoded_shards
+        and all(
+            now[shard].digest == then[shard].digest for now, then in zip(kept, before.vectors.channels, strict=True)
+        )
+    }
     projected = project(engine, vectors, model.projection, unchanged)
     if model.word_tree:
         postings = dict(

@@ -15,14 +15,17 @@ from bovwdist.report import papers, pictures, tables
 from bovwdist.report.figures import figures
 from bovwdist.report.pictures import GalleryImage, Picture
 from bovwdist.report.templating import templates
+from bovwdist.serving.copies import Copy
 from bovwdist.serving.originals import read_originals
 from bovwdist.serving.query_files import list_queries, name_of
 from bovwdist.serving.searching import Hit, by_query
+from bovwdist.stages.inspection import THUMBNAIL_SIDE
 from bovwdist.store.columns import File
 from bovwdist.store.summary import RunSummary
 
 _MATCHED_HITS = 6
 _SHOWN_QUERIES = 200
+_SHOWN_GROUPS, _SHOWN_COPIES = 2000, 50
 _SAMPLE_QUERIES = 4
 _SAMPLE_HITS = 7
 
@@ -93,6 +96,19 @@ def hits_page(
         matches=matches,
         caveat=caveat,
     )
+
+
+def copies_page(model: Model, groups: Sequence[Sequence[Copy]], against: Sequence[Location] = ()) -> bytes:
+    """Render groups of copies. Those among the images that the run was checked `against` are read for it."""
+    limits, shown = model.fitted.variant.limits, [group[:_SHOWN_COPIES] for group in groups[:_SHOWN_GROUPS]]
+    outside = {copy["path"] for group in shown for copy in group if copy["row"] is None}
+    others = {
+        name_of(file): pictures.picture(model, read_file(file, limits), THUMBNAIL_SIDE).source
+        for file in list_queries(locations_in(against), limits)
+        if name_of(file) in outside
+    }
+    rows = [copy["row"] for group in shown for copy in group if copy["row"] is not None]
+    return _render("copies.html", model, rows, groups=groups, shown=shown, others=others)
 
 
 def _render(template: str, model: Model, shown_rows: Iterable[int], /, **values: object) -> bytes:

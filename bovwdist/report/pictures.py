@@ -63,9 +63,9 @@ def thumbnail_urls(model: Model, rows: Iterable[int]) -> dict[int, Markup]:
     return {row: data_url(thumbnail) for row, thumbnail in zip(distinct_rows, thumbnails, strict=True)}
 
 
-def picture(model: Model, content: Content) -> Picture:
+def picture(model: Model, content: Content, side: int = _PICTURE_SIDE) -> Picture:
     """Decode an image within the model's limits, and shrink it for a page."""
-    pixels = pixels_of(content, _PICTURE_SIDE, model.fitted.variant.limits)
+    pixels = pixels_of(content, side, model.fitted.variant.limits)
     height, width = pixels.shape[:2]
     return Picture(data_url(jpeg_bytes(pixels, 85)), width / height)
 

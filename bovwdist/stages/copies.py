@@ -6,7 +6,7 @@ from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.vectors import Block, Vectors
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
-from bovwdist.retrieval import resaved
+from bovwdist.retrieval.copies import resaved
 from bovwdist.stages.reading import ShardReader
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result, read_from_each

@@ -18,7 +18,7 @@ from bovwdist.retrieval.projection import SearchProjection
 from bovwdist.settings import SearchSettings
 from bovwdist.stages.gram import Gram, GramRequest, compute_grams, tile_blocks
 from bovwdist.stages.packs import pack
-from bovwdist.stages.sampling import some_rows
+from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.store.outputs import Output, Result
 
 PROJECTION = Stage("projection", 2, Step.INDEX)
@@ -32,7 +32,7 @@ _QUANTIZER_ROWS = 100_000
 
 def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, seed: int) -> Output:
     most = min(_SAMPLE_PER_DIMENSION * settings.dimensions, _SAMPLE_BYTES // (4 * vectors.width), _MOST_SAMPLED)
-    rows = some_rows(vectors.manifest, vectors.described, most, seed)
+    rows = draw_distinct_rows(vectors.manifest, vectors.described, most, seed)
     gram = None
     if SearchProjection.needs_gram(len(rows), min(settings.dimensions, vectors.width)):
         [gram] = compute_grams(engine, [GramRequest(tile_blocks(vectors, [rows]), "linear", rows)], PROJECTION)
@@ -83,7 +83,7 @@ def compress(
 ) -> tuple[Output, PerShard]:
     """The quantizer, which is trained unless it is given, and each shard's `codes`."""
     if quantizer is None:
-        sample = projected.block(some_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
+        sample = projected.block(draw_distinct_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
         [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, int(described.sum()), seed, size=0)])
     tasks = {
         index: Task(_encode, output, quantizer, size=output.specs["vectors"].shape[0])

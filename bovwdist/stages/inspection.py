@@ -13,7 +13,7 @@ from bovwdist.engine.tasks import Stage, Step
 from bovwdist.features.paper_colour import PAPER_BINS, paper_histogram
 from bovwdist.features.resizing import no_larger_than, resized
 from bovwdist.inputs.decoding.decode import jpeg_bytes
-from bovwdist.retrieval.resaved import SIGNATURE_WIDTH, signature
+from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.stages.reading import ImageFacts, PixelSource

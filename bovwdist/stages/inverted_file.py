@@ -17,7 +17,7 @@ from bovwdist.retrieval.objects.postings import Postings
 from bovwdist.retrieval.objects.tree import SAMPLE_PER_WORD, WordTree, words_for
 from bovwdist.stages.extraction import Extracted
 from bovwdist.stages.reading import StoredDescriptors
-from bovwdist.stages.sampling import some_rows
+from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary.training import sample_rows
 
@@ -41,7 +41,7 @@ def fit_word_tree(engine: Engine, collection: Collection, descriptors: Extracted
     manifest, keypoints = collection.manifest, _keypoints(descriptors, variant)
     words = variant.object_search.words or words_for(int(collection.readable.sum()))
     wanted = round(_SPARE_SAMPLE * SAMPLE_PER_WORD * words)
-    rows = some_rows(manifest, collection.readable, max(1, wanted // _SAMPLED_PER_IMAGE), variant.seed)
+    rows = draw_distinct_rows(manifest, collection.readable, max(1, wanted // _SAMPLED_PER_IMAGE), variant.seed)
     sampled = [
         _Sampled(keypoints[shard], positions, manifest.rows_in(shard)[positions])
         for shard, positions in manifest.spans(rows).items()
@@ -79,10 +79,7 @@ def _fit_tree(sampled: Sequence[_Sampled], quota: int, words: int, seed: int) ->
         for row, found in zip(rows.tolist(), keypoints.read_ragged("rows", positions), strict=True):
             by_row[row] = found[sample_rows(len(found), quota, [seed, len(found)])]
     sample = np.concatenate([by_row[row] for row in sorted(by_row)])
-    if not len(sample):  # so no image has an entry; but those that an update adds may
-        sample = np.ones((1, sample.shape[1]))
-    tree = WordTree.fit(sift_rows(sample, root=True), words, seed)
-    return Result({field.name: getattr(tree, field.name) for field in fields(tree)})
+    return Result(WordTree.fit(sift_rows(sample, root=True), words, seed).arrays())
 
 
 def _postings(keypoints: Output, previews: Output, tree_output: Output) -> Result:

@@ -38,8 +38,11 @@ Source = PixelSource | DescriptorSource
 
 
 class ImageFacts(NamedTuple):
+    """All but its id are known only to a pass that has decoded it."""
+
     content_id: np.ndarray
-    size: tuple[int, int]  # width and height at full size; zeros unless this pass has decoded it
+    size: tuple[int, int] = (0, 0)  # width and height, at full size
+    has_more_frames: bool = False
 
 
 class ShardReader:
@@ -47,7 +50,7 @@ class ShardReader:
 
     def __init__(self, shard: Shard) -> None:
         self.shard = shard
-        self._sizes: dict[int, tuple[int, int]] = {}
+        self._facts: dict[int, ImageFacts] = {}
         self._failed: dict[int, str] = {}
         self._settled: set[int] = set()
 
@@ -91,7 +94,7 @@ class ShardReader:
             yield from self._decoded(batch, max_sides).items()
 
     def facts_of(self, position: int) -> ImageFacts:
-        return ImageFacts(self.shard.ids[position], self._sizes.get(position, (0, 0)))
+        return self._facts.get(position) or ImageFacts(self.shard.ids[position])
 
     def accounted(self, result: Result) -> Result:
         """With the reasons for failures, and a gap at each image that a later run may yet read."""
@@ -128,7 +131,8 @@ class ShardReader:
                     self._fail(position, answer)
                     del images[position]
                 else:
-                    images[position][side], self._sizes[position] = answer
+                    images[position][side] = answer.pixels
+                    self._facts[position] = ImageFacts(self.shard.ids[position], answer.size, answer.has_more_frames)
         return images
 
     def _fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:
@@ -140,7 +144,7 @@ class ShardReader:
             self._settled.add(position)
 
 
-def failures_stand(shard: Shard, earlier: Output) -> bool:
+def failed_under_same_limits(shard: Shard, earlier: Output) -> bool:
     """An image that did not decode under other limits may do so now."""
     return _SETTLED_UNDER not in earlier.info or earlier.info[_SETTLED_UNDER] == shard.limits.model_dump()
 

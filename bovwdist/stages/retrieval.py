@@ -21,7 +21,7 @@ from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
 from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.retrieval.objects.keypoints import Keypoints, of_query
 from bovwdist.stages.reading import ShardReader
-from bovwdist.stages.sampling import some_rows
+from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.stages.selection import Selection
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result
@@ -88,7 +88,7 @@ def score_retrieval(
     manifest, data = collection.manifest, selection.saved.data
     rows, labels = np.flatnonzero(data.usable), data.split.labels
     if len(rows) > _MOST_IMAGES:
-        rows = some_rows(manifest, data.usable, _MOST_IMAGES, data.split.seed)
+        rows = draw_distinct_rows(manifest, data.usable, _MOST_IMAGES, data.split.seed)
         labels = np.where(np.isin(np.arange(len(labels)), rows), labels, -1)
         engine.progress.note(f"Search is scored within a sample of {len(rows):,} images.")
     searched = _Searched(

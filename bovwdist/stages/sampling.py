@@ -79,7 +79,7 @@ def _descriptors_in(output: Output) -> Descriptors:
     return Descriptors(*output.read_each("rows", "points"))
 
 
-def some_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> np.ndarray:
+def draw_distinct_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> np.ndarray:
     """Up to `most` ascending rows of distinct content."""
     rows = np.flatnonzero(allowed)
     rows = rows[np.sort(np.unique(manifest.first_copy[rows], return_index=True)[1])]
@@ -89,7 +89,7 @@ def some_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> 
 def sampled_rows(collection: Collection, setup: Setup, channel: Channel) -> np.ndarray:
     """The images that a channel's sample is drawn from."""
     allowed = vocabulary_rows(collection, setup.split, channel.vocabulary)
-    return some_rows(collection.manifest, allowed, channel.vocabulary.max_images, setup.variant.seed)
+    return draw_distinct_rows(collection.manifest, allowed, channel.vocabulary.max_images, setup.variant.seed)
 
 
 def draw_samples(

@@ -29,10 +29,12 @@ _FILES_PER_TASK, _BYTES_PER_TASK = 1024, 128 << 20
 _FEWEST_TASKS = 8
 
 
-def scan(engine: Engine, survey: Survey, limits: Limits, base: Manifest | None = None) -> Manifest:
-    """The new manifest has the shards of the store's newest, or failing that of `base`."""
+def scan(
+    engine: Engine, survey: Survey, limits: Limits, base: Manifest | None = None, is_separate: bool = False
+) -> Manifest:
+    """The new manifest has the shards of the store's newest, or failing that of `base`; unless it `is_separate`."""
     listing = _with_plain_tars(engine, survey.listing)
-    newest = runs.newest_manifest(engine.store)
+    newest = None if is_separate else runs.newest_manifest(engine.store)
     previous = Manifest(newest) if newest else None
     try:
         if previous:

@@ -95,7 +95,9 @@ def _solve(problem: Problem, classes: np.ndarray) -> Result:
         matrix = svm_kernels.finish(problem.gram.take(problem.rows, columns), kernel, sigma_squared)
         margins.append(svm.decision(solution.coefficients, matrix).T)
     gains = problem.gains[np.isin(problem.classes, classes)]
-    return Result(class_scores(problem.testing, svm.evened(np.concatenate(margins), gains), classes).arrays, info)
+    return Result(
+        class_scores(problem.testing, svm.with_class_gains(np.concatenate(margins), gains), classes).arrays, info
+    )
 
 
 def _with_coefficients(problem: Problem, solutions: Sequence[Output]) -> Result:

@@ -13,7 +13,7 @@ from bovwdist.evaluation.splits import NEVER, Subset, partition, split_hashes
 from bovwdist.settings import VocabularySettings
 from bovwdist.store.outputs import fingerprint
 
-_LEAST_TESTED = 0.99  # of the pictures that would have been, had the sample been drawn after inspection
+_LEAST_TEST_FRACTION = 0.99  # of the pictures that would have been, had the sample been drawn after inspection
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ def split_images(
     return setups
 
 
-def around_sample(split: Split, subsets: np.ndarray, sampled: np.ndarray) -> Split | None:
+def without_testing_sample(split: Split, subsets: np.ndarray, sampled: np.ndarray) -> Split | None:
     """The split, changed as little as can be so that it tests no picture of the `sampled` rows.
 
     That is for a sample which was drawn before it was known which files decode, and which are copies. `None` if too
@@ -60,18 +60,23 @@ def around_sample(split: Split, subsets: np.ndarray, sampled: np.ndarray) -> Spl
     is_sampled = np.isin(split.originals, split.originals[sampled])
     if not (is_sampled & ~split.partition.trainable & (split.labels >= 0)).any():
         return split
-    if (subsets == Subset.TEST).any():
+    if (subsets[split.labels >= 0] == Subset.TEST).any():
         return None if (is_sampled & split.partition.tested).any() else split
 
-    # A class trains on its lowest hashes, so sampled pictures get those, and other pictures are tested in their place.
-    order = (split.split_hash >> np.uint64(1)) | np.where(is_sampled, np.uint64(0), np.uint64(1 << 63))
-    parts = partition(split.labels, order, subsets, split.settings)
-    trainable = parts.trainable | (is_sampled & (split.labels >= 0))
-    parts = replace(parts, folds=np.where(is_sampled, NEVER, parts.folds), trainable=trainable)
+    parts = partition(split.labels, _sampled_first(split.split_hash, is_sampled), subsets, split.settings)
+    parts = replace(parts, folds=np.where(is_sampled, NEVER, parts.folds))  # where a class has more than it trains on
 
     before, after = (np.unique(split.originals[tested]) for tested in (split.partition.tested, parts.tested))
     keeps_classes = np.isin(split.labels[split.partition.tested], split.labels[parts.tested]).all()
-    return replace(split, partition=parts) if keeps_classes and len(after) >= _LEAST_TESTED * len(before) else None
+    return (
+        replace(split, partition=parts) if keeps_classes and len(after) >= _LEAST_TEST_FRACTION * len(before) else None
+    )
+
+
+def _sampled_first(split_hash: np.ndarray, is_sampled: np.ndarray) -> np.ndarray:
+    """A class trains on its lowest hashes. So sampled pictures get those, and others are tested in their place."""
+    top_bit = np.where(is_sampled, np.uint64(0), np.uint64(1 << 63))
+    return top_bit | (split_hash >> np.uint64(1))
 
 
 def vocabulary_rows(collection: Collection, split: Split, settings: VocabularySettings) -> np.ndarray:

@@ -168,4 +168,4 @@ def _cross_validate(
 def _score_block(block: Block, model: Output, kernel: str) -> Result:
     weights, gains, classes = model.read_each("weights", "gains", "classes")
     margins = svm.linear_scores(svm_kernels.feature_map(block.read(), kernel), weights)
-    return class_scores(block.rows, svm.evened(margins, gains), classes)
+    return class_scores(block.rows, svm.with_class_gains(margins, gains), classes)

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 from bovwdist.engine.tasks import Stage, Task
-from bovwdist.stages.reading import ImageFacts, ShardReader, Source, failures_stand
+from bovwdist.stages.reading import ImageFacts, ShardReader, Source, failed_under_same_limits
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result
 
@@ -35,7 +35,7 @@ class Request(abc.ABC, Generic[Item]):
 def visit_task(shard: Shard, requests: Sequence[Request]) -> Task:
     """It has a part for each request."""
     stages = [request.stage for request in requests]
-    accepts = partial(failures_stand, shard)
+    accepts = partial(failed_under_same_limits, shard)
     return Task(visit, shard, parts=requests, part_stages=stages, wanted=shard.wanted, accepts=accepts)
 
 

@@ -20,12 +20,13 @@ from bovwdist.store.outputs import Output
 
 @dataclass(frozen=True)
 class Shard:
-    """Images as a task receives them. Only their content identifies the task."""
+    """Images as a task receives them. Their content and their slots identify the task, and their paths do not."""
 
     ids: np.ndarray  # (images, 16) uint8
     files: Files
     wanted: np.ndarray  # mask; false where the image is gone, or not needed
     limits: Limits
+    first_slot: int = 0  # two shards may have the same content, and yet want different images
     pixels: Output | None = None  # of some of its images, which spare their decoding
 
     def __len__(self) -> int:
@@ -33,10 +34,11 @@ class Shard:
 
     @property
     def digest(self) -> str:
-        return digest_of(self.ids)
+        return f"{digest_of(self.ids)} {self.first_slot}"
 
     def part(self, start: int, end: int) -> "Shard":
-        return Shard(self.ids[start:end], self.files.part(start, end), self.wanted[start:end], self.limits)
+        files = self.files.part(start, end)
+        return Shard(self.ids[start:end], files, self.wanted[start:end], self.limits, self.first_slot + start)
 
 
 class Manifest:
@@ -114,11 +116,7 @@ class Manifest:
     @cached_property
     def first_copy(self) -> np.ndarray:
         """For each row, the first row with the same content."""
-        order = content_order(self.ids)
-        is_first = np.append(True, np.diff(self.ids.view(np.uint64)[order], axis=0).any(axis=1))
-        first_copy = np.empty(len(self), np.int64)
-        first_copy[order] = order[is_first][np.cumsum(is_first) - 1]
-        return first_copy
+        return first_copies(self.ids)
 
     @cached_property
     def files(self) -> Files:
@@ -181,6 +179,15 @@ def located(files: Files, root: str) -> Files:
     """The store's own copy of an archive is named relative to it, so that the store can move."""
     archives = {n: f"{root}/{url}" if url.startswith(f"{INFLATED}/") else url for n, url in files.archives.items()}
     return replace(files, archives=archives)
+
+
+def first_copies(ids: np.ndarray) -> np.ndarray:
+    """For each id, the index of the first that equals it."""
+    order = content_order(ids)
+    is_first = np.append(True, np.diff(ids.view(np.uint64)[order], axis=0).any(axis=1))
+    first = np.empty(len(ids), np.int64)
+    first[order] = order[is_first][np.cumsum(is_first) - 1]
+    return first
 
 
 def content_order(ids: np.ndarray) -> np.ndarray:

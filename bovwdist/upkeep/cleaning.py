@@ -93,12 +93,12 @@ def _kept_runs(
     spared = [summary for summary in summaries if summary["state"] != "finished" and _is_spared(summary, ranked)]
     candidates = [summary for summary in ranked if summary["run"] not in named]
     latest = candidates[:limit]
-    waking = [
+    stalled_before_promotion = [
         summary
         for summary in candidates[len(latest) :]
         if _is_recent(summary) and runs.has_stalled(store, summary["run"])
     ]
-    return latest + waking + [summary for summary in spared if summary["run"] not in named]
+    return latest + stalled_before_promotion + [summary for summary in spared if summary["run"] not in named]
 
 
 def _end_of(summary: RunSummary) -> float:

@@ -62,6 +62,7 @@ def is_image(file: IO[bytes]) -> bool:
 class Decoded(NamedTuple):
     pixels: np.ndarray
     size: tuple[int, int]  # the upright picture's width and height, before it was reduced
+    has_more_frames: bool = False  # or pages, which were not read
 
 
 def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
@@ -146,6 +147,7 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> Decoded:
         return Decoded(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), stored_size)
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
+    has_more_frames = _has_more_frames(image)
     deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
     image.load()
     orientation, profile = _orientation(image), image.info.get("icc_profile")
@@ -166,9 +168,8 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> Decoded:
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
-    return Decoded(
-        np.asarray(in_srgb(image, profile)), (height, width) if orientation in _SIDEWAYS else (width, height)
-    )
+    upright_size = (height, width) if orientation in _SIDEWAYS else (width, height)
+    return Decoded(np.asarray(in_srgb(image, profile)), upright_size, has_more_frames)
 
 
 def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
@@ -180,6 +181,16 @@ def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
 def _decoded_by_opencv(data: bytes) -> np.ndarray | None:
     """The same pixels from the same libjpeg. For a small file, Pillow's steps around that take as long again."""
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+def _has_more_frames(image: Image.Image) -> bool:
+    """Those of an MPO are only previews or depths."""
+    try:
+        return image.format != "MPO" and getattr(image, "is_animated", False)
+    except MemoryError:
+        raise
+    except Exception:  # a broken second frame does not make a broken first one
+        return True
 
 
 def _has_16_bits(image: Image.Image) -> bool:

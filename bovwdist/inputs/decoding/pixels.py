@@ -22,7 +22,7 @@ def pixels_of(content: Content, max_side: int, limits: Limits) -> np.ndarray:
 def decoded(content: Content, max_side: int, limits: Limits) -> Decoded:
     if isinstance(content, bytes):
         return decode_isolated(content, max_side, limits.megapixels, limits.decode_seconds)
-    image, size = from_memory_with_size(content, max_side)
+    image, size, _ = from_memory_with_size(content, max_side)
     if isinstance(content, np.ndarray):
         image = no_larger_than(image, max_side)
     return Decoded(image if image.ndim == 3 else np.repeat(image[..., None], 3, axis=2), size)
@@ -31,7 +31,7 @@ def decoded(content: Content, max_side: int, limits: Limits) -> Decoded:
 def cropped(content: Content, box: Box, max_side: int, limits: Limits) -> np.ndarray:
     """A part of the image, with as much detail as a whole one would have."""
     x, y, box_width, box_height = box
-    pixels, (width, height) = decoded(content, max_side, limits)
+    pixels, (width, height), _ = decoded(content, max_side, limits)
     if min(box_width, box_height) < 1 or min(x, y) < 0 or x + box_width > width or y + box_height > height:
         raise InputError(
             f"the box {x},{y},{box_width},{box_height} does not lie within the query's {width}x{height} pixels"

@@ -45,6 +45,8 @@ class WordTree:
         """With about so many words, or fewer if the sample of RootSIFT rows is too small for them."""
         random = np.random.default_rng(seed)
         width = sample.shape[1]
+        if not len(sample):  # so no image has a keypoint; but those that an update adds may
+            sample = np.ones((1, width), np.float32)
         rotation = np.linalg.qr(random.standard_normal((width, width)))[0].astype(np.float32)
         rows = sample[random.permutation(len(sample))] @ rotation
         count = max(1, round(math.sqrt(min(words, len(rows) / SAMPLE_PER_WORD))))
@@ -56,6 +58,9 @@ class WordTree:
             for branch, indices in zip(branches, members, strict=True)
         ]
         return cls(rotation, branches, np.stack(leaves))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"rotation": self.rotation, "branches": self.branches, "leaves": self.leaves}
 
     @property
     def word_count(self) -> int:

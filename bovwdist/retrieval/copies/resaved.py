@@ -9,17 +9,14 @@ import cv2
 import numpy as np
 
 from bovwdist.normalization import unit_rows
-from bovwdist.retrieval.geometry import disagreement
+from bovwdist.retrieval.copies.comparison import SAME_FRAME, compare
 
 _FREQUENCIES = 5  # along each axis
 SIGNATURE_WIDTH = _FREQUENCIES**2 - 1
-_RADIUS = 0.12  # between signatures, which have unit length; a copy is typically 0.01 away
+RADIUS = 0.12  # between signatures, which have unit length; a copy is typically 0.01 away
 _NEIGHBOURS = 4  # larger groups join up through their members
-_SLACK = 2  # the tree is only sure to find pairs within a third of the radius, and so prunes far more
+SLACK = 2  # the tree is only sure to find pairs within a third of the radius, and so prunes far more
 COMPARED_SIDE = 384  # where the words on two copies of one form differ
-_LEAST_AGREEMENT, _WORST_TILE = 0.85, 0.35
-_WORST_TINT = 4  # levels of chroma, over an 8 x 8 grid, since JPEG blurs any finer colour
-_SAME_FRAME = np.array([[1.0, 0, 0], [0, 1, 0]])
 
 
 def signature(rgb: np.ndarray) -> np.ndarray:
@@ -29,6 +26,20 @@ def signature(rgb: np.ndarray) -> np.ndarray:
     # A photograph's moments fall with their frequency, and the lowest would otherwise decide alone.
     whitened = (moments * np.hypot(*np.indices(moments.shape, np.float32))).ravel()[1:]
     return unit_rows(whitened) if np.abs(whitened).max() > 0.01 else np.zeros_like(whitened)
+
+
+def turned_signatures(signatures: np.ndarray, turn: int) -> np.ndarray:
+    """Those of the pictures under one of the eight turns and flips: x is flipped, then y, then the two are swapped."""
+    moments = np.pad(signatures, [(0, 0), (1, 0)]).reshape(-1, _FREQUENCIES, _FREQUENCIES)
+    signs = (-1) ** np.arange(_FREQUENCIES)
+    moments = moments * (signs if turn & 1 else 1) * (signs[:, None] if turn & 2 else 1)
+    return (moments.swapaxes(1, 2) if turn & 4 else moments).reshape(-1, _FREQUENCIES**2)[:, 1:]
+
+
+def turn_mapping(turn: int) -> np.ndarray:
+    """(3, 3), in fractions of the sides."""
+    x_row, y_row = [-1, 0, 1] if turn & 1 else [1, 0, 0], [0, -1, 1] if turn & 2 else [0, 1, 0]
+    return np.array([*([y_row, x_row] if turn & 4 else [x_row, y_row]), [0, 0, 1]], float)
 
 
 @lru_cache(maxsize=512)
@@ -44,26 +55,14 @@ def closest_pairs(signatures: np.ndarray) -> np.ndarray:
     indices = np.flatnonzero(signatures.any(axis=1))
     indices = indices[KDTree(signatures[indices]).indices]  # in the tree's own order, queries stay in cache
     points = signatures[indices]
-    _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=_SLACK, distance_upper_bound=_RADIUS)
+    _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=SLACK, distance_upper_bound=RADIUS)
     first, rank = np.nonzero((nearest < len(points)) & (nearest != np.arange(len(points))[:, None]))
     return np.unique(np.sort(indices[np.column_stack([first, nearest[first, rank]])], axis=1), axis=0)
 
 
 def is_resaved(a: np.ndarray, b: np.ndarray) -> bool:
-    """Both are compared whole, at the size of the smaller. Two shots of a burst differ in some tile."""
-    size = min(a.shape[1], b.shape[1]), min(a.shape[0], b.shape[0])
-    a, b = (cv2.resize(image, size, interpolation=cv2.INTER_AREA) for image in (a, b))
-    if not _colours_agree(a, b) or not (measured := disagreement(a, b, _SAME_FRAME)):
-        return False
-    agreement, worst_tile, _ = measured
-    return agreement > _LEAST_AGREEMENT and worst_tile < _WORST_TILE
-
-
-def _colours_agree(a: np.ndarray, b: np.ndarray) -> bool:
-    """A copy that was saved in grey has none to differ in."""
-    small = (cv2.resize(image, (8, 8), interpolation=cv2.INTER_AREA) for image in (a, b))
-    first, second = (cv2.cvtColor(image, cv2.COLOR_RGB2YCrCb)[..., 1:].astype(int) - 128 for image in small)
-    return not (first.any() and second.any()) or np.abs(first - second).mean() <= _WORST_TINT
+    """Both are compared whole, as `duplicates` compares them."""
+    return compare(a, b, SAME_FRAME, is_exact=True) is not None
 
 
 def first_of_group(pairs: np.ndarray, count: int) -> np.ndarray:

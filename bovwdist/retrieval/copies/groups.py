@@ -1,0 +1,66 @@
+"""From pairs of copies to groups, each with its best copy first.
+
+Being the same picture is transitive, and containing one is not. So a part joins only one of the pictures that hold it.
+"""
+
+import enum
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.retrieval.copies.comparison import WHOLE
+from bovwdist.retrieval.copies.resaved import first_of_group
+
+
+class CopyKind(enum.StrEnum):
+    """How an image relates to the best copy in its group. That one has the same bytes only if another has its bytes."""
+
+    SAME_BYTES = "same bytes"
+    SAME_PICTURE = "same picture"
+    PART = "part of it"
+
+
+class Confirmed(NamedTuple):
+    """(pairs, 2) each, with a value for both images of a pair."""
+
+    images: np.ndarray
+    inside: np.ndarray
+    is_marked: np.ndarray
+
+
+Group = list[tuple[int, CopyKind]]
+
+
+def grouped(pairs: Confirmed, contents: np.ndarray, merit: np.ndarray) -> list[Group]:
+    """`contents` has the first image with each one's bytes. Among whole, unmarked copies, `merit` decides."""
+    count, images = len(contents), np.arange(len(contents))
+    is_same = pairs.inside.min(axis=1) >= WHOLE
+    same_pairs = np.concatenate([np.column_stack([images, contents]), pairs.images[is_same]])
+    pictures = first_of_group(same_pairs, count)
+
+    # Each picture's container is the one that it fills the most of.
+    ordered = np.take_along_axis(pairs.images, np.argsort(-pairs.inside, axis=1, kind="stable"), axis=1)[~is_same]
+    parts, wholes = pictures[ordered[np.argsort(-pairs.inside[~is_same].min(axis=1), kind="stable")]].T
+    parts, wholes = parts[parts != wholes], wholes[parts != wholes]
+    _, chosen = np.unique(parts, return_index=True)
+    groups = first_of_group(np.concatenate([same_pairs, np.column_stack([parts[chosen], wholes[chosen]])]), count)
+
+    is_part = np.isin(pictures, parts)
+    is_marked = np.isin(contents, contents[pairs.images[pairs.is_marked]])
+    members = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    members = members[np.lexsort((-merit[members], is_marked[members], is_part[members], groups[members]))]
+    by_group = np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)
+    return [_with_kinds(group, contents, pictures) for group in by_group if len(group)]
+
+
+def _with_kinds(group: np.ndarray, contents: np.ndarray, pictures: np.ndarray) -> Group:
+    best, *others = group.tolist()
+
+    def kind_of(image: int) -> CopyKind:
+        if contents[image] == contents[best]:
+            return CopyKind.SAME_BYTES
+        return CopyKind.SAME_PICTURE if pictures[image] == pictures[best] else CopyKind.PART
+
+    kinds = list(map(kind_of, others))
+    first_kind = CopyKind.SAME_BYTES if CopyKind.SAME_BYTES in kinds else CopyKind.SAME_PICTURE
+    return [(best, first_kind), *zip(others, kinds, strict=True)]

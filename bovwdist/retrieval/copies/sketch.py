@@ -1,0 +1,92 @@
+"""The little that is kept of an image for finding its copies: a few signed keypoints, and a signature of the whole."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple
+
+import numpy as np
+
+from bovwdist.features.base import to_gray
+from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.fast_sift import FastSift
+from bovwdist.features.resizing import no_larger_than
+from bovwdist.features.sift import mirrored, sift_rows
+from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
+from bovwdist.retrieval.objects.tree import WordTree
+
+DECODED_SIDE = 512  # so that a picture within wide bars still has detail
+_SIDE = 224
+_EXTRACTOR = FastSift(max_points=160, contrast=0.01)
+_BAR_SPREAD = 12  # levels of brightness within a bar
+_SIGNED_AT_ONCE = 4096
+
+
+class Draft(NamedTuple):
+    """One image's sketch, before its keypoints are signed."""
+
+    keypoints: Descriptors  # with points in fractions of the whole image
+    moments: np.ndarray  # the signature
+    box: np.ndarray  # left, top, width and height of the picture within any bars, in fractions of the image
+    size: tuple[int, int]
+    has_more_frames: bool
+
+
+NO_DRAFT = Draft(
+    Descriptors(np.zeros((0, 128), np.uint8), np.zeros((0, 2))), np.zeros(SIGNATURE_WIDTH), np.zeros(4), (0, 0), False
+)
+
+
+def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draft:
+    left, top, width, height = box = _within_bars(to_gray(rgb))
+    picture = no_larger_than(np.ascontiguousarray(rgb[top : top + height, left : left + width]), _SIDE)
+    fractions = np.divide(box, 2 * rgb.shape[1::-1])
+    rows, points = _EXTRACTOR.extract(picture)
+    keypoints = Descriptors(rows, fractions[:2] + points[:, :2] * fractions[2:])
+    return Draft(keypoints, signature(picture), fractions, size, has_more_frames)
+
+
+def _within_bars(gray: np.ndarray) -> tuple[int, int, int, int]:
+    """Bars are plain rows or columns on two opposite sides, or all around."""
+    spans = []
+    for axis in (0, 1):
+        varied = np.flatnonzero(np.ptp(gray, axis=axis) > _BAR_SPREAD)
+        length = gray.shape[1 - axis]
+        has_bars = len(varied) >= 16 and varied[0] > 1 and varied[-1] < length - 2
+        spans.append((int(varied[0]), int(varied[-1] + 1 - varied[0])) if has_bars else (0, length))
+    (left, width), (top, height) = spans
+    return left, top, width, height
+
+
+@dataclass(frozen=True)
+class Sketches:
+    """Of some images. Its fields are what is stored. A keypoint has two words: its own, and its mirror image's."""
+
+    counts: np.ndarray  # of each image's keypoints
+    words: np.ndarray  # (keypoints, 2) uint16
+    signatures: np.ndarray  # (keypoints, 2, 2) uint64
+    points: np.ndarray  # (keypoints, 2) float16
+    moments: np.ndarray  # (images, 24)
+    boxes: np.ndarray  # (images, 4)
+    sizes: np.ndarray  # (images, 2)
+    has_more_frames: np.ndarray
+
+    @classmethod
+    def of(cls, drafts: Sequence[Draft], tree: WordTree) -> "Sketches":
+        keypoints = Descriptors.joined([found.keypoints for found in drafts])
+        rows = np.stack([keypoints.rows, mirrored(keypoints).rows], axis=1).reshape(-1, 128)
+        chunks = np.array_split(rows, len(rows) // _SIGNED_AT_ONCE + 1)
+        words, signatures = zip(*(tree.sign(sift_rows(chunk, root=True)) for chunk in chunks), strict=True)
+        return cls(
+            counts=np.array([len(found.keypoints.rows) for found in drafts]),
+            words=np.concatenate(words).reshape(-1, 2).astype(np.uint16),
+            signatures=np.concatenate(signatures).reshape(-1, 2, 2),
+            points=keypoints.points.astype(np.float16),
+            moments=np.array([found.moments for found in drafts], np.float32),
+            boxes=np.array([found.box for found in drafts], np.float32),
+            sizes=np.array([found.size for found in drafts], np.int32),
+            has_more_frames=np.array([found.has_more_frames for found in drafts]),
+        )
+
+    @classmethod
+    def joined(cls, parts: Sequence[Mapping[str, np.ndarray]]) -> "Sketches":
+        return cls(**{field.name: np.concatenate([part[field.name] for part in parts]) for field in fields(cls)})

@@ -1,0 +1,103 @@
+"""Groups of copies as people are given them, and the record that keeps them with a run."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import NamedTuple, TypedDict
+
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.model import Catalogue
+from bovwdist.engine.executor import Engine
+from bovwdist.evaluation.splits import Subset
+from bovwdist.inputs.survey import LabelRequest
+from bovwdist.pipeline.duplicates import Duplicates, Member, find_duplicates
+from bovwdist.stages.listing import survey_images
+from bovwdist.stages.scan import scan
+from bovwdist.store import Store, layout
+from bovwdist.store.outputs import Output
+from bovwdist.store.records import DamagedRecord
+from bovwdist.text import natural_key
+
+
+class Copy(TypedDict):
+    path: str
+    kind: str  # beside the best copy: "same bytes", "same picture" or "part of it"
+    width: int
+    height: int
+    bytes: int
+    label: str | None
+    split: str | None  # "train" or "test"
+    row: int | None  # of the manifest; `None` for an image that the run was checked against
+
+
+class KnownCopies(NamedTuple):
+    """By row."""
+
+    groups: list[list[int]]
+    unread: list[int]
+
+
+def search_copies(engine: Engine, collection: Collection, against: Sequence[str]) -> Duplicates:
+    others = None
+    if against:
+        survey = survey_images(against, LabelRequest.of("none", None, None), collection.limits, engine.progress)
+        others = Collection(scan(engine, survey, collection.limits, is_separate=True), {}, collection.limits)
+    return find_duplicates(engine, collection, others, _earlier_words(engine.store))
+
+
+def described_copies(duplicates: Duplicates, catalogue: Catalogue, is_holdout: bool) -> list[list[Copy]]:
+    """In order of the best copy's path."""
+    manifest = catalogue.collection.manifest
+    tested = set(catalogue.assessment.read("rows").tolist()) if catalogue.assessment else set()
+
+    def split_of(row: int) -> str | None:
+        if manifest.subsets[row] != Subset.NONE:
+            return Subset(manifest.subsets[row]).name.lower()
+        return ("test" if row in tested else "train") if is_holdout and tested and manifest.labels[row] >= 0 else None
+
+    def copy_of(member: Member) -> Copy:
+        file, is_own = member.manifest.file(member.row), member.manifest is manifest
+        return {
+            "path": file.path,
+            "kind": member.kind.value,
+            "width": member.size[0],
+            "height": member.size[1],
+            "bytes": file.size,
+            "label": manifest.label(member.row) if is_own else None,
+            "split": split_of(member.row) if is_own else None,
+            "row": member.row if is_own else None,
+        }
+
+    groups = [list(map(copy_of, group)) for group in duplicates.groups]
+    # A file that is both the run's and among the others is no copy of itself.
+    distinct = [
+        [copy for copy in group if copy["row"] is not None or not _has_own(group, copy["path"])] for group in groups
+    ]
+    return sorted((group for group in distinct if len(group) > 1), key=lambda group: natural_key(group[0]["path"]))
+
+
+def record_copies(store: Store, run: str, duplicates: Duplicates, groups: Sequence[Sequence[Copy]]) -> None:
+    rows = [[copy["row"] for copy in group] for group in groups]
+    store.write_record(
+        f"runs/{run}/{layout.DUPLICATES}", {"groups": rows, "unread": duplicates.unread, "words": duplicates.words}
+    )
+
+
+def recorded_copies(store: Store, run: str) -> KnownCopies | None:
+    try:
+        saved = store.read_record(f"runs/{run}/{layout.DUPLICATES}")
+    except FileNotFoundError:
+        return None
+    return KnownCopies(saved["groups"], saved.get("unread", []))
+
+
+def _has_own(group: Sequence[Copy], path: str) -> bool:
+    return any(copy["path"] == path and copy["row"] is not None for copy in group)
+
+
+def _earlier_words(store: Store) -> Output | None:
+    """Those of the store's latest search for copies, unless they have been cleaned away."""
+    for run in store.run_ids():
+        with contextlib.suppress(FileNotFoundError, DamagedRecord):
+            if words := store.read_record(f"runs/{run}/{layout.DUPLICATES}").get("words"):
+                return store.receipts(words.stage, [words.key]).get(words.key)
+    return None
