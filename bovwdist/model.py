@@ -30,11 +30,12 @@ from bovwdist.retrieval.metrics import require_metric
 from bovwdist.serving import export
 from bovwdist.serving.copies import Copy, KnownCopies, described_copies, record_copies, recorded_copies, search_copies
 from bovwdist.serving.destinations import Destination
+from bovwdist.serving.hits import Hit
 from bovwdist.serving.prediction import predict_sources
 from bovwdist.serving.queries import Prediction, predict_contents
 from bovwdist.serving.query_files import RunHandle, ask_all, list_queries, name_of
 from bovwdist.serving.search_scores import query_precisions, read_truth
-from bovwdist.serving.searching import Hit, Searcher, SearchOptions
+from bovwdist.serving.searching import Searcher, SearchOptions
 from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, build_graphs
 from bovwdist.stages.object_pairs import object_graph
 from bovwdist.stages.retrieval import mean_row

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-PREVIEW_SIDE = 256  # colour histograms are taken at this size
+PREVIEW_SIDE = 256  # colour histograms are taken at this size, or at the working size if that is less
+SMALLEST_PREVIEW_SIDE = 192
 _WIDEST_PLAIN, _WIDEST_PANORAMA = 8, 64  # times as long as high
 
 

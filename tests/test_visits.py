@@ -91,7 +91,7 @@ def test_camera_photos_in_a_small_collection_are_decoded_once(counted, tmp_path)
 @pytest.mark.parametrize(
     ("preset", "overrides", "side"),
     [
-        ("photos", {}, 256),
+        ("photos", {}, 192),
         ("photos", {"channels.shape.features.side": 400}, 400),
         ("photos", {"channels.shape.features.side": 0}, 640),
         ("photos", {"features.side": 900}, 640),

@@ -17,7 +17,7 @@ from bovwdist.kinds import Allowed
 from bovwdist.retrieval.modes import SEARCH_MODES
 from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.settings import ImageSettings, NotNegative, SearchSettings, Table, VocabularySettings, first_problem
-from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.sizes import SMALLEST_PREVIEW_SIDE
 
 DEFAULT_EXTRACTOR, DEFAULT_ENCODING, DEFAULT_CLASSIFIER = "dense-sift", "fisher", "svm"
 
@@ -80,7 +80,7 @@ def _sufficient_for(extractors: Iterable[Extractor]) -> ImageSettings:
     """The smallest working size that serves these extractors and the previews, up to the default one."""
     default = ImageSettings().max_side
     largest = max(extractor.side or default for extractor in extractors)
-    return ImageSettings(max_side=min(max(largest, PREVIEW_SIDE), default))
+    return ImageSettings(max_side=min(max(largest, SMALLEST_PREVIEW_SIDE), default))
 
 
 def _channel_of(name: str, table: Tables, tables: Tables, allowed: Allowed) -> Channel:

@@ -19,7 +19,7 @@ from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import TooFewDescriptors
-from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
 from bovwdist.stages.copies import find_copies
 from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted, extract, stores_descriptors
@@ -40,19 +40,21 @@ class Described(NamedTuple):
 
 
 def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Described:
-    working_side = max(PREVIEW_SIDE, config.variants[0].images.max_side)
+    working_side = max(SMALLEST_PREVIEW_SIDE, config.variants[0].images.max_side)
     if stores_descriptors(config.variants):  # which takes a pass over all images before the sample, in any case
         return _inspecting_first(engine, Collection(manifest, {}, config.limits, working_side), config)
     if len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
-        return _inspecting_first(engine, Collection(manifest, {}, config.limits), config)
+        return _inspecting_first(
+            engine, Collection(manifest, {}, config.limits, min(working_side, PREVIEW_SIDE)), config
+        )
     return _sampling_first(engine, Collection(manifest, {}, config.limits, working_side), config)
 
 
 def _inspecting_first(engine: Engine, collection: Collection, config: Config) -> Described:
     variants = _comparable(collection, config)
     collection, descriptors = extract(engine, collection, list(collection.shards()), variants)
-    works_on_previews = {variant.images.max_side for variant in variants} == {PREVIEW_SIDE}
-    collection = inspect(engine, collection, keep_pixels=works_on_previews and not descriptors.pieces)
+    works_on_previews = {variant.images.max_side for variant in variants} == {collection.preview_side}
+    collection = inspect(engine, collection, keep_pixels=works_on_previews and collection.preview_side <= PREVIEW_SIDE)
     setups = _split(engine, collection, config)
     samples = draw_samples(engine, collection, descriptors, setups)
     vocabularies = fit_vocabularies(engine, samples)

@@ -16,9 +16,9 @@ from bovwdist.report.figures import figures
 from bovwdist.report.pictures import GalleryImage, Picture
 from bovwdist.report.templating import templates
 from bovwdist.serving.copies import Copy
+from bovwdist.serving.hits import Hit, by_query
 from bovwdist.serving.originals import read_originals
 from bovwdist.serving.query_files import list_queries, name_of
-from bovwdist.serving.searching import Hit, by_query
 from bovwdist.stages.inspection import THUMBNAIL_SIDE
 from bovwdist.store.columns import File
 from bovwdist.store.summary import RunSummary

@@ -11,8 +11,8 @@ from bovwdist.inputs.decoding.decode import jpeg_bytes
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
 from bovwdist.model import Model
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
+from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import Originals, matched_points
-from bovwdist.serving.searching import Hit
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
 

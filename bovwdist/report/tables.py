@@ -4,15 +4,17 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
-from bovwdist.pipeline.plan import Plan
-from bovwdist.serving.history import RunRow
-from bovwdist.serving.queries import Prediction
-from bovwdist.serving.searching import Hit, ranked
+from bovwdist.serving.hits import Hit, ranked
 from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary
 from bovwdist.text import byte_size, counted, duration, percent
+
+if TYPE_CHECKING:  # `status` would otherwise import all of the pipeline
+    from bovwdist.pipeline.plan import Plan
+    from bovwdist.serving.history import RunRow
+    from bovwdist.serving.queries import Prediction
 
 Record = dict[str, object]  # a table's row, by column name
 Formats = Mapping[str, Callable[[Any], str]]  # by column name
@@ -206,7 +208,7 @@ def hits(rows: Sequence[Hit], title: str = "") -> Table:
     return Table.of_records(title, records)
 
 
-def predictions(rows: Sequence[Prediction]) -> Table:
+def predictions(rows: Sequence["Prediction"]) -> Table:
     """Tabulate the labels of new images."""
     records: list[Record] = [
         {
@@ -222,7 +224,7 @@ def predictions(rows: Sequence[Prediction]) -> Table:
     return Table.of_records("", records)
 
 
-def runs(rows: Sequence[RunRow]) -> Table:
+def runs(rows: Sequence["RunRow"]) -> Table:
     """A store's runs. Of the settings, it shows those that tell apart the runs of one config."""
     records: list[Record] = [
         {
@@ -243,13 +245,13 @@ def runs(rows: Sequence[RunRow]) -> Table:
     return Table.of_records("", records, note=note, formats={"accuracy": percent, "size": byte_size})
 
 
-def _distinctive_settings(row: RunRow, alike: Sequence[RunRow]) -> str | None:
+def _distinctive_settings(row: "RunRow", alike: Sequence["RunRow"]) -> str | None:
     settings = row["settings"].items()
     differing = [(key, value) for key, value in settings if any(other["settings"].get(key) != value for other in alike)]
     return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in differing) or None
 
 
-def planned_tasks(plan: Plan) -> Table:
+def planned_tasks(plan: "Plan") -> Table:
     """Tabulate how many tasks of each stage a run would reuse and compute."""
     rows = [
         (stage["name"], stage["reuse"], stage["compute"])
@@ -260,7 +262,7 @@ def planned_tasks(plan: Plan) -> Table:
     return Table("Tasks", ("stage", "reuse", "compute"), rows, note)
 
 
-def planned_costs(plan: Plan) -> Table:
+def planned_costs(plan: "Plan") -> Table:
     """Tabulate the time and storage that each remaining step would take."""
     total = plan["estimate"]
     rows: list[Sequence[object]] = [(step["name"], step["seconds"], step["bytes"]) for step in plan["steps"]]

@@ -14,7 +14,7 @@ from bovwdist.errors import BovwError, InputError
 from bovwdist.inputs.survey import identity_of
 from bovwdist.pipeline.saved import write_model
 from bovwdist.serving.destinations import Destination
-from bovwdist.serving.searching import Hit, ranked
+from bovwdist.serving.hits import Hit, ranked
 from bovwdist.stages.neighbours import Graph
 from bovwdist.storage import files
 from bovwdist.store import Store, current, migration, runs

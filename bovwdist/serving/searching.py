@@ -1,11 +1,9 @@
 """Answering a query from a run's index. What a mode needs is loaded on its first use, and kept."""
 
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import groupby
-from typing import NamedTuple, NotRequired, TypedDict
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +22,7 @@ from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
 from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.retrieval.objects.finder import FEWEST_INLIERS, Found, ObjectFinder
 from bovwdist.retrieval.objects.keypoints import of_query
+from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import matched_points, read_originals
 from bovwdist.serving.queries import encoded
 from bovwdist.store.manifest import Manifest
@@ -32,25 +31,6 @@ from bovwdist.text import examples
 _FEWEST_CANDIDATES, _CANDIDATES_PER_HIT = 64, 4  # from the compressed index, for exact re-ranking
 _FEWEST_VERIFIED = 24
 _BLOCK_ROWS = 65_536
-
-
-class Hit(TypedDict):
-    query: str | None  # its path, or `None` for an image in memory
-    path: str
-    label: str | None
-    score: float
-    row: int  # of the manifest
-    inliers: NotRequired[int]  # in object search, and after verification
-    outline: NotRequired[list[list[float]] | None]  # in object search: the query's corners, in the hit's pixels
-
-
-def by_query(hits: Iterable[Hit]) -> dict[str | None, list[Hit]]:
-    return {query: list(group) for query, group in groupby(hits, key=lambda hit: hit["query"])}
-
-
-def ranked(hits: Iterable[Hit]) -> list[tuple[int, Hit]]:
-    """Each with its rank among its query's, from 1."""
-    return [pair for group in by_query(hits).values() for pair in enumerate(group, 1)]
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,9 @@ from bovwdist.dashboard.responses import Paging, json_response, page_response
 from bovwdist.model import Model
 from bovwdist.report import pictures
 from bovwdist.report.pictures import GalleryImage
+from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import read_originals
 from bovwdist.serving.queries import Prediction
-from bovwdist.serving.searching import Hit
 
 UPLOAD_BYTES = 50_000_000
 _IMAGES_PER_PAGE = 48
