@@ -14,6 +14,8 @@ from bovwdist.engine.progress import Progress
 from bovwdist.inputs.decoding.decode import decode
 from bovwdist.retrieval.copies import resaved
 from bovwdist.retrieval.copies.comparison import SAME_FRAME, compare
+from bovwdist.retrieval.copies.groups import Confirmed, grouped
+from bovwdist.retrieval.copies.sketch import draft
 from bovwdist.stages import confirmation
 
 COLOUR = {"features": {"kind": "hsv"}, "encoding": {"kind": "mean"}}
@@ -45,6 +47,21 @@ def written_on(picture, text, size, place, alpha=255, outline=0):
 def with_ball(picture, x):
     picture = picture.copy()
     ImageDraw.Draw(picture).ellipse((x, 150, x + 30, 180), "white")
+    return picture
+
+
+def product(colour):
+    picture = Image.new("RGB", (480, 360), "white")
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((120, 80, 360, 280), colour)
+    for left in range(140, 350, 30):
+        pen.rectangle((left, 100, left + 4, 260), "white")
+    return picture
+
+
+def with_patch(picture, colour):
+    picture = picture.copy()
+    picture.paste(colour, (200, 140, 280, 220))
     return picture
 
 
@@ -90,6 +107,9 @@ def test_a_watermark_or_a_caption_is_blamed_on_the_marked_copy(mark):
         lambda: (invoice(0), invoice(0, total="")),
         lambda: (with_ball(photo(0), 200), with_ball(photo(0), 240)),
         lambda: (photo(0), with_ball(photo(0), 200)),
+        lambda: (product((20, 20, 20)), product((200, 30, 30))),
+        lambda: (product((20, 20, 20)), product((150, 150, 150))),
+        lambda: (with_patch(photo(0), (200, 30, 30)), with_patch(photo(0), (30, 117, 30))),
         lambda: tuple(written_on(photo(0), text, 40, (240, 320), outline=2) for text in ("ONE JOKE", "ANOTHER")),
     ],
 )
@@ -105,6 +125,19 @@ def test_a_turned_signature_is_the_signature_of_the_turned_picture(turn):
     [expected] = resaved.turned_signatures(resaved.signature(picture)[None], turn)
     np.testing.assert_allclose(resaved.signature(turned), expected, atol=1e-4)
     assert compare(picture, turned, resaved.turn_mapping(turn)[:2], is_exact=True)
+
+
+@pytest.mark.parametrize("degrees", [3, 10, 45])
+def test_a_turned_or_grey_copy_has_less_detail_than_its_source(degrees):
+    versions = photo(0), photo(0).rotate(degrees, expand=True), photo(0).convert("L").convert("RGB")
+    source, *copies = (draft(np.asarray(version), version.size, False).detail for version in versions)
+    assert source > max(copies)
+
+
+def test_overlapping_tiles_do_not_chain_into_one_group():
+    tiles = np.arange(5)
+    neighbours = Confirmed(np.column_stack([tiles[1:], tiles[:-1]]), np.full((4, 2), 0.7), np.zeros((4, 2), bool))
+    assert [len(group) for group in grouped(neighbours, tiles, tiles)] == [2]
 
 
 @pytest.fixture
@@ -175,6 +208,20 @@ def test_after_an_update_only_new_images_are_checked(run, folder, client):
     groups = model.update(client=client).duplicates(client=client, progress=(progress := Progress()))
     assert named(groups) == [["100.png", "copy.jpg"], ["101.png", "later.jpg"]]
     assert computed(progress.snapshot()) == {"sketch": 1, "propose": 1, "confirm": 1}
+
+
+def test_deleted_copies_do_not_hide_the_original_from_a_new_one(run, folder, client):
+    def save_copy(number):
+        save(folder / f"0/copy{number}.jpg", encoded(scene(100), "JPEG", quality=30, comment=str(number)))
+
+    for number in range(8):
+        save_copy(number)
+    model = run(folder, config=COLOUR)
+    model.duplicates(client=client)
+    for copy in folder.glob("0/copy*"):
+        copy.unlink()
+    save_copy(8)
+    assert named(model.update(force=True, client=client).duplicates(client=client)) == [["100.png", "copy8.jpg"]]
 
 
 def test_against_lists_only_copies_between_the_two(run, cli, folder, tmp_path, on_cluster):

@@ -138,7 +138,7 @@ def test_keypoints_are_opencvs_own():
 
 
 def test_mirrored_keypoints_are_those_of_the_mirrored_image():
-    original, flipped = (Sift().extract(image) for image in (scene(3), scene(3)[:, ::-1].copy()))
+    original, flipped = (Sift().unpack(Sift().extract(image)) for image in (scene(3), scene(3)[:, ::-1].copy()))
     ours, theirs = matches(mirrored(original), flipped)
     assert len(ours) > 0.6 * len(np.unique(original.points, axis=0))
     assert np.median(np.abs(ours - theirs)) < 0.005

@@ -42,6 +42,7 @@ def search(
     from bovwdist.report import tables
     from bovwdist.serving.destinations import Destination
     from bovwdist.serving.export import write_hits
+    from bovwdist.storage.files import without_query
 
     model = load(store, run, plugins=plugins or ())
     csv_file, html_file = Destination.each_checked([csv, html], model.store, queries)
@@ -61,7 +62,8 @@ def search(
             cluster=cluster,
         )
     if not hits:
-        terminal.tell(f"{', '.join(queries)} has no features, or its class has no images, so it matches nothing.")
+        shown = ", ".join(map(without_query, queries))
+        terminal.tell(f"{shown} has no features, or its class has no images, so it matches nothing.")
     if csv_file:
         write_hits(csv_file, hits)
         terminal.tell(f"Wrote {len(hits):,} rows to {csv}")

@@ -46,12 +46,13 @@ def reason_for(error: OSError) -> str:
 
 def read_named(url: str, limits: Limits) -> bytes:
     """A file that the user has named, so that any fault in it is the call's."""
-    with faults.as_mistake(f"cannot read {url}"):
+    shown = files.without_query(url)
+    with faults.as_mistake(f"cannot read {shown}"):
         entry = files.info(url)
         if entry["type"] == "directory":
-            raise InputError(f"{url} is a folder, and one image is wanted")
+            raise InputError(f"{shown} is a folder, and one image is wanted")
         if refusal := _too_large(entry["size"], limits):
-            raise InputError(f"{url}: {refusal}")
+            raise InputError(f"{shown}: {refusal}")
         return files.read(url)
 
 
@@ -90,7 +91,8 @@ def read_file(file: File, limits: Limits, others: Sequence[File] = ()) -> bytes:
         return _read_plain(file.path)
     except OSError as error:
         if not _storage_works(file.path, isinstance(error, PermissionError), others):
-            raise OutOfReach(f"cannot read {file.path}, nor what lay beside it ({faults.describe(error)})") from error
+            shown = files.without_query(file.path)
+            raise OutOfReach(f"cannot read {shown}, nor what lay beside it ({faults.describe(error)})") from error
     try:
         return _read_plain(file.path)  # the storage may have come back just before it was asked
     except OSError as error:

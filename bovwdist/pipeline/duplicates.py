@@ -70,13 +70,12 @@ def find_duplicates(
     engine.inherit([words])
     sketches = sketch(engine, shards, words)
 
-    sizes, boxes = (np.concatenate(read_from_each(sketches, name)) for name in ("sizes", "boxes"))
+    sizes, detail = (np.concatenate(read_from_each(sketches, name)) for name in ("sizes", "detail"))
     ids = np.concatenate([shard.ids for shard in shards])
     is_present = np.concatenate([shard.wanted for shard in shards])
     is_read = is_present & sizes.any(axis=1)
     unread = _unread_rows(collection, images, is_read, sketches)
     file_bytes = np.concatenate([shard.files.sizes for shard in shards])
-    detail = np.rint(np.prod(sizes * boxes[:, 2:], axis=1))  # pixels, without any bars
     merit = np.argsort(np.lexsort((-images.rows, -images.owners, file_bytes, detail)))
 
     contents = _first_with_bytes(ids, is_read)

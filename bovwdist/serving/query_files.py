@@ -1,6 +1,7 @@
 """Asking a run many queries from files, folders and archives: in this process if they are few, or on the workers."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -54,7 +55,11 @@ def list_queries(sources: Sequence[str], limits: Limits) -> list[File]:
             queries += sorted(listing.files, key=lambda file: natural_key(file.path))
         else:
             queries.append(File(source, entry["size"] or 0, stamp=0))
-    return list(dict.fromkeys(queries))
+    queries = list(dict.fromkeys(queries))
+    addresses = Counter(map(files.without_query, {query.path for query in queries}))
+    if alike := [address for address, count in addresses.items() if count > 1]:
+        raise InputError(f"several queries at {examples(alike)} differ only after the '?'; download them first")
+    return queries
 
 
 def name_of(query: File) -> str:

@@ -59,12 +59,20 @@ class Similarity:
     def __init__(self, manifest: Manifest, index: Index, described: np.ndarray) -> None:
         self._manifest, self._index, self._rows = manifest, index, np.flatnonzero(described)
 
-    def near(self, query: np.ndarray, count: int, among: np.ndarray | None = None) -> Scored:
-        """Rows that include the `count` nearest, and their exact similarities. They may be wanted `among` a few."""
+    def near(
+        self, query: np.ndarray, count: int, among: np.ndarray | None = None, evidence: np.ndarray | None = None
+    ) -> Scored:
+        """Rows that include the `count` nearest, and their exact similarities. They may be wanted `among` a few.
+
+        Those with the most `evidence` of another kind are included too, since they may be the best hits.
+        """
         if self._index.quantizer is None:
             return Scored(self._rows, self._projected @ query)
         wanted = max(_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT * count)
         rows = self._compressed.candidates(query, wanted) if among is None else among
+        if evidence is not None:
+            matched = self._rows[evidence[self._rows] > 0]
+            rows = np.union1d(rows, matched[best_first(evidence[matched], max(_FEWEST_CANDIDATES, count))])
         blocks = Vectors(self._manifest, [self._index.shards]).blocks(rows, _BLOCK_ROWS)
         return Scored(rows, np.concatenate([np.zeros(0, np.float32), *(block.read() @ query for block in blocks)]))
 
@@ -136,7 +144,8 @@ class Searcher:
         def similarities() -> Scored:
             assert model.projection
             [projected] = load_projection(model.projection).apply(vector[None].copy())
-            return self._similarity.near(projected, count, None if options.label is None else np.flatnonzero(allowed))
+            among = None if options.label is None else np.flatnonzero(allowed)
+            return self._similarity.near(projected, count, among, found.scores if found else None)
 
         def probabilities() -> np.ndarray:
             assert model.classifier

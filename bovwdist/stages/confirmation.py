@@ -18,7 +18,7 @@ from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, read_from_each
 
 PROPOSE = Stage("propose", 1, Step.INDEX)
-CONFIRM = Stage("confirm", 2, Step.INDEX, "images")
+CONFIRM = Stage("confirm", 3, Step.INDEX, "images")
 COMPARED_SIDE = 1280  # at which the words on a page can be read
 _SEGMENT_SLOTS = 16_384  # whose sketches a task holds, twice over
 _PAIRS_PER_TASK = 48
@@ -29,7 +29,7 @@ def confirm_copies(
 ) -> Confirmed:
     """Among the images of the mask whose `contents` differ. New shards come last, so they change no earlier pair."""
     starts = np.cumsum([0, *map(len, shards)])
-    images, mappings = _propose(engine, sketches, starts)
+    images, mappings = _propose(engine, sketches, starts, is_compared)
     order = np.lexsort(images.T[::-1])
     later, earlier = images[order].T
     order = order[is_compared[later] & is_compared[earlier] & (contents[later] != contents[earlier])]
@@ -50,7 +50,9 @@ def confirm_copies(
     return Confirmed(images[order][is_copy], inside[is_copy], is_marked[is_copy])
 
 
-def _propose(engine: Engine, sketches: Sequence[Output], starts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _propose(
+    engine: Engine, sketches: Sequence[Output], starts: np.ndarray, is_compared: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """(pairs, 2) of a later and an earlier image, and their maps. Each two segments of shards meet in one task."""
     segments = [
         list(shards) for _, shards in groupby(range(len(sketches)), lambda shard: starts[shard] // _SEGMENT_SLOTS)
@@ -61,6 +63,7 @@ def _propose(engine: Engine, sketches: Sequence[Output], starts: np.ndarray) -> 
             _proposals,
             [sketches[shard] for shard in later],
             None if earlier is later else [sketches[shard] for shard in earlier],
+            is_compared[starts[earlier[0]] : starts[earlier[-1] + 1]],
         )
         for later, earlier in meetings
     ]
@@ -77,9 +80,9 @@ def _gathered(shards: Sequence[Shard], starts: np.ndarray, images: np.ndarray) -
     return Shard(np.concatenate([part.ids for part in parts]), files, np.ones(len(parts), bool), shards[0].limits)
 
 
-def _proposals(later: Sequence[Output], earlier: Sequence[Output] | None) -> Result:
+def _proposals(later: Sequence[Output], earlier: Sequence[Output] | None, is_present: np.ndarray) -> Result:
     first = _read_sketches(later)
-    found = list(proposals(first, _read_sketches(earlier) if earlier else first))
+    found = list(proposals(first, _read_sketches(earlier) if earlier else first, is_present))
     images = np.array([(proposal.later, proposal.earlier) for proposal in found], np.int64).reshape(-1, 2)
     return Result({"images": images, "mappings": np.array([proposal.mapping for proposal in found]).reshape(-1, 2, 3)})
 

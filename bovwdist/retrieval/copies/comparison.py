@@ -15,7 +15,8 @@ _COARSE_SIDE = 256  # where sharpening, grain and JPEG leave a photograph's deta
 _TILE = 8
 _LEAST_AGREEMENT, _HOPELESS_AGREEMENT = 0.85, 0.5  # correlations of detail
 _WORST_TILE = 0.35  # its error, over its energy
-_WORST_TINT = 5  # levels of chroma, on average
+_WORST_TINT, _WORST_LOCAL_TINT = 5, 25  # levels of chroma, on average and in any one cell
+_WORST_TONE, _WORST_GREY_TONE = 80, 40  # levels of brightness in any one cell; the second if only one has colour
 _LARGE_ERROR = 24  # levels of brightness
 _SOFTENING = 0.3
 _LEAST_INSIDE, _LEAST_COVERED = 0.65, 0.1  # of the picture that lies more within the other, and of that other
@@ -56,7 +57,7 @@ def _compare_in_second(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, is_exa
     if not is_exact:
         mapping = _refined(a, b, mapping)
     warp = _in_pixels(mapping, a, b)
-    a_picture, b_picture = _picture_mask(a), _picture_mask(b)
+    a_picture, b_picture = picture_mask(a), picture_mask(b)
     a_in_b = _warped(a_picture, warp, b, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
     shared_area = np.count_nonzero(a_in_b & b_picture)
     inside = (
@@ -74,6 +75,8 @@ def _compare_in_second(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, is_exa
         return None
 
     errors = _large_errors(overlay)
+    if _is_recoloured(overlay._replace(shared=shared & (errors == 0))):
+        return None
     is_clean = agreement > _LEAST_AGREEMENT and not is_bad.any() and not errors.any()
     if _is_document(overlay.b[..., 0][overlay.shared]):
         whole = overlay._replace(
@@ -131,7 +134,7 @@ def _refined(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
     start = np.linalg.inv(_in_pixels(mapping, a, b))[:2].astype(np.float32)
     rounds = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 1e-4)
     # The outermost strokes of a document are what places it best. The edge of a turned photograph would mislead.
-    mask = np.ones_like(a) if _is_document(a) else _eroded(_picture_mask(a), 2).view(np.uint8)
+    mask = np.ones_like(a) if _is_document(a) else _eroded(picture_mask(a), 2).view(np.uint8)
     try:
         _, found = cv2.findTransformECC(b, a, start, cv2.MOTION_AFFINE, rounds, mask, 3)
     except cv2.error:  # the two do not correlate, which comparing them will show
@@ -141,7 +144,7 @@ def _refined(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
     return (np.linalg.inv(_to_pixels(b)) @ np.linalg.inv(np.vstack([found, [0, 0, 1]])) @ _to_pixels(a))[:2]
 
 
-def _picture_mask(image: np.ndarray) -> np.ndarray:
+def picture_mask(image: np.ndarray) -> np.ndarray:
     """Without the black or white that bars, or the corners of a turned picture, are filled with."""
     gray = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     corners = gray[[0, 0, -1, -1], [0, -1, 0, -1]]
@@ -174,8 +177,24 @@ def _detail_errors(overlay: _Overlay) -> tuple[float, np.ndarray]:
 def _colours_agree(overlay: _Overlay) -> bool:
     """A copy that was saved in grey has none to differ in. JPEG blurs fine colour, so this blurs it too."""
     coarse = overlay.reduced(12)
-    a, b = (image[coarse.shared][:, 1:] - 128 for image in (coarse.a, coarse.b))
-    return not len(a) or min(np.abs(a).mean(), np.abs(b).mean()) < 0.5 or np.abs(a - b).mean() < _WORST_TINT
+    a, b = coarse.a[coarse.shared], coarse.b[coarse.shared]
+    return not len(a) or is_grey(a) or is_grey(b) or np.abs(a - b)[:, 1:].mean() < _WORST_TINT
+
+
+def _is_recoloured(overlay: _Overlay) -> bool:
+    """As one product is in another finish: the detail is the same, but some region's colour is not."""
+    coarse = overlay.reduced(16)
+    a, b = coarse.a[coarse.shared], coarse.b[coarse.shared]
+    if not len(a):
+        return False
+    tone, *tint = np.abs(a - b).max(axis=0)
+    if is_grey(a) != is_grey(b):
+        return bool(tone > _WORST_GREY_TONE)
+    return bool(tone > _WORST_TONE or max(tint) > _WORST_LOCAL_TINT)
+
+
+def is_grey(ycrcb: np.ndarray) -> bool:
+    return bool(np.abs(ycrcb[..., 1:] - np.float32(128)).mean() < 0.5)
 
 
 def _large_errors(overlay: _Overlay) -> np.ndarray:

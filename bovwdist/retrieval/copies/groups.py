@@ -39,9 +39,14 @@ def grouped(pairs: Confirmed, contents: np.ndarray, merit: np.ndarray) -> list[G
     pictures = first_of_group(same_pairs, count)
 
     # Each picture's container is the one that it fills the most of.
-    ordered = np.take_along_axis(pairs.images, np.argsort(-pairs.inside, axis=1, kind="stable"), axis=1)[~is_same]
-    parts, wholes = pictures[ordered[np.argsort(-pairs.inside[~is_same].min(axis=1), kind="stable")]].T
-    parts, wholes = parts[parts != wholes], wholes[parts != wholes]
+    partial = np.flatnonzero(~is_same)
+    partial = partial[np.argsort(-pairs.inside[partial].min(axis=1), kind="stable")]
+    part_first = np.argsort(-pairs.inside[partial], axis=1, kind="stable")
+    parts, wholes = pictures[np.take_along_axis(pairs.images[partial], part_first, axis=1)].T
+    is_within = pairs.inside[partial].max(axis=1) >= WHOLE
+    # Overlaps must not chain, or the tiles of a map would all be parts of the last one.
+    is_kept = (parts != wholes) & (is_within | ~np.isin(wholes, parts[parts != wholes]))
+    parts, wholes = parts[is_kept], wholes[is_kept]
     _, chosen = np.unique(parts, return_index=True)
     groups = first_of_group(np.concatenate([same_pairs, np.column_stack([parts[chosen], wholes[chosen]])]), count)
 

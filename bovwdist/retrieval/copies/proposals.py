@@ -28,9 +28,12 @@ class Proposal(NamedTuple):
     mapping: np.ndarray  # (2, 3) affine from the later to the earlier, in fractions of their sides
 
 
-def proposals(later: Sketches, earlier: Sketches) -> Iterator[Proposal]:
-    """By the images' numbers among these. Passing one set twice finds the pairs within it."""
-    is_candidate = ~earlier.has_more_frames  # the rest of such a file has not been seen
+def proposals(later: Sketches, earlier: Sketches, is_present: np.ndarray) -> Iterator[Proposal]:
+    """By the images' numbers among these. Passing one set twice finds the pairs within it.
+
+    `is_present` is a mask of the earlier ones: those that are gone must not take the few places.
+    """
+    is_candidate = is_present & ~earlier.has_more_frames  # the rest of such a file has not been seen
     limits = np.arange(len(later.counts)) if later is earlier else np.full(len(later.counts), len(earlier.counts))
     limits[later.has_more_frames] = 0
     yield from _by_signatures(later, earlier, is_candidate, limits)
@@ -47,15 +50,18 @@ def _by_signatures(
     tree = KDTree(earlier.moments[candidates])
     for turn in range(8):
         turned = resaved.turned_signatures(later.moments, turn)
-        _, nearest = tree.query(turned, _PROPOSED + 1, eps=resaved.SLACK, distance_upper_bound=resaved.RADIUS)
-        for image, rank in np.argwhere(nearest < len(candidates)).tolist():
-            if (other := int(candidates[nearest[image, rank]])) < limits[image]:
-                mapping = (
-                    _from_box(earlier.boxes[other])
-                    @ resaved.turn_mapping(turn)
-                    @ np.linalg.inv(_from_box(later.boxes[image]))
-                )
+        pending, count = np.flatnonzero(limits), _PROPOSED + 1
+        while len(pending):
+            _, nearest = tree.query(turned[pending], count, eps=resaved.SLACK, distance_upper_bound=resaved.RADIUS)
+            is_earlier = nearest < np.searchsorted(candidates, limits[pending])[:, None]
+            for place, rank in np.argwhere(is_earlier & (is_earlier.cumsum(axis=1) <= _PROPOSED)).tolist():
+                image, other = int(pending[place]), int(candidates[nearest[place, rank]])
+                from_later = np.linalg.inv(_from_box(later.boxes[image]))
+                mapping = _from_box(earlier.boxes[other]) @ resaved.turn_mapping(turn) @ from_later
                 yield Proposal(image, other, mapping[:2])
+            # The first of many close versions sees only later ones, so it looks further.
+            pending = pending[(nearest[:, -1] < len(candidates)) & ~is_earlier.any(axis=1)]
+            count *= 8
 
 
 def _from_box(box: np.ndarray) -> np.ndarray:

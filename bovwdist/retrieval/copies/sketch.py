@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from bovwdist.features.base import to_gray
@@ -11,6 +12,7 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.resizing import no_larger_than
 from bovwdist.features.sift import mirrored, sift_rows
+from bovwdist.retrieval.copies.comparison import is_grey, picture_mask
 from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.retrieval.objects.tree import WordTree
 
@@ -28,12 +30,12 @@ class Draft(NamedTuple):
     moments: np.ndarray  # the signature
     box: np.ndarray  # left, top, width and height of the picture within any bars, in fractions of the image
     size: tuple[int, int]
+    detail: float  # how much of the picture it keeps, to choose the best copy by
     has_more_frames: bool
 
 
-NO_DRAFT = Draft(
-    Descriptors(np.zeros((0, 128), np.uint8), np.zeros((0, 2))), np.zeros(SIGNATURE_WIDTH), np.zeros(4), (0, 0), False
-)
+_NO_KEYPOINTS = Descriptors(np.zeros((0, 128), np.uint8), np.zeros((0, 2)))
+NO_DRAFT = Draft(_NO_KEYPOINTS, np.zeros(SIGNATURE_WIDTH), np.zeros(4), (0, 0), 0, False)
 
 
 def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draft:
@@ -42,7 +44,15 @@ def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draf
     fractions = np.divide(box, 2 * rgb.shape[1::-1])
     rows, points = _EXTRACTOR.extract(picture)
     keypoints = Descriptors(rows, fractions[:2] + points[:, :2] * fractions[2:])
-    return Draft(keypoints, signature(picture), fractions, size, has_more_frames)
+    detail = _detail(picture, round(np.prod(fractions[2:] * size)))
+    return Draft(keypoints, signature(picture), fractions, size, detail, has_more_frames)
+
+
+def _detail(picture: np.ndarray, pixels: int) -> float:
+    """Samples of brightness and colour. Filled corners count twice against it, so a turned copy loses to its source."""
+    channels = 1 if is_grey(cv2.cvtColor(picture, cv2.COLOR_RGB2YCrCb)) else 3
+    unfilled = np.floor(20 * picture_mask(picture).mean() + 0.2) / 20  # in steps, so that noise does not decide
+    return pixels * channels * float(unfilled) ** 2
 
 
 def _within_bars(gray: np.ndarray) -> tuple[int, int, int, int]:
@@ -68,6 +78,7 @@ class Sketches:
     moments: np.ndarray  # (images, 24)
     boxes: np.ndarray  # (images, 4)
     sizes: np.ndarray  # (images, 2)
+    detail: np.ndarray
     has_more_frames: np.ndarray
 
     @classmethod
@@ -84,6 +95,7 @@ class Sketches:
             moments=np.array([found.moments for found in drafts], np.float32),
             boxes=np.array([found.box for found in drafts], np.float32),
             sizes=np.array([found.size for found in drafts], np.int32),
+            detail=np.array([found.detail for found in drafts], np.float32),
             has_more_frames=np.array([found.has_more_frames for found in drafts]),
         )
 
