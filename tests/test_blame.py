@@ -299,7 +299,7 @@ def test_a_pause_does_not_count_against_a_file(large_photo, helpers):
         helper.suspend()
         time.sleep(seconds + 0.2)
         helper.resume()
-        assert decoding.result().shape == (48, 64, 3)
+        assert decoding.result().pixels.shape == (48, 64, 3)
 
 
 def test_a_decoder_that_is_killed_is_not_the_files_fault(monkeypatch):

@@ -119,7 +119,7 @@ def test_a_decoder_that_crashes_costs_only_that_file(monkeypatch):
         patch.setattr(isolated, "_take", doomed)
         with pytest.raises(UnreadableImage, match="crashes its decoder"):
             decode_isolated(encoded(PICTURE), 640, 250, 30)
-    assert_close(decode_isolated(encoded(PICTURE), 640, 250, 30), PICTURE, gap=0)
+    assert_close(decode_isolated(encoded(PICTURE), 640, 250, 30).pixels, PICTURE, gap=0)
 
 
 def test_pillows_own_guard_neither_refuses_a_file_nor_is_left_off(monkeypatch):

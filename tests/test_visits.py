@@ -68,7 +68,8 @@ def test_a_large_collection_is_decoded_once_beside_its_sample_and_so_is_an_updat
 def test_keypoints_colours_and_previews_share_one_pass(counted, tmp_path):
     images, settings = scenes(tmp_path / "images", 20), {"channels.keypoints.vocabulary.words": 4}
     model, counts = counted(lambda c: bovwdist.run(images, tmp_path / "s", "objects", overrides=settings, client=c))
-    assert counts == (2 * 20, 20)
+    queries = 20  # that score object search
+    assert counts == (2 * 20 + queries, 20 + queries)
     extracted = [output for _, output in model.store.all_receipts() if output.stage == "extract"]
     assert {output.specs["rows"].dtype for output in extracted if output.specs["rows"].shape[1] == 128} == {"uint8"}
 

@@ -39,6 +39,8 @@ def require_known_keys(tables: Tables, allowed: Allowed) -> None:
         if key not in valid and not _is_a_plugins(_within_channel(key), tables, allowed):
             names = [".".join(option) for option in valid]
             same_ending = [name for name in names if name.endswith(f".{key[-1]}")]
+            if len(key) == 1:  # with no table to go by, the first is the most used
+                same_ending = same_ending[:1]
             hint = suggestion(".".join(key), same_ending, cutoff=0) or suggestion(".".join(key), names, cutoff=0.5)
             raise InputError(f"unknown config key {'.'.join(key)!r}.{hint}")
 
