@@ -38,8 +38,9 @@ class _Interrupted(SystemExit):
 
 
 def _interrupt(*_: object) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C ends the process at once
+    # One stop may bring several SIGTERMs: from a queue, and from each thread of a parent that dies.
+    signal.signal(signal.SIGTERM, lambda *_: None)
     raise _Interrupted
 
 

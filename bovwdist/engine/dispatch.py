@@ -148,7 +148,7 @@ class Dispatcher(contextlib.ExitStack):
             with _explained():
                 autoscaler.raise_failure()
         waited = 0 if self.look_at_workers() else time.monotonic() - self._workers_last_seen
-        if waited < min(_NOTEWORTHY_WAIT_SECONDS, NO_WORKER_SECONDS):
+        if waited < min(_NOTEWORTHY_WAIT_SECONDS, NO_WORKER_SECONDS / 3):  # so that no one look at the queue decides
             return
         if autoscaler and autoscaler.is_queueing:
             self._progress.note("The run has had to wait for its jobs to leave the queue.")
