@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import kernels, latency, million, network, overhead, quality, replay, runs, scale, tars
+from benchmarks import distractors, kernels, latency, million, network, overhead, quality, replay, runs, scale, tars
 from benchmarks.harness import Benchmark, Unavailable
 
 AGAINST_PEERS: list[Benchmark] = [
@@ -23,6 +23,7 @@ OTHERS: list[Benchmark] = [
     quality.objects,
     quality.leaks,
     quality.duplicates,
+    distractors.distractors,
     runs.colmap,
     scale.camera,
     scale.large_photos,

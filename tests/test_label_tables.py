@@ -35,6 +35,7 @@ def from_table(content, name="labels.csv", files=FILES, **columns):
         CLEAN.replace("/", "\\"),
         CLEAN.replace("a/", "C:\\photos\\a\\").replace("b/", "C:\\photos\\b\\"),
         CLEAN.replace("é", "e\u0301"),
+        CLEAN.replace(" ", "\u00a0"),
         CLEAN.partition("\n")[2],
         "".join('"' + '","'.join(reversed(line.split(","))) + '"\n' for line in CLEAN.splitlines()),
     ],
@@ -193,3 +194,10 @@ def test_an_update_keeps_the_columns_that_its_run_was_given(cli, tmp_path, on_cl
     assert "(3 classes)" in cli("update", tmp_path / "s", *on_cluster).out
     assert "--label-column=dx" in cli("submit", "slurm", tmp_path / "images", "--out", "s", *flags, "--dry-run").out
     assert "are for a table" in cli("run", tmp_path / "images", "--out", tmp_path / "s", *flags[2:]).err
+
+
+def test_one_hot_columns_may_be_written_as_floats_and_a_stray_cell_is_named():
+    table = "image,cat,dog\na/1.jpg,1.000e+00,0.000e+00\nb/1.jpg,0E+00,1E+00\nb/3.jpg,0.0,1\n"
+    assert from_table(table).labels == ["cat", "", "dog", "dog"]
+    with pytest.raises(InputError, match="line 4 has '#N/A' under 'cat'"):
+        from_table(table.replace("0.0,1", "#N/A,1"))

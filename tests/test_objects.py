@@ -3,6 +3,9 @@
 import csv
 import math
 import shutil
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import cv2
 import numpy as np
@@ -19,6 +22,7 @@ from bovwdist.features.sift import Sift, sift_rows
 from bovwdist.retrieval.objects import keypoints
 from bovwdist.retrieval.objects.postings import MOST_BITS_APART, Postings, Probes
 from bovwdist.retrieval.objects.tree import Signed, WordTree
+from bovwdist.serving import searching
 
 OBJECTS = SMALL | {"search": {"mode": "object", "dimensions": 24, "max_points": 600}}
 THING = scene(1000, (240, 180))
@@ -238,3 +242,26 @@ def test_images_without_keypoints_can_be_indexed(run, tmp_path):
     settings = {"features": {"kind": "hsv"}, "encoding": {"kind": "mean"}, "search": {"mode": "object"}}
     hits = run(tmp_path / "images", config=settings).search(THING)
     assert [(hit["inliers"], hit["outline"]) for hit in hits] == [(0, None)] * 6
+
+
+def test_an_object_that_the_compressed_index_would_not_propose_is_found(folder, run, monkeypatch):
+    monkeypatch.setattr(searching, "_FEWEST_CANDIDATES", 2)
+    monkeypatch.setattr(searching, "_CANDIDATES_PER_HIT", 1)
+    model = run(folder / "images", {"search.scan_limit": 0}, config=OBJECTS)
+    assert model.catalogue.index.quantizer
+    assert set(names(model.search(THING, top=2))) == {"holder.png", "large.jpg"}
+
+
+def test_a_querys_signature_stays_out_of_hits_and_errors(cli, finder, folder):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        address = f"http://127.0.0.1:{server.server_port}/queries"
+        assert {hit["query"] for hit in finder.search(f"{address}/thing.png?sig=secret")} == {f"{address}/thing.png"}
+        for queries, cause in (
+            ([f"{address}/gone.png?sig=secret"], "cannot read"),
+            ([f"{address}/thing.png?sig=secret", f"{address}/thing.png?sig=secret2"], "differ only after"),
+        ):
+            with pytest.raises(bovwdist.InputError, match=cause) as caught:
+                finder.search(queries)
+            assert "secret" not in str(caught.value)
+        server.shutdown()

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from bovwdist.text import encodable
 
 _NUMBER = re.compile(r"0*([0-9]+)([.,]0+)?")
+_LOOKALIKES = str.maketrans("\\\u00a0\u202f", "/  ")  # Windows' separator, and the spaces that do not break
 
 
 def _normal(path: str) -> str:
-    return posixpath.normpath(unicodedata.normalize("NFC", encodable(path)).replace("\\", "/"))
+    return posixpath.normpath(unicodedata.normalize("NFC", encodable(path)).translate(_LOOKALIKES))
 
 
 class Finder:

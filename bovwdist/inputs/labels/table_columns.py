@@ -26,7 +26,8 @@ _NO_SUBSET = ("unassigned", "unlabeled", "unlabelled", "none")
 _SUBSET_HEADERS = ("split", "subset")
 _POSSIBLE_SUBSET_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
 _FLAG_HEADER = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test|testing)(?:image|img|set)?")
-_FLAGS = {"1": True, "1.0": True, "true": True, "0": False, "0.0": False, "false": False, "": False}
+_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_FLAG_AS_FLOAT = re.compile(r"^([01])(\.0*)?(e[+-]?0+)?$")
 _ANSWERS = _FLAGS | dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no", "n", "f"), False)
 
 
@@ -145,7 +146,7 @@ def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
     if label is None:
         candidates = [column for column in others if grid.header[column] not in unused]
         if len(candidates) != 1:
-            raise grid.question("it is not clear which column holds the labels")
+            raise grid.question(f"it is not clear which column holds the labels{_why_not_one_hot(grid, candidates)}")
         [label] = candidates
     return Columns(path, lambda row: row.cells[label], subset, notes)
 
@@ -220,7 +221,7 @@ def _subset_column(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Call
     def subset(row: Line) -> str:
         if not any(row.cells[column] for column in flags):
             return ""
-        return next((marked[column] for column in flags if _ANSWERS[row.cells[column].lower()]), unmarked)
+        return next((marked[column] for column in flags if _ANSWERS[_flag_text(row.cells[column])]), unmarked)
 
     return flags[0], subset
 
@@ -239,14 +240,28 @@ def _checked_subset(grid: Grid, row: Line, column: int) -> str:
     return _subset_of(value)
 
 
+def _flag_text(cell: str) -> str:
+    return _FLAG_AS_FLOAT.sub(r"\1", cell.lower())
+
+
 def _holds_only(grid: Grid, column: int, allowed: dict[str, bool]) -> bool:
-    return {value.lower() for value in grid.values(column)} <= allowed.keys()
+    return set(map(_flag_text, grid.values(column))) <= allowed.keys()
+
+
+def _why_not_one_hot(grid: Grid, columns: Sequence[int]) -> str:
+    """The first cell that is not 0 or 1, in a table where most are."""
+    cells = [(row.number, column, row.cells[column]) for row in grid.rows for column in columns]
+    strays = [cell for cell in cells if _flag_text(cell[2]) not in _FLAGS]
+    if not 0 < 2 * len(strays) < len(cells):
+        return ""
+    number, column, value = strays[0]
+    return f" (columns of 0 and 1 would be a class each, but line {number} has {value!r} under {grid.header[column]!r})"
 
 
 def _one_hot(grid: Grid, columns: Sequence[int]) -> list[int]:
     """The classes' columns, if all but the split hold only 0 and 1."""
     flags = [column for column in columns if grid.header[column] and _holds_only(grid, column, _FLAGS)]
-    if any(sum(_FLAGS[row.cells[column].lower()] for column in flags) > 1 for row in grid.rows):
+    if any(sum(_FLAGS[_flag_text(row.cells[column])] for column in flags) > 1 for row in grid.rows):
         flags = [column for column in flags if not _may_be_split(grid.header[column])]
     rest = [column for column in columns if column not in flags and not _may_be_split(grid.header[column])]
     return flags if len(flags) > 1 and all(_holds_subsets(grid.values(column)) for column in rest) else []
@@ -257,7 +272,7 @@ def _may_be_split(header: str) -> bool:
 
 
 def _hot_class(grid: Grid, row: Line, columns: Sequence[int]) -> str:
-    marked = [grid.header[column] for column in columns if _FLAGS[row.cells[column].lower()]]
+    marked = [grid.header[column] for column in columns if _FLAGS[_flag_text(row.cells[column])]]
     if len(marked) > 1:
         raise InputError(f"{grid.location}, line {row.number} marks {examples(marked)}; an image can have one label")
     return marked[0] if marked else ""

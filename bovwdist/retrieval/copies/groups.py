@@ -38,24 +38,29 @@ def grouped(pairs: Confirmed, contents: np.ndarray, merit: np.ndarray) -> list[G
     same_pairs = np.concatenate([np.column_stack([images, contents]), pairs.images[is_same]])
     pictures = first_of_group(same_pairs, count)
 
-    # Each picture's container is the one that it fills the most of.
-    partial = np.flatnonzero(~is_same)
-    partial = partial[np.argsort(-pairs.inside[partial].min(axis=1), kind="stable")]
-    part_first = np.argsort(-pairs.inside[partial], axis=1, kind="stable")
-    parts, wholes = pictures[np.take_along_axis(pairs.images[partial], part_first, axis=1)].T
-    is_within = pairs.inside[partial].max(axis=1) >= WHOLE
-    # Overlaps must not chain, or the tiles of a map would all be parts of the last one.
-    is_kept = (parts != wholes) & (is_within | ~np.isin(wholes, parts[parts != wholes]))
-    parts, wholes = parts[is_kept], wholes[is_kept]
-    _, chosen = np.unique(parts, return_index=True)
-    groups = first_of_group(np.concatenate([same_pairs, np.column_stack([parts[chosen], wholes[chosen]])]), count)
+    containers = _containers(pictures[pairs.images[~is_same]], pairs.inside[~is_same])
+    groups = first_of_group(np.concatenate([same_pairs, containers]), count)
 
-    is_part = np.isin(pictures, parts)
+    is_part = np.isin(pictures, containers[:, 0])
     is_marked = np.isin(contents, contents[pairs.images[pairs.is_marked]])
     members = np.flatnonzero(np.bincount(groups)[groups] > 1)
     members = members[np.lexsort((-merit[members], is_marked[members], is_part[members], groups[members]))]
     by_group = np.split(members, np.flatnonzero(np.diff(groups[members])) + 1)
     return [_with_kinds(group, contents, pictures) for group in by_group if len(group)]
+
+
+def _containers(overlapping: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """(parts, 2): each picture that is a part of others, and the one of those that it fills the most of."""
+    fullest_first = np.argsort(-inside.min(axis=1), kind="stable")
+    overlapping, inside = overlapping[fullest_first], inside[fullest_first]
+    part_first = np.argsort(-inside, axis=1, kind="stable")
+    pairs = np.take_along_axis(overlapping, part_first, axis=1)
+    parts, wholes = pairs.T
+    is_within = inside.max(axis=1) >= WHOLE
+    # Overlaps must not chain, or the tiles of a map would all be parts of the last one.
+    pairs = pairs[(parts != wholes) & (is_within | ~np.isin(wholes, parts[parts != wholes]))]
+    _, first_of_each_part = np.unique(pairs[:, 0], return_index=True)
+    return pairs[first_of_each_part]
 
 
 def _with_kinds(group: np.ndarray, contents: np.ndarray, pictures: np.ndarray) -> Group:

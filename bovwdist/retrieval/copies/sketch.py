@@ -21,6 +21,7 @@ _SIDE = 224
 _EXTRACTOR = FastSift(max_points=160, contrast=0.01)
 _BAR_SPREAD = 12  # levels of brightness within a bar
 _SIGNED_AT_ONCE = 4096
+_FILL_STEPS, _FILL_SLACK = 20, 0.2  # filled corners are measured in steps, so that noise does not decide
 
 
 class Draft(NamedTuple):
@@ -51,7 +52,7 @@ def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draf
 def _detail(picture: np.ndarray, pixels: int) -> float:
     """Samples of brightness and colour. Filled corners count twice against it, so a turned copy loses to its source."""
     channels = 1 if is_grey(cv2.cvtColor(picture, cv2.COLOR_RGB2YCrCb)) else 3
-    unfilled = np.floor(20 * picture_mask(picture).mean() + 0.2) / 20  # in steps, so that noise does not decide
+    unfilled = np.floor(_FILL_STEPS * picture_mask(picture).mean() + _FILL_SLACK) / _FILL_STEPS
     return pixels * channels * float(unfilled) ** 2
 
 
