@@ -4,7 +4,20 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import distractors, kernels, latency, million, network, overhead, quality, replay, runs, scale, tars
+from benchmarks import (
+    distractors,
+    kernels,
+    latency,
+    loop,
+    million,
+    network,
+    overhead,
+    quality,
+    replay,
+    runs,
+    scale,
+    tars,
+)
 from benchmarks.harness import Benchmark, Unavailable
 
 AGAINST_PEERS: list[Benchmark] = [
@@ -22,6 +35,7 @@ OTHERS: list[Benchmark] = [
     quality.photos,
     quality.objects,
     quality.leaks,
+    loop.loop,
     quality.duplicates,
     distractors.distractors,
     runs.colmap,

@@ -9,8 +9,8 @@ from bovwdist.version import __version__
 
 if TYPE_CHECKING:
     from bovwdist.encoding.base import Encoding
-    from bovwdist.estimators.encoders import VLAD, BagOfWords, FisherVector
-    from bovwdist.estimators.extractors import SIFT, DenseSIFT
+    from bovwdist.estimators.encoders import VLAD, BagOfWords, FisherVector, MeanVector
+    from bovwdist.estimators.extractors import HSV, ORB, SIFT, DenseColour, DenseSIFT, FastSIFT
     from bovwdist.features.base import Extractor
     from bovwdist.features.descriptors import Descriptors
     from bovwdist.model import Model, load, run
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from bovwdist.vocabulary.kmeans import Codebook
 
 _HOMES = {
-    "estimators.extractors": ("SIFT", "DenseSIFT"),
-    "estimators.encoders": ("BagOfWords", "VLAD", "FisherVector"),
+    "estimators.extractors": ("SIFT", "FastSIFT", "ORB", "DenseSIFT", "DenseColour", "HSV"),
+    "estimators.encoders": ("BagOfWords", "VLAD", "FisherVector", "MeanVector"),
     "model": ("Model", "load", "run"),
     "retrieval.neighbours": ("nearest_neighbors", "pairwise_distances"),
     # For plug-ins.
@@ -33,18 +33,23 @@ _HOMES = {
     "retrieval.modes.base": ("SearchMode", "Scored"),
 }
 __all__ = [
+    "HSV",
+    "ORB",
     "SIFT",
     "VLAD",
     "BagOfWords",
     "BovwError",
     "BovwWarning",
     "Codebook",
+    "DenseColour",
     "DenseSIFT",
     "Descriptors",
     "Encoding",
     "Extractor",
+    "FastSIFT",
     "FisherVector",
     "InputError",
+    "MeanVector",
     "Mixture",
     "Model",
     "Scored",

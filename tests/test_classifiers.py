@@ -11,7 +11,6 @@ from support import SMALL, computed, vectors_of
 
 import bovwdist
 from bovwdist.artifacts import classifier as contract
-from bovwdist.serving.queries import vector_of
 from bovwdist.stages import references, streaming
 from bovwdist.store.outputs import Output
 
@@ -42,7 +41,7 @@ def fit(client, tmp_path_factory):
 
 def all_vectors(model):
     """The 120 images', then the queries'."""
-    return np.vstack([vectors_of(model), *(vector_of(query, model.fitted) for query in QUERIES)]).astype(float)
+    return np.vstack([vectors_of(model), *(model.encode(query)[0] for query in QUERIES)]).astype(float)
 
 
 def gram(vectors, kernel):

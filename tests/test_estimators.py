@@ -1,10 +1,12 @@
 import inspect
 import pickle
+import re
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
-from pictures import CLASSES, scene, texture
+from pictures import CLASSES, save, scene, texture
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
@@ -13,12 +15,61 @@ from sklearn.svm import LinearSVC
 from sklearn.utils import estimator_checks
 
 import bovwdist
-from bovwdist import SIFT, VLAD, BagOfWords, DenseSIFT, FisherVector, InputError
+from bovwdist import (
+    HSV,
+    ORB,
+    SIFT,
+    VLAD,
+    BagOfWords,
+    DenseColour,
+    DenseSIFT,
+    FastSIFT,
+    FisherVector,
+    InputError,
+    MeanVector,
+)
 from bovwdist.config.loading import load_config
+from bovwdist.encoding import ENCODINGS
+from bovwdist.features import EXTRACTORS
 from bovwdist.stages.vocabulary import incremental_pass
 from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.training import initial_centres, partial_fits
+
+EXTRACTOR_TRANSFORMERS = [SIFT, FastSIFT, ORB, DenseSIFT, DenseColour, HSV]
+ENCODERS = [BagOfWords, VLAD, FisherVector, MeanVector]
+
+
+def test_each_built_in_kind_has_an_estimator_with_its_settings():
+    by_kind = {estimator._extractor: estimator() for estimator in EXTRACTOR_TRANSFORMERS}
+    assert {estimator._encoding for estimator in ENCODERS} == set(ENCODINGS.built_in.values())
+    for kind in EXTRACTORS.built_in.values():
+        assert kind().model_dump(exclude={"kind", "store"}).items() <= by_kind[kind].get_params().items()
+
+
+@pytest.mark.parametrize("estimator", EXTRACTOR_TRANSFORMERS)
+def test_a_path_gives_what_its_pixels_give(estimator, tmp_path):
+    path = save(tmp_path / "scene.png", scene(0))
+    by_path, by_text, in_memory = estimator().transform([path, str(path), scene(0)])
+    assert len(in_memory)
+    np.testing.assert_array_equal([by_path, by_text], [in_memory] * 2)
+    with pytest.raises(InputError, match=r"gone\.png: No such file"):
+        estimator().transform([tmp_path / "gone.png"])
+
+
+def test_the_manuals_pipeline_rebuilds_photos(run, images):
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text()
+    [code] = [block for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL) if "FeatureUnion" in block]
+    paths = sorted(images.glob("*/*"))
+    names = {"paths": paths, "labels": [path.parent.name for path in paths]}
+    exec(code, names)
+    model, [union, _] = run(images, config="photos"), names["photos"]
+    assert list(names["photos"].predict([texture(kind, 99) for kind in CLASSES])) == list(CLASSES)
+    # Under the run's own words, it gives the run's vectors.
+    for (_, (_, encoder)), fitted in zip(union.transformer_list, model.fitted.encoders(), strict=True):
+        assert (encoder.encoder_.encoding.grids, encoder.encoder_.length) == (fitted.encoding.grids, fitted.length)
+        encoder.encoder_ = fitted
+    np.testing.assert_allclose(union.transform(paths[:3]), model.encode(paths[:3]), atol=1e-6)
 
 
 # With a word for each texture, offsets from the words would be mere noise.
@@ -63,7 +114,7 @@ def test_mistakes_are_named():
         DenseSIFT().transform([np.zeros((50, 50))])
 
 
-@pytest.mark.parametrize("estimator", [SIFT(), DenseSIFT(), BagOfWords(), VLAD(), FisherVector()], ids=repr)
+@pytest.mark.parametrize("estimator", [estimator() for estimator in EXTRACTOR_TRANSFORMERS + ENCODERS], ids=repr)
 @pytest.mark.parametrize(
     "check",
     [  # those that do not pass a matrix of samples, as these take lists of arrays

@@ -15,12 +15,11 @@ import bovwdist
 from bovwdist import InputError
 from bovwdist.features.paper_colour import paper_histogram
 from bovwdist.serving.originals import read_originals
-from bovwdist.serving.queries import vector_of
 
 
 def test_a_query_gets_the_vector_that_the_run_stored(model):
     content = read_originals(model.catalogue, [0]).contents[0]
-    np.testing.assert_allclose(vector_of(content, model.fitted), vectors_of(model)[0], atol=1e-4)
+    np.testing.assert_allclose(model.encode(content)[0], vectors_of(model)[0], atol=1e-4)
 
 
 def test_predict_keeps_the_order_given_and_agrees_across_placements(model, images, client):

@@ -92,6 +92,29 @@ def test_update_encodes_only_new_images(command, home, name, on_cluster):
     command("verify", store)
 
 
+@pytest.mark.parametrize("name", RUNS)
+def test_a_released_store_is_audited_refitted_and_exported(command, home, name, on_cluster, tmp_path):
+    store = home / "stores" / name
+    command("update", store, *at_new_place(home, name), *on_cluster)
+    before = bovwdist.load(store).table
+    if before.label.nunique() > 1:
+        command("audit", store, *on_cluster)
+    command("export", store, "--zarr", tmp_path / "out.zarr", *on_cluster)
+    summary = json.loads(command("update", store, "--refit", "--json", *on_cluster))
+    after = bovwdist.load(store).table
+    assert summary["changes"]["extracted"] == 0
+    assert {*after.path[after.split == "test"]} <= {*before.path[before.split != "train"]}
+    assert (after.split == "test").any() == (before.split == "test").any()
+    command("verify", store)
+
+
+def test_a_released_model_lends_its_vocabularies(command, home, on_cluster, tmp_path):
+    images = home / RUNS["photos"][0]
+    command("run", images, "--out", tmp_path / "new", "--vocabulary", home / "stores/photos", *on_cluster)
+    new, old = bovwdist.load(tmp_path / "new"), bovwdist.load(home / "stores/photos")
+    assert (new.encode(home / "queries") == old.encode(home / "queries")).all()
+
+
 def test_a_run_joins_a_released_store_and_leaves_its_run_whole(command, home, on_cluster):
     store, expected = home / "stores/photos", recorded(home, "photos")
     assert command("plan", *run_arguments("photos", home))

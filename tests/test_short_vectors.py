@@ -9,7 +9,6 @@ from support import vectors_of
 from bovwdist.encoding import levels
 from bovwdist.encoding.levels import ShortChannel
 from bovwdist.normalization import unit_rows
-from bovwdist.serving.queries import vector_of
 
 
 def short(rows, bits, length=1.0):
@@ -70,7 +69,7 @@ def test_queries_exports_and_the_run_see_the_same_values(run, images, tmp_path, 
     model.export(vectors=tmp_path / "vectors.npy")
     np.testing.assert_array_equal(np.load(tmp_path / "vectors.npy"), vectors_of(model))
     paths = model.catalogue.collection.manifest.paths
-    queried = [vector_of(model.content_of(path), model.fitted) for path in paths]
+    queried = [model.encode(path)[0] for path in paths]
     np.testing.assert_allclose(queried, vectors_of(model), atol=1e-6)
     assert np.vecdot(unit_rows(vectors_of(model)), unit_rows(vectors_of(exact))).min() > 0.98
     assert model.search(paths[0])[0]["score"] == pytest.approx(1, abs=1e-4)
@@ -81,7 +80,7 @@ def test_short_and_exact_channels_mix_in_a_store_that_has_grown(run, tmp_path, c
     model = run(images := collection(tmp_path / "images", 6), channels)
     save(images / "tiles/new.png", texture("tiles", 99))
     model = model.update(client=client)
-    queried = [vector_of(model.content_of(path), model.fitted) for path in model.catalogue.collection.manifest.paths]
+    queried = [model.encode(path)[0] for path in model.catalogue.collection.manifest.paths]
     np.testing.assert_allclose(queried, vectors_of(model), atol=1e-6)
 
 

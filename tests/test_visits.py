@@ -13,7 +13,6 @@ from bovwdist.config.loading import load_config
 from bovwdist.launch.local import in_process_client
 from bovwdist.pipeline import description
 from bovwdist.pipeline import run as pipeline
-from bovwdist.serving.queries import vector_of
 from bovwdist.stages import reading, sampling, scan
 
 
@@ -85,7 +84,7 @@ def test_camera_photos_in_a_small_collection_are_decoded_once(counted, tmp_path)
     assert counted(lambda client: bovwdist.run(tmp_path / "images", tmp_path / "s", config, client=client))[1] == (0, 0)
     small_files = 4
     assert counts == (2 * 12 + 2 * small_files, 12 + 2 * small_files)
-    queried = [vector_of(model.content_of(path), model.fitted) for path in model.catalogue.collection.manifest.paths]
+    queried = [model.encode(path)[0] for path in model.catalogue.collection.manifest.paths]
     np.testing.assert_allclose(queried, vectors_of(model), atol=1e-6)
 
 

@@ -123,10 +123,13 @@ class TrainedClassifier:
     classes: list[str]
     inverse_temperature: float  # of the softmax, fitted on held-out images
 
-    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+    def scores(self, vectors: np.ndarray) -> np.ndarray:
         """(vectors, classes). `vectors` may be overwritten."""
-        scores = self.method.scores(vectors, _loaded(self.fit), len(self.classes))
-        return probabilities(scores, self.inverse_temperature)
+        return self.method.scores(vectors, _loaded(self.fit), len(self.classes))
+
+    def probabilities(self, vectors: np.ndarray) -> np.ndarray:
+        """As `scores`, calibrated."""
+        return probabilities(self.scores(vectors), self.inverse_temperature)
 
 
 _loaded = lru_cache(maxsize=2)(LoadedFit)

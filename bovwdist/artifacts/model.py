@@ -26,13 +26,14 @@ class FittedModel:
     classifier: TrainedClassifier | None
     projection: Output | None  # for search, which an exported model cannot do
     word_tree: Output | None = None  # for object search
+    seen: Output | None = None  # the `contents` that the vocabularies learned from; format 1 does not say
 
     @property
     def outputs(self) -> list[Output]:
         outputs = list(self.vocabularies.values())
         if self.classifier:
             outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
-        return [*outputs, *filter(None, [self.projection, self.word_tree])]
+        return [*outputs, *filter(None, [self.projection, self.word_tree, self.seen])]
 
     def encoders(self) -> list[Encoder]:
         """Each channel's, in the order in which their vectors are joined."""
@@ -48,6 +49,7 @@ class Catalogue:
     vectors: Encoded
     index: Index
     assessment: Output | None  # the saved variant on the held-out images
+    holdout: Output | None  # a `Holdout`, which an update hands on; format 1 has none
     sources: list[str]
     labels: LabelRequest
     rules: dict[str, Rule]  # how each source's paths became labels; format 1 does not say

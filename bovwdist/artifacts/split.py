@@ -34,6 +34,7 @@ class Representation:
     split: Split
     vocabularies: dict[str, Output]  # by channel
     vectors: Encoded
+    seen: np.ndarray  # the `content_keys` of the images that the vocabularies learned from
 
     @cached_property
     def usable(self) -> np.ndarray:

@@ -25,6 +25,7 @@ class Status(enum.StrEnum):
     NO_FEATURES = "no_features"
     FAILED = "failed"
     IGNORED = "ignored"
+    UNSURE = "unsure"  # of a prediction only
 
 
 @dataclass(frozen=True)

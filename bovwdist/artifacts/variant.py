@@ -93,6 +93,11 @@ class Config:
     choices: list[dict[str, Any]]  # per variant, the value that it takes from each swept key
 
     @property
+    def kind_names(self) -> list[str]:
+        """Of all that it names, plug-ins among them."""
+        return sorted({kind.kind for variant in self.variants for kind in variant.kinds})
+
+    @property
     def limits(self) -> Limits:
         """They cannot be swept."""
         return self.variants[0].limits

@@ -14,7 +14,7 @@ from bovwdist.classify import svm, svm_kernels, tuning
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Task
 from bovwdist.evaluation.scores import Scores
-from bovwdist.evaluation.splits import ranks_in_class
+from bovwdist.evaluation.splits import NEVER, ranks_in_class
 from bovwdist.settings import Positive
 from bovwdist.stages import streaming
 from bovwdist.stages.assess import ASSESS, assessment_task
@@ -68,6 +68,21 @@ class Svm(Classifier):
         if self.kernel in svm_kernels.EXPLICIT:
             return Fit(model)
         return Fit(model, keep_references(engine, trial.data, _normalised, self.kernel))
+
+    def fold_scores(self, engine: Engine, trial: Trial["Svm"], folds: np.ndarray) -> dict[int, list[Output]]:
+        """For each fold, its rows' `class_scores` from an SVM that has trained on all the other usable rows.
+
+        The trial's own split decides only how the Gram matrix is cut, so that the run's tiles serve again.
+        """
+        usable = trial.data.usable
+        # Past the limit, each fold would need a Gram matrix of its own.
+        solver = self.model_copy(update={"gram_limit": 0}) if usable.sum() > self.gram_limit else self
+        requests = {
+            fold: solver._request(trial, np.flatnonzero(usable & (folds != fold)), np.flatnonzero(folds == fold))
+            for fold in np.unique(folds[folds != NEVER]).tolist()
+        }
+        trained = train_svms(engine, list(requests.values()), validate=False)
+        return {fold: trained[request].outputs for fold, request in requests.items()}
 
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
         if self.kernel in svm_kernels.EXPLICIT:

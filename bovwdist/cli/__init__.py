@@ -9,7 +9,7 @@ import warnings
 
 import typer
 
-from bovwdist.cli import clusters, querying, running, searching, upkeep
+from bovwdist.cli import clusters, labelling, querying, running, searching, upkeep
 from bovwdist.errors import BovwError, BovwWarning, InputError
 from bovwdist.text import printable
 from bovwdist.version import __version__
@@ -22,7 +22,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # its tracebacks can show the values of variables
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (running, searching, querying, upkeep, clusters):
+for module in (running, labelling, searching, querying, upkeep, clusters):
     app.add_typer(module.commands)
 
 

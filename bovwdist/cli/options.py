@@ -38,3 +38,7 @@ Plugins = Annotated[
 ]
 Csv = Annotated[str | None, Option("--csv", metavar="FILE", help="Write the table to a file.")]
 Html = Annotated[str | None, Option("--html", metavar="FILE", help="Write a self-contained page.")]
+Mode = Annotated[
+    str | None,
+    Option(metavar="NAME", help="similar, class-colour, blend, object or the run's plug-in. By default, the run's."),
+]

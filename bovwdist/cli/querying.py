@@ -1,4 +1,4 @@
-"""Commands that put a finished run to use, other than searching it."""
+"""Commands on a finished run's own images: their neighbours, their copies and their export."""
 
 import itertools
 from operator import itemgetter
@@ -11,42 +11,6 @@ from bovwdist.errors import InputError
 
 commands = typer.Typer()
 _PREVIEW_ROWS = 20
-
-
-@commands.command()
-def predict(
-    store: o.StoreArgument,
-    images: o.Images,
-    csv: o.Csv = None,
-    run: o.Run = None,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    cluster: o.Cluster = None,
-    plugins: o.Plugins = None,
-    as_json: o.Json = False,
-) -> None:
-    """Label new images."""
-    from bovwdist.artifacts.status import Status, by_reason, require_most_readable
-    from bovwdist.cli import terminal
-    from bovwdist.model import load
-    from bovwdist.report import tables
-    from bovwdist.serving.destinations import Destination
-    from bovwdist.serving.export import write_table
-
-    model = load(store, run, plugins=plugins or ())
-    csv_file = Destination.checked(csv, model.store, images) if csv else None
-    with terminal.watched() as progress:
-        rows = model.predict(images, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
-    if csv_file:
-        header = list(rows[0])
-        write_table(csv_file, header, (list(row.values()) for row in rows))
-        terminal.tell(f"Wrote {len(rows):,} rows to {csv}")
-    if as_json:
-        terminal.print_json(rows)
-    elif not csv:
-        terminal.print_table(tables.predictions(rows))
-    reasons = {str(row["path"]): str(row["reason"]) for row in rows if row["status"] == Status.FAILED}
-    require_most_readable(len(rows) - len(reasons), by_reason(reasons))
 
 
 @commands.command()
@@ -141,10 +105,13 @@ def export(
     store: o.StoreArgument,
     vectors: Annotated[str | None, typer.Option(metavar="FILE.npy", help="One row for each image.")] = None,
     table: Annotated[
-        str | None, typer.Option(metavar="FILE.csv", help="Path, label and status, in that order of rows.")
+        str | None, typer.Option(metavar="FILE.csv", help="Path, label, status, split and held-out prediction.")
     ] = None,
     model: Annotated[
         str | None, typer.Option(metavar="FOLDER", help="The model alone, for `predict` and `load`.")
+    ] = None,
+    zarr: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="The table, vectors and stored descriptors, as a Zarr group.")
     ] = None,
     pairs: Annotated[str | None, typer.Option(metavar="FILE", help="Image pairs for COLMAP and hloc.")] = None,
     k: Annotated[int, typer.Option("--k", metavar="K", help="Pairs for each image.")] = 10,
@@ -152,26 +119,26 @@ def export(
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     cluster: o.Cluster = None,
+    plugins: o.Plugins = None,
 ) -> None:
-    """Write vectors, the table of images, the model or image pairs."""
+    """Write vectors, the table of images, the model, a Zarr group or image pairs."""
     from bovwdist.cli import terminal
+    from bovwdist.launch.connect import PlacementOptions
     from bovwdist.model import load
     from bovwdist.serving.destinations import Destination
     from bovwdist.text import counted, examples
 
-    outputs = [output for output in (vectors, table, model, pairs) if output]
+    outputs = [output for output in (vectors, table, model, zarr, pairs) if output]
     if not outputs:
-        raise InputError("say what to export: --vectors, --table, --model or --pairs")
-    loaded = load(store, run)
-    Destination.each_checked([vectors, table, pairs], loaded.store)  # before any is written
-    loaded.export(vectors, table, model)
+        raise InputError("say what to export: --vectors, --table, --model, --zarr or --pairs")
+    loaded = load(store, run, plugins=plugins or ())
+    Destination.each_checked([vectors, table, zarr, pairs], loaded.store)  # before any is written
+    placement: PlacementOptions = {"workers": workers, "scheduler": scheduler, "cluster": cluster}
+    with terminal.watched() as progress:
+        loaded.export(vectors, table, model, zarr, progress=progress, **placement)
+        root, left_out = loaded.export_pairs(pairs, k, progress=progress, **placement) if pairs else (None, [])
     if pairs:
-        with terminal.watched() as progress:
-            root, left_out = loaded.export_pairs(
-                pairs, k, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
-            )
         terminal.tell(f"The names in {pairs} are relative to {root}")
-        if left_out:
-            how_many = counted(len(left_out), "image")
-            terminal.tell(f"The format cannot hold the names of {how_many}: {examples(left_out)}")
+    if left_out:
+        terminal.tell(f"The format cannot hold the names of {counted(len(left_out), 'image')}: {examples(left_out)}")
     terminal.tell(f"Wrote {', '.join(outputs)}")

@@ -1,6 +1,5 @@
 """Commands that make a run, plan one or show its status."""
 
-import contextlib
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -56,17 +55,20 @@ def run(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    vocabulary: Annotated[
+        str | None, typer.Option(metavar="STORE", help="Use the vocabularies of a store or of an exported model.")
+    ] = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
     cluster: o.Cluster = None,
+    plugins: o.Plugins = None,
     as_json: o.Json = False,
 ) -> None:
     """Train, evaluate and index. Running it again resumes."""
     from bovwdist.launch.head_start import forked_workers
 
     # Local workers start their imports now, while this process makes the slow ones below.
-    head_start = contextlib.nullcontext() if scheduler or cluster else forked_workers()
-    with head_start:
+    with forked_workers(is_wanted=not (scheduler or cluster)):
         from bovwdist import model
         from bovwdist.cli import summary, terminal
 
@@ -79,6 +81,8 @@ def run(
                 labels=labels,
                 label_column=label_column,
                 path_column=path_column,
+                vocabulary=vocabulary,
+                plugins=plugins or (),
                 progress=progress,
                 workers=workers,
                 scheduler=scheduler,
@@ -161,6 +165,9 @@ def update(
     force: Annotated[
         bool, typer.Option("--force", help="Remove images even if they are most, or their folder cannot be seen.")
     ] = False,
+    refit: Annotated[
+        bool, typer.Option("--refit", help="Also train and score the classifier again, on the same vocabularies.")
+    ] = False,
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
@@ -171,22 +178,26 @@ def update(
     plugins: o.Plugins = None,
     as_json: o.Json = False,
 ) -> None:
-    """Take in added, changed, renamed and removed images, without refitting."""
-    from bovwdist.cli import summary, terminal
-    from bovwdist.model import load
+    """Take in added, changed, renamed and removed images. Only new ones are encoded."""
+    from bovwdist.launch.head_start import forked_workers
 
-    model = load(store, run, plugins=plugins or ())
-    with terminal.watched() as progress:
-        updated = model.update(
-            images or (),
-            add=add or (),
-            force=force,
-            labels=labels,
-            label_column=label_column,
-            path_column=path_column,
-            progress=progress,
-            workers=workers,
-            scheduler=scheduler,
-            cluster=cluster,
-        )
+    with forked_workers(is_wanted=not (scheduler or cluster)):
+        from bovwdist.cli import summary, terminal
+        from bovwdist.model import load
+
+        model = load(store, run, plugins=plugins or ())
+        with terminal.watched() as progress:
+            updated = model.update(
+                images or (),
+                add=add or (),
+                force=force,
+                refit=refit,
+                labels=labels,
+                label_column=label_column,
+                path_column=path_column,
+                progress=progress,
+                workers=workers,
+                scheduler=scheduler,
+                cluster=cluster,
+            )
     summary.print_summary(updated.summary, as_json)

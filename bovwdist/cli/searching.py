@@ -1,4 +1,4 @@
-"""Commands that search a finished run, and score that."""
+"""The command that searches a finished run."""
 
 from typing import Annotated
 
@@ -8,12 +8,6 @@ from bovwdist.cli import options as o
 
 commands = typer.Typer()
 Queries = Annotated[list[str], typer.Argument(metavar="QUERY...", help="Files, folders or archives.")]
-Mode = Annotated[
-    str | None,
-    typer.Option(
-        metavar="NAME", help="similar, class-colour, blend, object or the run's plug-in. By default, the run's."
-    ),
-]
 
 
 @commands.command()
@@ -21,7 +15,7 @@ def search(
     store: o.StoreArgument,
     queries: Queries,
     top: Annotated[int, typer.Option(metavar="N", help="How many hits for each query.")] = 12,
-    mode: Mode = None,
+    mode: o.Mode = None,
     box: Annotated[str | None, typer.Option(metavar="X,Y,W,H", help="Only this part of the upright query.")] = None,
     label: Annotated[str | None, typer.Option(metavar="NAME", help="Only images with this label are hits.")] = None,
     exclude_self: Annotated[bool, typer.Option("--exclude-self", help="A query is no hit of its own.")] = False,
@@ -75,32 +69,3 @@ def search(
         terminal.print_json(hits)
     elif hits and not csv:
         terminal.print_table(tables.hits(hits))
-
-
-@commands.command()
-def evaluate(
-    store: o.StoreArgument,
-    queries: Queries,
-    truth: Annotated[str, typer.Option(metavar="FILE", help="A table with the columns query and match.")],
-    mode: Mode = None,
-    run: o.Run = None,
-    workers: o.Workers = None,
-    scheduler: o.Scheduler = None,
-    cluster: o.Cluster = None,
-    plugins: o.Plugins = None,
-    as_json: o.Json = False,
-) -> None:
-    """Score search on queries whose right hits are known."""
-    from bovwdist.cli import terminal
-    from bovwdist.model import load
-    from bovwdist.report import tables
-
-    model = load(store, run, plugins=plugins or ())
-    with terminal.watched() as progress:
-        scores = model.evaluate(
-            queries, truth=truth, mode=mode, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
-        )
-    if as_json:
-        terminal.print_json(scores)
-    else:
-        terminal.print_table(tables.Table.of_records("Search", list(map(tables.search_scores, scores["retrieval"]))))

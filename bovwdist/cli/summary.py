@@ -1,12 +1,16 @@
 """Printing a run's summary."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING, cast
 
 from bovwdist.artifacts.headline import headline, headline_row
 from bovwdist.cli.terminal import print_json, print_table, say, tell
 from bovwdist.report import papers, tables
 from bovwdist.store.summary import FilesWithReason, RunSummary
 from bovwdist.text import duration, percent
+
+if TYPE_CHECKING:
+    from bovwdist.serving.class_scores import Evaluation
 
 _MOST_VARIANTS = 20
 _UNPRINTED_KEYS = ("timeline", "driver")  # they serve only to follow a run
@@ -61,6 +65,23 @@ def print_as_text(
         _print_scores(summary)
 
 
+def print_evaluation(evaluation: "Evaluation", run: RunSummary) -> None:
+    """Print the scores of a run's model on other images."""
+    if "retrieval" in evaluation:
+        print_table(tables.Table.of_records("Search", list(map(tables.search_scores, evaluation["retrieval"]))))
+        return
+    say(f"Images: {_listed(evaluation['images'])}")
+    for note in evaluation["notes"]:
+        say(note)
+    for group in evaluation["failures"]:
+        _print_failures(group, paths_shown=5)
+    scored = cast(RunSummary, {"config": run["config"], **evaluation})
+    for table in (tables.classes(scored), tables.mistakes(scored), tables.coverage(scored)):
+        if table.rows:
+            print_table(table)
+    _print_headline(scored)
+
+
 def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
@@ -80,6 +101,10 @@ def _print_scores(summary: RunSummary) -> None:
     for table in (tables.results(summary, _MOST_VARIANTS), *paper_tables, tables.retrieval(summary)):
         if table.rows:
             print_table(table)
+    _print_headline(summary)
+
+
+def _print_headline(summary: RunSummary) -> None:
     if score := headline(summary):
         say()
         say(f"Accuracy: {percent(score.accuracy)} ({score.detail})")

@@ -78,11 +78,12 @@ def watched() -> Iterator[Progress]:
         thread.join()
 
 
-def _dashboard_hint(summary: RunSummary) -> str | None:
-    """`None` until a run has passed its checks and has a store."""
+def _hints(summary: RunSummary) -> list[str]:
+    """There are none until a run has passed its checks and has a store."""
     if "store" not in summary:
-        return None
-    return printable(f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}")
+        return []
+    hints = [f"Watch with: bovwdist dashboard {shlex.quote(summary['store'])}", summary.get("advice")]
+    return list(map(printable, filter(None, hints)))
 
 
 def _bars(summary: RunSummary) -> Group:
@@ -92,8 +93,7 @@ def _bars(summary: RunSummary) -> Group:
             is_waiting = stage["active"] and stage["done"] in (0, stage["total"])
             bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=is_waiting)
             grid.add_row(stage["name"], bar, *_progress_cells(stage))
-    hint = _dashboard_hint(summary)
-    return Group(hint, grid) if hint else Group(grid)
+    return Group(*_hints(summary), grid)
 
 
 def _progress_cells(stage: StageRow) -> list[str]:
@@ -109,14 +109,14 @@ def _log(progress: Progress, stop: threading.Event) -> None:
     """Print a line when a stage ends, and every `_LOG_SECONDS` while it lasts."""
     logged_at: dict[str, float] = {}
     done_at_last_end: dict[str, int] = {}  # a stage may start again, as for another channel
-    has_hinted = False
+    hints_told = 0
     is_last_look = False
     while not is_last_look:
         is_last_look = stop.wait(1)
         summary = progress.snapshot()
-        if not has_hinted and (hint := _dashboard_hint(summary)):
+        for hint in _hints(summary)[hints_told:]:
             tell(hint)
-            has_hinted = True
+            hints_told += 1
         for stage in summary["stages"]:
             name = stage["name"]
             now = time.monotonic()

@@ -8,10 +8,11 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from bovwdist.artifacts.variant import Config
+from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.config.keys import require_applicable, require_known_keys
 from bovwdist.config.sweep import expand
 from bovwdist.config.tables import Tables, merged, nested, overridden, suggestion
+from bovwdist.config.variants import tables_of
 from bovwdist.errors import InputError
 from bovwdist.inputs.toml_files import read_toml
 from bovwdist.kinds import Allowed
@@ -24,13 +25,24 @@ ConfigSource = str | PathLike[str] | Tables | None
 def load_config(source: ConfigSource = None, overrides: Iterable[str] | Tables = (), allowed: Allowed = None) -> Config:
     """`overrides` are `key=value` strings as `--set` takes them, or a mapping from dotted keys to values."""
     name, layers = _read(DEFAULT_PRESET if source is None else source)
+    return _layered(name, layers, overrides, allowed, written=layers)
+
+
+def overridden_variant(name: str, variant: Variant, overrides: Iterable[str] | Tables, allowed: Allowed) -> Config:
+    """A config that starts from a saved variant, whose tables also hold the defaults that nothing reads."""
+    return _layered(name, [tables_of(variant)], overrides, allowed, written=[])
+
+
+def _layered(
+    name: str, layers: list[Tables], overrides: Iterable[str] | Tables, allowed: Allowed, written: list[Tables]
+) -> Config:
+    """Every setting of the `written` layers, and of the overrides, must have a use."""
     pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides)
     changes = [nested(tuple(key.split(".")), value) for key, value in pairs]
     tables = dict(reduce(overridden, [*layers, *changes]))
-
     require_known_keys(tables, allowed)
     variants, choices = expand(tables, allowed)
-    require_applicable([*layers, reduce(merged, changes, {})], tables, variants)
+    require_applicable([*written, reduce(merged, changes, {})], tables, variants)
     return Config(name, tables, variants, choices)
 
 

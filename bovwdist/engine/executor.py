@@ -134,6 +134,12 @@ class Engine:
                     self.progress.count_reused(stage, int(wanted[shard].sum()))
         return adopted
 
+    def store_had(self, stage: Stage) -> bool:
+        """Whether the store held any of this stage's outputs when the work began."""
+        if self._stages_in_store is None:
+            self._stages_in_store = self.store.stages()
+        return stage.name in self._stages_in_store
+
     def inherit(self, outputs: Iterable[Output]) -> None:
         """Rely on another run's outputs, even if that run is removed."""
         self._inherited += outputs
@@ -226,9 +232,7 @@ class Engine:
 
     def _stored(self, stage: Stage, keys: Sequence[str]) -> dict[str, Output]:
         """A small stage that is new to the store is not looked up. A concurrent run may have begun a large one."""
-        if self._stages_in_store is None:
-            self._stages_in_store = self.store.stages()
-        is_new = stage.name not in self._stages_in_store and len(keys) < _LARGE_STAGE
+        is_new = not self.store_had(stage) and len(keys) < _LARGE_STAGE
         return {} if is_new else self.store.receipts(stage.name, keys)
 
     def _reuse(self, outputs: Sequence[Output]) -> None:

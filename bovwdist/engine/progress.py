@@ -93,6 +93,11 @@ class Progress:
                 logger.info("%s", text)
                 self._summary["notes"] = [*self._summary["notes"], text]
 
+    def advise(self, text: str) -> None:
+        """A note that is shown at once, since the user may want to stop the run."""
+        self.describe({"advice": text})
+        self.note(text)
+
     @contextlib.contextmanager
     def timing(self, stage: Stage) -> Iterator[None]:
         """Count the block's time towards the stage. Blocks of one stage may nest or overlap."""

@@ -2,8 +2,9 @@
 
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -12,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from bovwdist.encoding.base import Encoding
 from bovwdist.encoding.encoder import Encoder
 from bovwdist.encoding.fisher import Fisher
+from bovwdist.encoding.mean import Mean
 from bovwdist.encoding.vlad import Vlad
 from bovwdist.encoding.vq import VectorQuantization
 from bovwdist.errors import InputError, TooFewDescriptors
@@ -22,59 +24,60 @@ from bovwdist.vocabulary.gmm import Mixture
 from bovwdist.vocabulary.kmeans import too_few_message
 from bovwdist.vocabulary.projection import Moments, Projection
 from bovwdist.vocabulary.training import begin, initial_centres, sample_rows, train
-from bovwdist.vocabulary.words import BLOCK_ROWS, statistics_in_memory
+from bovwdist.vocabulary.words import BLOCK_ROWS, Training, Words, statistics_in_memory
 
 _VQ, _VLAD, _FISHER = (kind.vocabulary_defaults for kind in (VectorQuantization, Vlad, Fisher))
 
 
-class _EncoderTransformer(TransformerMixin, BaseEstimator):
-    words: int
-    pca: int | None
-    sample_per_word: int
-    rounds: int
-    random_state: int | None
+Described = np.ndarray | Descriptors | None  # one image's
 
-    def fit(self, X: Sequence[np.ndarray], y: object = None) -> Self:
+
+@dataclass(repr=False, eq=False, kw_only=True)
+class _EncoderTransformer(TransformerMixin, BaseEstimator):
+    xy: float = 0
+    pyramid: str = "1x1"
+    bits: int = 32
+
+    _encoding: ClassVar[type[Encoding]]
+
+    def fit(self, X: Sequence[Described], y: object = None) -> Self:
         """Fit the vocabulary on an equal quota of each image's descriptors.
 
         Parameters
         ----------
-        X : list of ndarray, shape (n, width)
+        X : list of ndarray of shape (n, width), or of `Descriptors`
             Each image's descriptors. `None`, as OpenCV gives it, stands for none.
         y : ignored
         """
-        encoding = self._encoding()
-        assert encoding.words_class
-        settings = checked(
-            VocabularySettings,
-            words=self.words,
-            pca=self.pca or 0,
-            whiten=self._whitens(),
-            sample_per_word=self.sample_per_word,
-            rounds=self.rounds,
+        parameters = self.get_params()
+        seed = int(np.random.default_rng(parameters.pop("random_state", 0)).integers(2**32))
+        encoding = checked(
+            self._encoding, **{key: parameters.pop(key) for key in list(parameters) if self._encoding.takes(key)}
         )
-        seed = int(np.random.default_rng(self.random_state).integers(2**32))
-        sample = _sample(X, settings, seed)
-        parts = np.array_split(sample, max(1, round(len(sample) / BLOCK_ROWS)))
-        projection = Projection.fit(reduce(operator.add, map(Moments.of, parts)), settings.pca, settings.whiten, xy=0)
+        if not parameters.get("pca"):
+            parameters |= {"pca": 0, "whiten": False}
+        settings = checked(VocabularySettings, **{**encoding.vocabulary_defaults, **parameters})
 
-        blocks = [projection.apply(_unplaced(part)) for part in parts]
-        loaders = [partial(blocks.__getitem__, index) for index in range(len(blocks))]
-        centres = initial_centres(encoding.words_class, loaders, (settings.words, projection.width), seed)
-        e_step = partial(statistics_in_memory, blocks)
-        trained = train(begin(encoding.words_class, centres, e_step), e_step, settings.rounds)
-
-        self.encoder_ = Encoder(encoding, projection, trained.words)
-        self.n_iter_ = len(trained.trace)
-        self._publish(trained.words)
+        sample = _sample([self._checked(described) for described in X], settings, seed)
+        spans = np.array_split(np.arange(len(sample.rows)), max(1, round(len(sample.rows) / BLOCK_ROWS)))
+        parts = [sample.take(span) for span in spans]
+        moments = reduce(operator.add, (Moments.of(part.rows) for part in parts))
+        projection = Projection.fit(moments, settings.pca, settings.whiten, settings.xy)
+        words = None
+        if encoding.words_class:
+            blocks = [projection.apply(part) for part in parts]
+            trained = _train(encoding.words_class, blocks, (settings.words, projection.width), settings.rounds, seed)
+            words, self.n_iter_ = trained.words, len(trained.trace)
+            self._publish(words)
+        self.encoder_ = Encoder(encoding, projection, words)
         return self
 
-    def transform(self, X: Sequence[np.ndarray]) -> np.ndarray:
+    def transform(self, X: Sequence[Described]) -> np.ndarray:
         """Encode images.
 
         Parameters
         ----------
-        X : list of ndarray, shape (n, width)
+        X : list of ndarray of shape (n, width), or of `Descriptors`
             Each image's descriptors.
 
         Returns
@@ -84,8 +87,8 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         vectors = np.empty((len(X), self.encoder_.length), np.float32)
-        for index, rows in enumerate(X):
-            vectors[index] = self.encoder_.encode(_unplaced(_as_descriptors(rows)))
+        for index, described in enumerate(X):
+            vectors[index] = self.encoder_.encode(self._checked(described))
         return vectors
 
     def __sklearn_tags__(self) -> Any:
@@ -93,17 +96,20 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
         tags.input_tags.two_d_array = False
         return tags
 
-    def _encoding(self) -> Encoding:
-        raise NotImplementedError
-
-    def _whitens(self) -> bool:
-        return False
+    def _checked(self, described: Described) -> Descriptors:
+        if isinstance(described, Descriptors):
+            return Descriptors(_as_rows(described.rows), described.points)
+        rows = _as_rows(described)
+        if len(rows) and (self.xy or self.pyramid != "1x1"):
+            raise InputError("xy and pyramid need the descriptors' positions; give the extractor points=True")
+        return Descriptors(rows, np.zeros((len(rows), 2), np.float32))
 
     def _publish(self, words: Any) -> None:
         """Under scikit-learn's names."""
         self.cluster_centers_ = words.centres
 
 
+@dataclass(repr=False, eq=False)
 class BagOfWords(_EncoderTransformer):
     """The histogram of each descriptor's nearest k-means word.
 
@@ -119,6 +125,12 @@ class BagOfWords(_EncoderTransformer):
     rounds : int, default 6
         The most rounds of Lloyd's algorithm, after a pass of mini-batch k-means.
     random_state : int or None, default 0
+    xy : float, default 0
+        Append a descriptor's position. At 1 it spreads as widely as the first component.
+    pyramid : str, default "1x1"
+        Grids of regions, rows by columns, such as "1x1+2x2".
+    bits : {4, 8, 32}, default 32
+        Round the values as a run that stores them in so few bits does.
 
     Attributes
     ----------
@@ -132,26 +144,17 @@ class BagOfWords(_EncoderTransformer):
     (len(images), 500)
     """
 
-    def __init__(
-        self,
-        words: int = _VQ["words"],
-        pca: int | None = None,
-        counts: bool = False,
-        sample_per_word: int = _VQ["sample_per_word"],
-        rounds: int = _VQ["rounds"],
-        random_state: int | None = 0,
-    ) -> None:
-        self.words = words
-        self.pca = pca
-        self.counts = counts
-        self.sample_per_word = sample_per_word
-        self.rounds = rounds
-        self.random_state = random_state
+    words: int = _VQ["words"]
+    pca: int | None = None
+    counts: bool = False
+    sample_per_word: int = _VQ["sample_per_word"]
+    rounds: int = _VQ["rounds"]
+    random_state: int | None = 0
 
-    def _encoding(self) -> Encoding:
-        return checked(VectorQuantization, counts=self.counts)
+    _encoding = VectorQuantization
 
 
+@dataclass(repr=False, eq=False)
 class VLAD(_EncoderTransformer):
     """The summed residuals from each k-means word, of length words x width.
 
@@ -167,6 +170,8 @@ class VLAD(_EncoderTransformer):
     rounds : int, default 20
         The most rounds of Lloyd's algorithm, after a pass of mini-batch k-means.
     random_state : int or None, default 0
+    xy, pyramid, bits
+        As for `BagOfWords`.
 
     Attributes
     ----------
@@ -179,29 +184,17 @@ class VLAD(_EncoderTransformer):
     >>> make_pipeline(DenseSIFT(), VLAD(words=32), LinearSVC()).fit(images, labels)
     """
 
-    def __init__(
-        self,
-        words: int = _VLAD["words"],
-        pca: int | None = _VLAD["pca"],
-        whiten: bool = _VLAD["whiten"],
-        sample_per_word: int = _VLAD["sample_per_word"],
-        rounds: int = _VLAD["rounds"],
-        random_state: int | None = 0,
-    ) -> None:
-        self.words = words
-        self.pca = pca
-        self.whiten = whiten
-        self.sample_per_word = sample_per_word
-        self.rounds = rounds
-        self.random_state = random_state
+    words: int = _VLAD["words"]
+    pca: int | None = _VLAD["pca"]
+    whiten: bool = _VLAD["whiten"]
+    sample_per_word: int = _VLAD["sample_per_word"]
+    rounds: int = _VLAD["rounds"]
+    random_state: int | None = 0
 
-    def _encoding(self) -> Encoding:
-        return Vlad()
-
-    def _whitens(self) -> bool:
-        return bool(self.whiten and self.pca)
+    _encoding = Vlad
 
 
+@dataclass(repr=False, eq=False)
 class FisherVector(_EncoderTransformer):
     """The improved Fisher vector of a diagonal GMM: all mean blocks, then all variance blocks.
 
@@ -218,6 +211,8 @@ class FisherVector(_EncoderTransformer):
     rounds : int, default 50
         The most rounds of EM.
     random_state : int or None, default 0
+    xy, pyramid, bits
+        As for `BagOfWords`.
 
     Attributes
     ----------
@@ -231,28 +226,40 @@ class FisherVector(_EncoderTransformer):
     >>> make_pipeline(DenseSIFT(), FisherVector(), LinearSVC()).fit(images, labels)
     """
 
-    def __init__(
-        self,
-        words: int = _FISHER["words"],
-        pca: int | None = _FISHER["pca"],
-        sample_per_word: int = _FISHER["sample_per_word"],
-        rounds: int = _FISHER["rounds"],
-        random_state: int | None = 0,
-    ) -> None:
-        self.words = words
-        self.pca = pca
-        self.sample_per_word = sample_per_word
-        self.rounds = rounds
-        self.random_state = random_state
+    words: int = _FISHER["words"]
+    pca: int | None = _FISHER["pca"]
+    sample_per_word: int = _FISHER["sample_per_word"]
+    rounds: int = _FISHER["rounds"]
+    random_state: int | None = 0
 
-    def _encoding(self) -> Encoding:
-        return Fisher()
+    _encoding = Fisher
 
     def _publish(self, words: Mixture) -> None:
         self.means_, self.variances_, self.weights_ = words.means, words.variances, words.weights
 
 
-def _as_descriptors(given: object) -> np.ndarray:
+@dataclass(repr=False, eq=False)
+class MeanVector(_EncoderTransformer):
+    """The average of an image's descriptors, at unit length. It suits an extractor that gives one for each image.
+
+    Parameters
+    ----------
+    pca : int, optional
+        Project the descriptors to so many dimensions first.
+    xy, pyramid, bits
+        As for `BagOfWords`.
+
+    Examples
+    --------
+    >>> make_pipeline(HSV(), MeanVector()).fit_transform(images)
+    """
+
+    pca: int | None = None
+
+    _encoding = Mean
+
+
+def _as_rows(given: object) -> np.ndarray:
     rows = np.asarray([] if given is None else given, np.float32)  # OpenCV 4 gives None for no keypoints
     if not rows.size:
         return np.zeros((0, 0), np.float32)
@@ -264,19 +271,22 @@ def _as_descriptors(given: object) -> np.ndarray:
     return rows
 
 
-def _unplaced(rows: np.ndarray) -> Descriptors:
-    """With no pyramid and no `xy`, positions play no part."""
-    return Descriptors(rows, np.zeros((len(rows), 2), np.float32))
-
-
-def _sample(images: Sequence[np.ndarray], settings: VocabularySettings, seed: int) -> np.ndarray:
-    """(rows, width), shuffled."""
-    if not (described := [rows for rows in map(_as_descriptors, images) if len(rows)]):
+def _sample(images: Sequence[Descriptors], settings: VocabularySettings, seed: int) -> Descriptors:
+    """Shuffled."""
+    if not (described := [found for found in images if len(found.rows)]):
         raise TooFewDescriptors(too_few_message(0, settings.words))
-    if len(widths := {rows.shape[1] for rows in described}) > 1:
+    if len(widths := {found.rows.shape[1] for found in described}) > 1:
         raise InputError(f"the descriptors have different widths, {min(widths)} and {max(widths)}")
     quota = settings.quota(len(described))
-    sample = np.concatenate(
-        [rows[sample_rows(len(rows), quota, [seed, index])] for index, rows in enumerate(described)]
+    sample = Descriptors.joined(
+        [found.take(sample_rows(len(found.rows), quota, [seed, index])) for index, found in enumerate(described)]
     )
-    return sample[np.random.default_rng(seed).permutation(len(sample))]
+    return sample.take(np.random.default_rng(seed).permutation(len(sample.rows)))
+
+
+def _train(
+    words_class: type[Words], blocks: Sequence[np.ndarray], shape: tuple[int, int], rounds: int, seed: int
+) -> Training:
+    loaders = [partial(blocks.__getitem__, index) for index in range(len(blocks))]
+    e_step = partial(statistics_in_memory, blocks)
+    return train(begin(words_class, initial_centres(words_class, loaders, shape, seed), e_step), e_step, rounds)

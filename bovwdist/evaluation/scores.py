@@ -12,6 +12,7 @@ import numpy as np
 from bovwdist.evaluation.ranking import precisions
 
 _Z = 1.96  # the normal distribution's quantile for a 95% interval
+_MIN_SCORES = (0.0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 class Scores(TypedDict, total=False):
@@ -25,6 +26,53 @@ class Scores(TypedDict, total=False):
     c: float
     converged: bool
     non_exclusive: "Scores"  # on images that were also trained on
+
+
+class CoverageRow(TypedDict):
+    """What leaving the less certain images unlabelled would give."""
+
+    min_score: float
+    coverage: float  # the share of all images that get a label
+    accuracy: float | None  # the share of those labels that are right
+
+
+class ClassScores(TypedDict):
+    tested: int
+    recall: float | None  # a ratio of no images is `None`
+    precision: float | None
+    average_precision: float | None
+
+
+class Report(TypedDict):
+    """All that is said of a classifier on some test images."""
+
+    scores: Scores
+    classes: list[ClassScores]
+    confusion: list[list[int]]
+    coverage: list[CoverageRow]
+
+
+def report(
+    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, confidences: np.ndarray, per_class: bool
+) -> Report:
+    """`scores` is (images, classes), and `confidences` has the probability of each predicted class."""
+    average_precisions = class_average_precisions(truth, scores)
+    return {
+        "scores": accuracy_row(truth, predicted, per_class) | {"map": float(np.nanmean(average_precisions))},
+        "classes": _class_table(truth, predicted, average_precisions),
+        "confusion": confusion(truth, predicted),
+        "coverage": coverage_table(truth, predicted, confidences),
+    }
+
+
+def coverage_table(truth: np.ndarray, predicted: np.ndarray, confidences: np.ndarray) -> list[CoverageRow]:
+    """Return accuracy against coverage, for a few lowest scores."""
+    rows: list[CoverageRow] = []
+    for min_score in _MIN_SCORES:
+        is_answered = (predicted >= 0) & (confidences >= min_score)
+        right, answered = int(np.sum(is_answered & (predicted == truth))), int(is_answered.sum())
+        rows.append({"min_score": min_score, "coverage": answered / len(truth), "accuracy": _ratio(right, answered)})
+    return rows
 
 
 def credit(truth: np.ndarray, per_class: bool) -> np.ndarray:
@@ -87,14 +135,19 @@ def confusion(truth: np.ndarray, predicted: np.ndarray) -> list[list[int]]:
     return np.column_stack([cells, counts]).tolist()
 
 
-def class_table(truth: np.ndarray, predicted: np.ndarray, class_count: int) -> list[dict[str, float | None]]:
-    """Return each class's number `tested`, `recall` and `precision`. A ratio of no images is `None`."""
+def _class_table(truth: np.ndarray, predicted: np.ndarray, average_precisions: np.ndarray) -> list[ClassScores]:
+    class_count = len(average_precisions)
     tested_counts = np.bincount(truth, minlength=class_count).tolist()
     predicted_counts = np.bincount(predicted[predicted >= 0], minlength=class_count).tolist()
     right_counts = np.bincount(truth[truth == predicted], minlength=class_count).tolist()
     return [
-        {"tested": tested, "recall": _ratio(right, tested), "precision": _ratio(right, predictions)}
-        for tested, predictions, right in zip(tested_counts, predicted_counts, right_counts, strict=True)
+        {
+            "tested": tested_counts[label],
+            "recall": _ratio(right_counts[label], tested_counts[label]),
+            "precision": _ratio(right_counts[label], predicted_counts[label]),
+            "average_precision": float(average_precisions[label]) if tested_counts[label] else None,
+        }
+        for label in range(class_count)
     ]
 
 

@@ -23,6 +23,15 @@ class Subset(enum.IntEnum):
     TEST = 2
 
 
+class _Claim(enum.IntEnum):
+    """What is settled about a picture before a holdout is drawn. A class trains on the lowest claims first."""
+
+    TRAINED = 0
+    SEEN = 1  # by a vocabulary
+    NONE = 2
+    TESTED = 3
+
+
 @dataclass(frozen=True)
 class Partition:
     """The training and test rows of a split. A holdout has one fold, numbered 0.
@@ -85,6 +94,11 @@ def draw_by_content(ids: np.ndarray, most: int, seed: int) -> np.ndarray:
     return np.sort(nearest)
 
 
+def content_keys(ids: np.ndarray) -> np.ndarray:
+    """Shorten content ids to one uint64 each, which is enough to know an image again."""
+    return np.ascontiguousarray(ids[:, :8]).view("<u8").ravel()
+
+
 def split_hashes(ids: np.ndarray, seed: int) -> np.ndarray:
     """Make a random number from each content id and the seed, by splitmix64.
 
@@ -97,8 +111,7 @@ def split_hashes(ids: np.ndarray, seed: int) -> np.ndarray:
     -------
     ndarray of uint64, shape (images,)
     """
-    state = np.ascontiguousarray(ids[:, :8]).view("<u8").ravel()
-    state = state + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    state = content_keys(ids) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return state ^ (state >> np.uint64(31))
@@ -167,7 +180,42 @@ def partition(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarray, s
         return _cross_validation(labels, split_hash, split.folds)
     if np.any(subsets[labels >= 0] == Subset.TEST):
         return _given_holdout(labels, split_hash, subsets)
-    return _random_holdout(labels, split_hash, split)
+    return _random_holdout(labels, split_hash, split, np.full(len(labels), _Claim.NONE))
+
+
+def partition_around(
+    labels: np.ndarray,
+    split_hash: np.ndarray,
+    subsets: np.ndarray,
+    split: SplitSettings,
+    is_seen: np.ndarray,
+    earlier: np.ndarray,
+) -> Partition:
+    """As `partition`, for a holdout that is not free to put every picture anywhere.
+
+    Parameters
+    ----------
+    is_seen : ndarray of bool, shape (rows,)
+        The images that a vocabulary has learned from. Neither they nor their copies are tested.
+    earlier : ndarray of int, shape (rows,)
+        Each row's `Subset` in an earlier split. It stays there, unless the images come with a split of their own.
+    """
+    if split.kind != "holdout":
+        return partition(labels, split_hash, subsets, split)
+
+    def with_copies(rows: np.ndarray) -> np.ndarray:
+        return np.isin(split_hash, split_hash[rows])
+
+    is_seen = with_copies(is_seen)
+    if np.any(subsets[labels >= 0] == Subset.TEST):
+        given = _given_holdout(labels, split_hash, subsets)
+        return replace(given, folds=np.where(is_seen, NEVER, given.folds))
+    claims = np.select(
+        [with_copies(earlier == Subset.TRAIN), is_seen, with_copies(earlier == Subset.TEST)],
+        [_Claim.TRAINED, _Claim.SEEN, _Claim.TESTED],
+        _Claim.NONE,
+    )
+    return _random_holdout(labels, split_hash, split, claims)
 
 
 def _cross_validation(labels: np.ndarray, split_hash: np.ndarray, fold_count: int) -> Partition:
@@ -188,18 +236,22 @@ def _given_holdout(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarr
     return Partition(folds, is_training, copies_across=tuple(np.flatnonzero(is_leak).tolist()))
 
 
-def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSettings) -> Partition:
-    """In order of split hash, a class's first pictures are for training and the next ones for testing."""
+def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSettings, claims: np.ndarray) -> Partition:
+    """In order of claim and split hash, a class's first pictures are for training and the next ones for testing."""
     rows = np.flatnonzero(labels >= 0)
-    picture_hashes, first_copy, picture_of = np.unique(split_hash[rows], return_index=True, return_inverse=True)
-    picture_labels = labels[rows[first_copy]]
-    ranks, class_sizes = ranks_in_class(picture_labels, picture_hashes)
+    _, first_copy, picture_of = np.unique(split_hash[rows], return_index=True, return_inverse=True)
+    picture_labels, claims = labels[rows[first_copy]], claims[rows[first_copy]]
+    by_hash = np.arange(len(claims))
+    ranks, class_sizes = ranks_in_class(picture_labels, claims * len(claims) + by_hash)
     training_counts, is_halved = _training_counts(class_sizes, split)
 
-    is_training = ranks < training_counts
-    is_test = ~is_training
+    was_tested = claims == _Claim.TESTED
+    is_training = (claims == _Claim.TRAINED) | ((ranks < training_counts) & ~was_tested)
+    is_test = ~is_training & (claims != _Claim.SEEN)
     if split.test_per_class:
-        is_test &= ranks < training_counts + split.test_per_class
+        turns = np.select([was_tested, is_test], [0, 1], 2)
+        test_ranks, _ = ranks_in_class(picture_labels, turns * len(claims) + by_hash)
+        is_test &= was_tested | (test_ranks < split.test_per_class)
 
     trainable = np.zeros(len(labels), bool)
     trainable[rows] = is_training[picture_of]

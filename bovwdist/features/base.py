@@ -95,6 +95,10 @@ class Extractor(Kind):
         found = self._computed(image, resizings)
         return self.pack(Descriptors(found.rows, found.points))
 
+    def frames(self, image: np.ndarray) -> np.ndarray:
+        """The points of `describe`. Where they are known, two more columns hold each one's scale and angle."""
+        return self._computed(image, None).points
+
     def at_working_size(self, image: np.ndarray) -> np.ndarray:
         if not self.side:
             return image

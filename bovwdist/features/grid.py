@@ -17,6 +17,7 @@ from bovwdist.simd import aligned
 
 Fill = Callable[[np.ndarray, int, np.ndarray], None]  # (float32 image, step, room for its descriptors in reading order)
 _CALL_PIXELS = 800  # describing this many takes as long as a call does
+_CELL_IN_SCALES = 3  # as for a SIFT keypoint
 
 
 class DenseExtractor(Extractor):
@@ -36,6 +37,13 @@ class DenseExtractor(Extractor):
 
     def at_one_scale(self) -> Self:
         return self.model_copy(update={"scales": 1})
+
+    def frames(self, image: np.ndarray) -> np.ndarray:
+        found = self._computed(image, None)
+        if not isinstance(found, DenseDescriptors):
+            return found.points
+        scales = self.bin_size / _CELL_IN_SCALES / found.level_widths
+        return np.column_stack([found.points, scales, np.zeros(len(scales))])
 
 
 class Grid(NamedTuple):
@@ -69,6 +77,11 @@ class DenseDescriptors:
             for level, start, end in zip(self._levels, self._starts, self._starts[1:], strict=False):
                 self._fill(level, self._grid.step, self._rows[start:end])
         return self._rows
+
+    @property
+    def level_widths(self) -> np.ndarray:
+        """For each descriptor, the width of the shrunken image that it is taken from."""
+        return np.repeat([level.shape[1] for level in self._levels], np.diff(self._starts))
 
     def take(self, indices: np.ndarray) -> Descriptors:
         width, step, span, margin = self._grid

@@ -34,6 +34,13 @@ class Sift(KeypointExtractor):
             stored = Descriptors.joined([stored, mirrored(stored)])
         return Descriptors(sift_rows(stored.rows, self.root), stored.points)
 
+    def frames(self, image: np.ndarray) -> np.ndarray:
+        frames = super().frames(image)
+        if not (self.mirror and len(frames)):
+            return frames
+        x, y, scale, angle = frames.T
+        return np.concatenate([frames, np.column_stack([1 - x, y, scale, (np.pi - angle) % (2 * np.pi)])])
+
     def as_stored(self) -> Self:
         return self.model_copy(update={"root": False, "mirror": False})
 

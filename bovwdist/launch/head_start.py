@@ -14,8 +14,11 @@ is_forking = ContextVar("is_forking", default=False)
 
 
 @contextlib.contextmanager
-def forked_workers() -> Iterator[None]:
+def forked_workers(is_wanted: bool = True) -> Iterator[None]:
     """For a process of our own only, since it takes over Python's one fork server."""
+    if not is_wanted:
+        yield
+        return
     token = is_forking.set(sys.platform == "linux" and _start_server())  # elsewhere these imports make a fork unsafe
     try:
         yield

@@ -1,1 +1,1 @@
-"""The commands that run stages, each as the list of them: run, update, plan and duplicates."""
+"""The commands that run stages, each as the list of them: run, update, plan, audit and duplicates."""

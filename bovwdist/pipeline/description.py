@@ -19,6 +19,8 @@ from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import TooFewDescriptors
+from bovwdist.evaluation.splits import content_keys
+from bovwdist.pipeline.advice import name_cheaper_way
 from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
 from bovwdist.stages.copies import find_copies
 from bovwdist.stages.encoding import encode
@@ -40,14 +42,18 @@ class Described(NamedTuple):
 
 
 def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Described:
+    collection = uninspected(manifest, config)
+    # Stored descriptors take a pass over all images before the sample, in any case.
+    if stores_descriptors(config.variants) or len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
+        return _inspecting_first(engine, collection, config)
+    return _sampling_first(engine, collection, config)
+
+
+def uninspected(manifest: Manifest, config: Config) -> Collection:
+    """Previews that share a pass are made from its pixels, and the others from smaller ones."""
     working_side = max(SMALLEST_PREVIEW_SIDE, config.variants[0].images.max_side)
-    if stores_descriptors(config.variants):  # which takes a pass over all images before the sample, in any case
-        return _inspecting_first(engine, Collection(manifest, {}, config.limits, working_side), config)
-    if len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
-        return _inspecting_first(
-            engine, Collection(manifest, {}, config.limits, min(working_side, PREVIEW_SIDE)), config
-        )
-    return _sampling_first(engine, Collection(manifest, {}, config.limits, working_side), config)
+    shares_a_pass = stores_descriptors(config.variants) or len(manifest) > INSPECT_FIRST_MAX_IMAGES
+    return Collection(manifest, {}, config.limits, working_side if shares_a_pass else min(working_side, PREVIEW_SIDE))
 
 
 def _inspecting_first(engine: Engine, collection: Collection, config: Config) -> Described:
@@ -55,11 +61,12 @@ def _inspecting_first(engine: Engine, collection: Collection, config: Config) ->
     collection, descriptors = extract(engine, collection, list(collection.shards()), variants)
     works_on_previews = {variant.images.max_side for variant in variants} == {collection.preview_side}
     collection = inspect(engine, collection, keep_pixels=works_on_previews and collection.preview_side <= PREVIEW_SIDE)
-    setups = _split(engine, collection, config)
+    setups = split_inspected(engine, collection, config)
     samples = draw_samples(engine, collection, descriptors, setups)
     vocabularies = fit_vocabularies(engine, samples)
+    seen = _seen_by(collection, setups)
     collection, vectors = encode_setups(engine, collection, descriptors, vocabularies)
-    return _described(collection, descriptors, vocabularies, vectors, {setup: setup.split for setup in setups})
+    return _described(collection, descriptors, vocabularies, vectors, {setup: setup.split for setup in setups}, seen)
 
 
 def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Described:
@@ -78,7 +85,7 @@ def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Des
     if splits is None:
         engine.progress.note("The first sample held too many copies of test images, so the images were encoded again.")
         return _inspecting_first(engine, collection, config)
-    return _described(collection, nothing_stored, vocabularies, vectors, splits)
+    return _described(collection, nothing_stored, vocabularies, vectors, splits, _seen_by(presumed, setups))
 
 
 def encode_setups(
@@ -86,6 +93,7 @@ def encode_setups(
 ) -> tuple[Collection, dict[Setup, Encoded]]:
     if not vocabularies.fitted:
         return collection, {}
+    name_cheaper_way(engine, collection.manifest, vocabularies)
     recipes = [(setup.variant, by_channel) for setup, by_channel in vocabularies.fitted.items()]
     collection, encoded = encode(engine, collection, list(collection.shards()), descriptors, recipes)
     return collection, {
@@ -103,7 +111,7 @@ def _comparable(collection: Collection, config: Config) -> Sequence[Variant]:
     return config.variants if _has_classes(collection) else config.variants[:1]
 
 
-def _split(engine: Engine, collection: Collection, config: Config) -> list[Setup]:
+def split_inspected(engine: Engine, collection: Collection, config: Config) -> list[Setup]:
     evaluate = _has_classes(collection)
     originals = find_copies(engine, collection) if evaluate else collection.manifest.first_copy
     return split_images(collection, _comparable(collection, config), originals, evaluate)
@@ -116,7 +124,7 @@ def _settled_splits(
     if _has_classes(collection) != _has_classes(presumed):
         return None
     splits = {}
-    for setup, real in zip(setups, _split(engine, collection, config), strict=True):
+    for setup, real in zip(setups, split_inspected(engine, collection, config), strict=True):
         blind = [
             channel for channel in setup.variant.channels.values() if is_blind_to_tests(real.split, channel.vocabulary)
         ]
@@ -127,16 +135,28 @@ def _settled_splits(
     return splits
 
 
+def _seen_by(collection: Collection, setups: Sequence[Setup]) -> dict[Setup, np.ndarray]:
+    """The contents that each one's samples are drawn from."""
+    keys = content_keys(collection.manifest.ids)
+    return {
+        setup: np.concatenate([keys[sampled_rows(collection, setup, each)] for each in setup.variant.channels.values()])
+        for setup in setups
+    }
+
+
 def _described(
     collection: Collection,
     descriptors: Extracted,
     vocabularies: Vocabularies,
     vectors: Mapping[Setup, Encoded],
     splits: Mapping[Setup, Split],
+    seen: Mapping[Setup, np.ndarray],
 ) -> Described:
     """A file that has gone since it was inspected is no mistake of the classifier's, and leaves the split."""
     representations = {
-        setup: Representation(splits[setup].within(encoded.statuses.readable), vocabularies.fitted[setup], encoded)
+        setup: Representation(
+            splits[setup].within(encoded.statuses.readable), vocabularies.fitted[setup], encoded, seen[setup]
+        )
         for setup, encoded in vectors.items()
     }
     return Described(collection, descriptors, representations, vocabularies.too_large)

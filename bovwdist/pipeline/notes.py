@@ -9,6 +9,7 @@ from bovwdist.artifacts.classifier import Trial
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.split import Split
 from bovwdist.artifacts.variant import Config, Variant
+from bovwdist.evaluation.splits import content_keys
 from bovwdist.store.manifest import Manifest
 from bovwdist.text import counted, examples
 
@@ -32,6 +33,18 @@ def on_trials(collection: Collection, config: Config, trials: Sequence[Trial]) -
             name = trial.classifier.kind.upper()
             texts.add(f"{name}s are scored by {settings.folds}-fold cross-validation, not by leave-one-out.")
     yield from sorted(texts)
+
+
+def on_seen(manifest: Manifest, split: Split, seen: np.ndarray) -> Iterator[str]:
+    """Under vocabularies that were fitted earlier, on the contents `seen`."""
+    parts = split.partition
+    is_idle = (split.labels >= 0) & ~parts.trainable & ~parts.tested
+    withheld = np.flatnonzero(is_idle & np.isin(content_keys(manifest.ids), seen)).tolist()
+    if paths := [manifest.paths[row] for row in withheld]:
+        yield f"Not tested, since the vocabularies have seen them: {counted(len(paths), 'image')}, {examples(paths)}."
+    untrained = np.setdiff1d(split.labels[parts.tested], split.labels[parts.trainable])
+    if names := [manifest.classes[label] for label in untrained]:
+        yield f"These classes have only test images, which count as errors: {examples(names)}."
 
 
 def _on_labels(collection: Collection, originals: np.ndarray) -> Iterator[str]:

@@ -1,11 +1,12 @@
-"""An update: a new run that keeps a model, and the choices that were made with it, and takes in what has changed."""
+"""An update: a new run that keeps a model, or its vocabularies, with their choices, and takes in what has changed."""
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
+from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
@@ -15,13 +16,16 @@ from bovwdist.inputs.listing import NoImages
 from bovwdist.inputs.survey import LabelRequest, Survey
 from bovwdist.launch.connect import Placement
 from bovwdist.pipeline import changes
+from bovwdist.pipeline.refit import refit
 from bovwdist.pipeline.resurvey import resurvey
-from bovwdist.pipeline.saved import read_catalogue, read_model
+from bovwdist.pipeline.saved import read_catalogue, read_holdout, read_model, read_seen
 from bovwdist.pipeline.session import Outcome, Promotion, execute
+from bovwdist.pipeline.training import Searchable
 from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode
 from bovwdist.stages.extraction import extract
+from bovwdist.stages.holdout import record_seen
 from bovwdist.stages.index import build_index, project
-from bovwdist.stages.inspection import adopt_previews, inspect, report_images
+from bovwdist.stages.inspection import adopt_previews, inspect, report_images, without_outdated_previews
 from bovwdist.stages.inverted_file import adopt_postings, build_postings
 from bovwdist.stages.scan import remember, scan
 from bovwdist.storage import files
@@ -30,7 +34,7 @@ from bovwdist.store.records import DamagedRecord
 from bovwdist.store.summary import Findings, RunSummary
 from bovwdist.text import counted
 
-_INHERITED_FINDINGS = ("results", "retrieval", "classes", "confusion", "nested", "convergence")
+_INHERITED_FINDINGS = ("results", "retrieval", "classes", "confusion", "coverage", "nested", "convergence")
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class UpdateRequest:
     added: list[str]  # beside them
     labels: LabelRequest
     force: bool
+    refit: bool
     plugins: Sequence[str]  # that the model may import
 
 
@@ -71,18 +76,21 @@ def update(
         warnings.warn(f"{caveat} Update the store again to build on that one.", BovwWarning, stacklevel=3)
 
 
-def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcome:
+def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest) -> Outcome:
     """Every stage of an update, in order. What the base run has for a shard is kept, whichever release made it."""
     model, before, variant = base.model, base.catalogue, base.model.variant
     assert model.projection
-    engine.inherit([*model.outputs, before.collection.manifest.output, *filter(None, [before.index.quantizer])])
+    engine.inherit(
+        [*model.outputs, before.collection.manifest.output, *filter(None, [before.index.quantizer, before.holdout])]
+    )
 
     manifest = scan(engine, survey, variant.limits, before.collection.manifest)
     changed = changes.between(before.collection.manifest, manifest)
-    if not force:
+    if not request.force:
         changes.require_deliberate(changed, manifest, survey, before.sources)
     remember(engine.store, manifest)
-    collection = adopt_previews(engine, manifest, before.collection)
+    inspected = without_outdated_previews(before.collection) if request.refit else before.collection
+    collection = adopt_previews(engine, manifest, inspected)
     kept = adopt_vectors(engine, collection, before.vectors)
     postings = adopt_postings(engine, collection, before.index.postings) if model.word_tree else {}
     encoded_shards = kept[0].keys()
@@ -112,14 +120,38 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, force: bool) -> Outcom
         postings = dict(
             sorted((postings | build_postings(engine, collection, descriptors, variant, model.word_tree)).items())
         )
-    index = build_index(engine, collection, vectors, projected, postings, model, before.index.quantizer)
+    searchable = Searchable(model, projected, postings, before.index.quantizer)
 
-    if model.classifier and (unknown := set(manifest.classes) - set(model.classifier.classes)):
-        engine.progress.note(f"The model does not know {counted(len(unknown), 'class', 'classes')}; `run` refits it.")
+    finish = _with_new_classifier if request.refit else _with_same_classifier
+    outcome = finish(engine, survey, collection, vectors, searchable, base)
+    outcome.findings["changes"] = changed.counts() | {"extracted": engine.progress.computed(ENCODE)}
+    return outcome
+
+
+def _with_same_classifier(
+    engine: Engine, survey: Survey, collection: Collection, vectors: Encoded, searchable: Searchable, base: _Base
+) -> Outcome:
+    model, projected, postings, quantizer = searchable
+    index = build_index(engine, collection, vectors, projected, postings, model, quantizer)
+    if model.classifier and (unknown := set(collection.manifest.classes) - set(model.classifier.classes)):
+        classes = counted(len(unknown), "class", "classes")
+        engine.progress.note(f"The model does not know {classes}; `update --refit` trains it again.")
     findings = cast(Findings, {key: value for key, value in base.summary.items() if key in _INHERITED_FINDINGS})
-    findings["changes"] = changed.counts() | {"extracted": engine.progress.computed(ENCODE)}
-    catalogue = Catalogue(collection, vectors, index, None, survey.sources, survey.request, survey.labelling.rules)
+    holdout, rules = base.catalogue.holdout, survey.labelling.rules
+    catalogue = Catalogue(collection, vectors, index, None, holdout, survey.sources, survey.request, rules)
     return Outcome(model, catalogue, findings)
+
+
+def _with_new_classifier(
+    engine: Engine, survey: Survey, collection: Collection, vectors: Encoded, searchable: Searchable, base: _Base
+) -> Outcome:
+    earlier = read_holdout(engine.store, base.summary, base.model.variant, base.catalogue)
+    seen = read_seen(engine.store, base.summary, base.model)
+    assert seen is not None
+    searchable = searchable._replace(model=replace(base.model, seen=base.model.seen or record_seen(engine, seen)))
+    outcome = refit(engine, survey, collection, vectors, searchable, base.summary, earlier, seen)
+    outcome.findings["convergence"] = base.summary["convergence"]
+    return outcome
 
 
 def _attempt(
@@ -132,10 +164,14 @@ def _attempt(
     survey = _survey(base, request, progress)
 
     model_run = runs.model_run_of(on)
-    progress.describe({"command": "update", "config": on["config"], "model_run": model_run})
-    if on["results"]:
-        progress.note(f"The scores are those of run {model_run}, which fitted the model. An update is not scored.")
-    work = partial(_take_in, survey=survey, base=base, force=request.force)
+    if request.refit:
+        vocabulary_run = on.get("vocabulary_run", model_run)
+        progress.describe({"command": "refit", "config": on["config"], "vocabulary_run": vocabulary_run})
+    else:
+        progress.describe({"command": "update", "config": on["config"], "model_run": model_run})
+        if on["results"]:
+            progress.note(f"The scores are those of run {model_run}, which fitted the model. An update is not scored.")
+    work = partial(_take_in, survey=survey, base=base, request=request)
     return execute(Engine(store, placement, progress), survey, work, promote)
 
 

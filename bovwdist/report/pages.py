@@ -19,6 +19,7 @@ from bovwdist.serving.copies import Copy
 from bovwdist.serving.hits import Hit, by_query
 from bovwdist.serving.originals import read_originals
 from bovwdist.serving.query_files import list_queries, name_of
+from bovwdist.serving.suspects import Suspect
 from bovwdist.stages.inspection import THUMBNAIL_SIDE
 from bovwdist.store.columns import File
 from bovwdist.store.summary import RunSummary
@@ -26,6 +27,7 @@ from bovwdist.store.summary import RunSummary
 _MATCHED_HITS = 6
 _SHOWN_QUERIES = 200
 _SHOWN_GROUPS, _SHOWN_COPIES = 2000, 50
+_SHOWN_SUSPECTS = 300
 _SAMPLE_QUERIES = 4
 _SAMPLE_HITS = 7
 
@@ -38,6 +40,7 @@ def all_tables(summary: RunSummary) -> list[tables.Table]:
         tables.retrieval(summary),
         tables.classes(summary),
         tables.confusion(summary),
+        tables.coverage(summary),
     ]
     return [table for table in candidates if table.rows]
 
@@ -109,6 +112,14 @@ def copies_page(model: Model, groups: Sequence[Sequence[Copy]], against: Sequenc
     }
     rows = [copy["row"] for group in shown for copy in group if copy["row"] is not None]
     return _render("copies.html", model, rows, groups=groups, shown=shown, others=others)
+
+
+def audit_page(model: Model, suspects: Sequence[Suspect]) -> bytes:
+    """Render each doubtful label beside examples of both classes."""
+    shown = suspects[:_SHOWN_SUSPECTS]
+    examples = pictures.examples_beside(model, shown, suspects)
+    rows = [image["row"] for images in (shown, *examples.values()) for image in images]
+    return _render("suspects.html", model, rows, suspects=shown, total=len(suspects), examples=examples)
 
 
 def _render(template: str, model: Model, shown_rows: Iterable[int], /, **values: object) -> bytes:

@@ -13,6 +13,7 @@ from bovwdist.model import Model
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
 from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import Originals, matched_points
+from bovwdist.serving.suspects import Suspect, class_examples
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
 
@@ -52,6 +53,16 @@ def data_url(content: bytes, media_type: str = "image/jpeg") -> Markup:
 def gallery_image(manifest: Manifest, row: int) -> GalleryImage:
     """Look up a row's path and label."""
     return {"row": row, "path": manifest.paths[row], "label": manifest.label(row)}
+
+
+def examples_beside(
+    model: Model, shown: Sequence[Suspect], suspects: Sequence[Suspect]
+) -> dict[str, list[GalleryImage]]:
+    """For both classes of each suspect that is shown, a few images that are not among the `suspects`."""
+    names = {name for suspect in shown for name in (suspect["label"], suspect["predicted"])}
+    by_class = class_examples(model.catalogue, names, avoided=[suspect["row"] for suspect in suspects])
+    manifest = model.catalogue.collection.manifest
+    return {name: [gallery_image(manifest, row) for row in rows] for name, rows in by_class.items()}
 
 
 def thumbnail_urls(model: Model, rows: Iterable[int]) -> dict[int, Markup]:

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
@@ -15,10 +16,12 @@ if TYPE_CHECKING:  # `status` would otherwise import all of the pipeline
     from bovwdist.pipeline.plan import Plan
     from bovwdist.serving.history import RunRow
     from bovwdist.serving.queries import Prediction
+    from bovwdist.serving.suspects import Suspect
 
 Record = dict[str, object]  # a table's row, by column name
 Formats = Mapping[str, Callable[[Any], str]]  # by column name
 
+SUSPECT_COLUMNS = ("path", "label", "predicted", "score")
 # The results always have a column for these keys, so sweeping one adds no column.
 _KEYS_WITH_A_COLUMN = (
     "encoding.kind",
@@ -173,6 +176,32 @@ def confusion(summary: RunSummary) -> Table:
     names[-1] = None  # the prediction for an image without features
     rows = [(names[true], names[predicted], count) for true, predicted, count in summary.get("confusion", [])]
     return Table("Confusion matrix", ("class", "predicted", "images"), rows)
+
+
+def mistakes(summary: RunSummary, most: int = 10) -> Table:
+    """Tabulate the commonest ones."""
+    matrix = confusion(summary)
+    wrong = sorted((row for row in matrix.rows if row[0] != row[1]), key=itemgetter(2), reverse=True)
+    return Table("Commonest mistakes", matrix.header, wrong[:most])
+
+
+def coverage(summary: RunSummary) -> Table:
+    """Tabulate accuracy against coverage."""
+    rows = [(row["min_score"], row["coverage"], row["accuracy"]) for row in summary.get("coverage", [])]
+    note = (
+        "With `predict --min-score`: the share of all images that get a label, and the share of those labels that are "
+        "right. A score is a share among the known classes, so an image of none of them may score high."
+    )
+    formats: Formats = {"min score": "{:g}".format, "labelled": percent, "right": percent}
+    return Table("Accuracy against coverage", ("min score", "labelled", "right"), rows, note, formats)
+
+
+def suspects(rows: Sequence["Suspect"], most: int) -> Table:
+    """Tabulate the first of the labels that are probably wrong."""
+    note = "The score is how far the predicted class's SVM passes that of the label."
+    if len(rows) > most:
+        note += f" These are the first {most} of {len(rows):,}; --csv FILE writes all."
+    return Table("", SUSPECT_COLUMNS, list(map(itemgetter(*SUSPECT_COLUMNS), rows[:most])), note)
 
 
 def stages(summary: RunSummary) -> Table:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypedDict
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.engine.executor import Engine
-from bovwdist.evaluation.splits import Subset
 from bovwdist.inputs.survey import LabelRequest
 from bovwdist.pipeline.duplicates import Duplicates, Member, find_duplicates
+from bovwdist.serving.table import side_names
 from bovwdist.stages.listing import survey_images
 from bovwdist.stages.scan import scan
 from bovwdist.store import Store, layout
@@ -44,15 +45,10 @@ def search_copies(engine: Engine, collection: Collection, against: Sequence[str]
     return find_duplicates(engine, collection, others, _earlier_words(engine.store))
 
 
-def described_copies(duplicates: Duplicates, catalogue: Catalogue, is_holdout: bool) -> list[list[Copy]]:
+def described_copies(duplicates: Duplicates, catalogue: Catalogue, holdout: Holdout) -> list[list[Copy]]:
     """In order of the best copy's path."""
     manifest = catalogue.collection.manifest
-    tested = set(catalogue.assessment.read("rows").tolist()) if catalogue.assessment else set()
-
-    def split_of(row: int) -> str | None:
-        if manifest.subsets[row] != Subset.NONE:
-            return Subset(manifest.subsets[row]).name.lower()
-        return ("test" if row in tested else "train") if is_holdout and tested and manifest.labels[row] >= 0 else None
+    sides = side_names(manifest, holdout.of_rows(manifest))
 
     def copy_of(member: Member) -> Copy:
         file, is_own = member.manifest.file(member.row), member.manifest is manifest
@@ -63,7 +59,7 @@ def described_copies(duplicates: Duplicates, catalogue: Catalogue, is_holdout: b
             "height": member.size[1],
             "bytes": file.size,
             "label": manifest.label(member.row) if is_own else None,
-            "split": split_of(member.row) if is_own else None,
+            "split": sides[member.row] if is_own else None,
             "row": member.row if is_own else None,
         }
 

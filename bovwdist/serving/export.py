@@ -9,12 +9,13 @@ from typing import Any, cast
 import numpy as np
 
 from bovwdist.artifacts.model import Catalogue, FittedModel
-from bovwdist.artifacts.status import Status
 from bovwdist.errors import BovwError, InputError
 from bovwdist.inputs.survey import identity_of
 from bovwdist.pipeline.saved import write_model
+from bovwdist.serving.arrays import pieces
 from bovwdist.serving.destinations import Destination
 from bovwdist.serving.hits import Hit, ranked
+from bovwdist.serving.table import manifest_rows
 from bovwdist.stages.neighbours import Graph
 from bovwdist.storage import files
 from bovwdist.store import Store, current, migration, runs
@@ -22,7 +23,6 @@ from bovwdist.store.manifest import Manifest
 from bovwdist.store.summary import RunSummary
 from bovwdist.text import write_csv
 
-_ROWS_AT_ONCE = 1024
 _EXPORTED_KEYS = {
     "version",
     "started",
@@ -36,6 +36,7 @@ _EXPORTED_KEYS = {
     "results",
     "retrieval",
     "classes",
+    "coverage",
 }
 
 
@@ -56,38 +57,19 @@ def write_hits(destination: Destination, hits: Sequence[Hit]) -> None:
     write_table(destination, ("query", "rank", "path", "label", "score", "inliers", *corners), rows)
 
 
-def table_rows(catalogue: Catalogue) -> Iterator[tuple[str, str | None, str]]:
-    """Path, label and status of every image, in the order of the exported vectors."""
-    manifest = catalogue.collection.manifest
-    for row, path in enumerate(manifest.paths):
-        if path:
-            yield path, manifest.label(row), catalogue.vectors.statuses.of(row)
-    yield from ((path, None, Status.FAILED) for path in manifest.others("failed"))
-
-
 def write_vectors(destination: Destination, catalogue: Catalogue) -> None:
-    """An image that is not `ok` has zeros."""
-    manifest, vectors = catalogue.collection.manifest, catalogue.vectors
-    rows = np.flatnonzero(manifest.present)
-    unread = len(manifest.others("failed"))  # these have no row, and come last in the table
+    vectors = catalogue.vectors
     with destination.open() as file:
-        header = {"descr": "<f4", "fortran_order": False, "shape": (len(rows) + unread, vectors.width)}
-        np.lib.format.write_array_header_1_0(file, header)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            batch = rows[start : start + _ROWS_AT_ONCE]
-            block = np.zeros((len(batch), vectors.width), "<f4")
-            described = vectors.described[batch]
-            if described.any():
-                block[described] = vectors.block(batch[described]).read()
-            file.write(block.tobytes())
-        for _ in range(unread):
-            file.write(bytes(4 * vectors.width))
+        shape = len(manifest_rows(vectors.manifest)), vectors.width
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+        for piece in pieces(vectors, vectors.described):
+            file.write(piece.read().astype("<f4", copy=False).tobytes())
 
 
 def model_folder(location: str) -> Store:
     """A new place, or one that holds exported models only."""
     target = Store.at(location)
-    if any(summary["command"] in ("run", "update") for summary in runs.summaries(target)):
+    if any(summary["command"] in ("run", "update", "refit") for summary in runs.summaries(target)):
         raise InputError(f"{target.root} is a store with runs of its own; export the model to a new folder")
     return target
 

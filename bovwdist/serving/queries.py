@@ -1,17 +1,17 @@
 """New images through a fitted model: the same steps as a run, without the store's shards."""
 
 from collections.abc import Iterable, Sequence
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
+from bovwdist.artifacts.classifier import TrainedClassifier
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import Status
+from bovwdist.classify.calibration import probabilities
 from bovwdist.errors import OutOfMemory, UnreadableFile
 from bovwdist.features.base import Resizings
-from bovwdist.inputs.contents import read_all
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
-from bovwdist.store.columns import File
 
 
 class Prediction(TypedDict):
@@ -26,9 +26,30 @@ class Prediction(TypedDict):
     reason: str | None  # why it has failed
 
 
-def vector_of(content: Content, model: FittedModel) -> np.ndarray | None:
-    """Decode, describe and encode an image. `None` if no channel finds features."""
-    return encoded(pixels_of(content, model.variant.images.max_side, model.variant.limits), model)
+class Classified(NamedTuple):
+    """A prediction, with what scoring it needs."""
+
+    prediction: Prediction
+    scores: np.ndarray | None  # the classifier's own, for each class
+
+
+Vector = np.ndarray | UnreadableFile | None  # or why there is none; `None` if no channel finds features
+Given = Content | UnreadableFile
+
+
+def vectors_of(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Vector]:
+    """Decode, describe and encode images."""
+    vectors: list[Vector] = []
+    for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
+        try:
+            if isinstance(content, UnreadableFile):
+                raise content
+            vectors.append(encoded(pixels_of(content, model.variant.images.max_side, model.variant.limits), model))
+        except UnreadableFile as error:
+            vectors.append(error)
+        except OutOfMemory as error:
+            raise OutOfMemory(f"{path or f'image {index}'}: {error}") from None
+    return vectors
 
 
 def encoded(image: np.ndarray, model: FittedModel) -> np.ndarray | None:
@@ -45,12 +66,31 @@ def encoded(image: np.ndarray, model: FittedModel) -> np.ndarray | None:
     return np.concatenate(parts) if has_features else None
 
 
-def predict_files(files: Sequence[File], model: FittedModel) -> list[Prediction]:
-    return _predict([file.path for file in files], read_all(files, model.variant.limits), model)
+def predictions_of(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Prediction]:
+    return [found.prediction for found in classified(paths, contents, model)]
 
 
-def predict_contents(contents: Sequence[Content], model: FittedModel) -> list[Prediction]:
-    return _predict([None] * len(contents), contents, model)
+def classified(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Classified]:
+    assert model.classifier
+    vectors = vectors_of(paths, contents, model)
+    described = [vector for vector in vectors if isinstance(vector, np.ndarray)]
+    scores = iter(model.classifier.scores(np.stack(described)) if described else ())
+    answers = []
+    for path, vector in zip(paths, vectors, strict=True):
+        if isinstance(vector, np.ndarray):
+            answers.append(_labelled(path, next(scores), model.classifier))
+        elif vector is None:
+            answers.append(Classified(unlabelled(path, Status.NO_FEATURES), None))
+        else:
+            answers.append(Classified(unlabelled(path, Status.FAILED, str(vector)), None))
+    return answers
+
+
+def unless_unsure(prediction: Prediction, min_score: float) -> Prediction:
+    """It keeps its score, and the runner-up."""
+    if prediction["score"] is None or prediction["score"] >= min_score:
+        return prediction
+    return prediction | {"label": None, "status": Status.UNSURE.value}
 
 
 def unlabelled(path: str | None, status: Status, reason: str | None = None) -> Prediction:
@@ -65,35 +105,11 @@ def unlabelled(path: str | None, status: Status, reason: str | None = None) -> P
     }
 
 
-def _predict(
-    paths: Sequence[str | None], contents: Iterable[Content | UnreadableFile], model: FittedModel
-) -> list[Prediction]:
-    assert model.classifier
-    predictions, vectors = [], {}
-    for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
-        try:
-            if isinstance(content, UnreadableFile):
-                raise content
-            vector = vector_of(content, model)
-        except UnreadableFile as error:
-            predictions.append(unlabelled(path, Status.FAILED, str(error)))
-        except OutOfMemory as error:
-            raise OutOfMemory(f"{path or f'image {index}'}: {error}") from None
-        else:
-            predictions.append(unlabelled(path, Status.NO_FEATURES if vector is None else Status.OK))
-            if vector is not None:
-                vectors[index] = vector
-    if not vectors:
-        return predictions
-
-    classes = model.classifier.classes
-    all_probabilities = model.classifier.probabilities(np.stack(list(vectors.values())))
-    for index, probabilities in zip(vectors, all_probabilities, strict=True):
-        best, second = np.argsort(-probabilities, kind="stable")[:2]
-        predictions[index] |= {
-            "label": classes[best],
-            "score": round(float(probabilities[best]), 6),
-            "runner_up": classes[second],
-            "runner_up_score": round(float(probabilities[second]), 6),
-        }
-    return predictions
+def _labelled(path: str | None, scores: np.ndarray, classifier: TrainedClassifier) -> Classified:
+    [shares] = probabilities(scores[None], classifier.inverse_temperature)
+    best, second = np.argsort(-shares, kind="stable")[:2]
+    prediction = unlabelled(path, Status.OK)
+    prediction["label"], prediction["score"] = classifier.classes[best], round(float(shares[best]), 6)
+    prediction["runner_up"] = classifier.classes[second]
+    prediction["runner_up_score"] = round(float(shares[second]), 6)
+    return Classified(prediction, scores)

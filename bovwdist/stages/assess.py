@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from bovwdist.artifacts.classifier import Trial
-from bovwdist.classify.calibration import fit_inverse_temperature
+from bovwdist.classify.calibration import fit_inverse_temperature, probabilities
 from bovwdist.engine.tasks import Stage, Step, Task
-from bovwdist.evaluation import scores as measure
+from bovwdist.evaluation.scores import report
 from bovwdist.store.outputs import Output, Result
 
-ASSESS = Stage("assess", 3, Step.CLASSIFY)
+ASSESS = Stage("assess", 4, Step.CLASSIFY)
 _CALIBRATION_IMAGES = 20_000
 
 
@@ -29,26 +29,25 @@ def _class_scores_in(part: Output) -> list[np.ndarray]:
     return part.read_each("rows", "scores", "classes")
 
 
-def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
-    """Rows that no part has scored have no features, and count as errors."""
+def joined_scores(parts: Sequence[Output], rows: np.ndarray, class_count: int) -> np.ndarray:
+    """(rows, classes), from `class_scores` results. A row that none has scored has no features, and gets -inf."""
     scores = np.full((len(rows), class_count), np.nan, np.float32)
     for scored_rows, part_scores, classes in map(_class_scores_in, parts):
         is_wanted = np.isin(scored_rows, rows)
         scores[np.ix_(np.searchsorted(rows, scored_rows[is_wanted]), classes)] = part_scores[is_wanted]
     known = ~np.isnan(scores).all(axis=1)
     floors = np.where(known, np.fmin.reduce(scores, axis=1) - 1, -np.inf)  # for classes that a row's fold never saw
-    scores = np.where(np.isnan(scores), floors[:, None], scores)
-    predicted = np.where(known, scores.argmax(axis=1), -1)
-    precisions = measure.class_average_precisions(truth, scores)
-    table = [
-        row | {"average_precision": None if np.isnan(precision) else float(precision)}
-        for row, precision in zip(measure.class_table(truth, predicted, class_count), precisions, strict=True)
-    ]
-    calibrating = np.flatnonzero(known)[:_CALIBRATION_IMAGES]
-    info = {
-        "scores": measure.accuracy_row(truth, predicted, per_class) | {"map": float(np.nanmean(precisions))},
-        "classes": table,
-        "confusion": measure.confusion(truth, predicted),
-        "inverse_temperature": fit_inverse_temperature(scores[calibrating], truth[calibrating]),
-    }
+    return np.where(np.isnan(scores), floors[:, None], scores)
+
+
+def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
+    """An image without features counts as an error."""
+    scores = joined_scores(parts, rows, class_count)
+    has_features = np.isfinite(scores[:, 0])
+    predicted = np.where(has_features, scores.argmax(axis=1), -1)
+    calibrating = np.flatnonzero(has_features)[:_CALIBRATION_IMAGES]
+    inverse_temperature = fit_inverse_temperature(scores[calibrating], truth[calibrating])
+    confidences = np.zeros(len(rows))
+    confidences[has_features] = probabilities(scores[has_features], inverse_temperature).max(axis=1)
+    info = {**report(truth, predicted, scores, confidences, per_class), "inverse_temperature": inverse_temperature}
     return Result({"rows": rows, "predicted": predicted, "scores": scores}, info)

@@ -72,6 +72,12 @@ def adopt_previews(engine: Engine, manifest: Manifest, earlier: Collection) -> C
     return Collection(manifest, previews, earlier.limits, earlier.preview_side)
 
 
+def without_outdated_previews(collection: Collection) -> Collection:
+    """Those of format 1 have neither signatures nor sizes. `inspect` makes them anew."""
+    previews = {index: output for index, output in collection.previews.items() if "sizes" in output.specs}
+    return replace(collection, previews=previews)
+
+
 def report_images(engine: Engine, statuses: Statuses) -> None:
     """Account for every file, and stop if most have failed."""
     failures = by_reason(statuses.failed_paths())

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.inverted_file import InvertedFile, held_finder
+from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.status import PerShard
-from bovwdist.artifacts.variant import Variant
 from bovwdist.artifacts.vectors import Block, Vectors, colours_of
 from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
@@ -80,12 +80,12 @@ def score_retrieval(
     engine: Engine,
     collection: Collection,
     selection: Selection,
-    variant: Variant,
+    model: FittedModel,
     projected: PerShard,
     inverted_file: InvertedFile | None,
 ) -> list[RetrievalRow]:
     """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
-    manifest, data = collection.manifest, selection.saved.data
+    manifest, data, variant = collection.manifest, selection.saved.data, model.variant
     rows, labels = np.flatnonzero(data.usable), data.split.labels
     if len(rows) > _MOST_IMAGES:
         rows = draw_distinct_rows(manifest, data.usable, _MOST_IMAGES, data.split.seed)

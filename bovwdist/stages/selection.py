@@ -122,4 +122,4 @@ def _class_findings(data: Representation, details: Output | None) -> Findings:
     if details is None:
         return {"classes": classes, "confusion": []}
     classes = [row | scores for row, scores in zip(classes, details.info["classes"], strict=True)]
-    return {"classes": classes, "confusion": details.info["confusion"]}
+    return {"classes": classes, "confusion": details.info["confusion"], "coverage": details.info["coverage"]}

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.split import Split
 from bovwdist.artifacts.variant import Variant
-from bovwdist.evaluation.splits import NEVER, Subset, partition, split_hashes
+from bovwdist.evaluation.splits import Subset, content_keys, partition, partition_around, split_hashes
 from bovwdist.settings import VocabularySettings
+from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import fingerprint
 
 _LEAST_TEST_FRACTION = 0.99  # of the pictures that would have been, had the sample been drawn after inspection
@@ -63,9 +65,9 @@ def without_testing_sample(split: Split, subsets: np.ndarray, sampled: np.ndarra
     if (subsets[split.labels >= 0] == Subset.TEST).any():
         return None if (is_sampled & split.partition.tested).any() else split
 
-    parts = partition(split.labels, _sampled_first(split.split_hash, is_sampled), subsets, split.settings)
-    parts = replace(parts, folds=np.where(is_sampled, NEVER, parts.folds))  # where a class has more than it trains on
-
+    parts = partition_around(
+        split.labels, split.split_hash, subsets, split.settings, is_sampled, earlier=np.zeros_like(subsets)
+    )
     before, after = (np.unique(split.originals[tested]) for tested in (split.partition.tested, parts.tested))
     keeps_classes = np.isin(split.labels[split.partition.tested], split.labels[parts.tested]).all()
     return (
@@ -73,10 +75,15 @@ def without_testing_sample(split: Split, subsets: np.ndarray, sampled: np.ndarra
     )
 
 
-def _sampled_first(split_hash: np.ndarray, is_sampled: np.ndarray) -> np.ndarray:
-    """A class trains on its lowest hashes. So sampled pictures get those, and others are tested in their place."""
-    top_bit = np.where(is_sampled, np.uint64(0), np.uint64(1 << 63))
-    return top_bit | (split_hash >> np.uint64(1))
+def under_fitted_vocabularies(setup: Setup, manifest: Manifest, seen: np.ndarray, earlier: Holdout) -> Split:
+    """The setup's split, changed so that it tests none of the contents `seen`, and keeps the `earlier` sides."""
+    split = setup.split
+    is_blind = any(is_blind_to_tests(split, channel.vocabulary) for channel in setup.variant.channels.values())
+    is_seen = np.isin(content_keys(manifest.ids), seen) & is_blind
+    parts = partition_around(
+        split.labels, split.split_hash, manifest.subsets, split.settings, is_seen, earlier.of_rows(manifest).sides
+    )
+    return replace(split, partition=parts)
 
 
 def vocabulary_rows(collection: Collection, split: Split, settings: VocabularySettings) -> np.ndarray:

@@ -7,13 +7,13 @@ HEAD = "manifest.json"  # the receipt of the newest manifest
 CURRENT = "current"
 INFLATED = "archives"  # compressed tars, which cannot be read out of order, as plain ones
 HEARTBEAT, RESULT, MODEL, CATALOGUE = "progress.json", "result.json", "model.json", "catalogue.json"
-DUPLICATES = "duplicates.json"
+DUPLICATES, AUDIT = "duplicates.json", "audit.json"
 EXPORTED = "exported.json"  # in format 1 only
 
 RUN_ID = r"[0-9]{8}-[0-9]{6}-[0-9]{3}-[0-9a-f]{4}"
 STAGE, KEY, ATTEMPT = r"[a-z]+", r"[0-9a-f]{32}", r"[0-9a-f]{8}"
 TURN = r"[0-9]{10}\.json"
-USES = r"(run|duplicates|(neighbors|pairs)-[a-z0-9]+-[01]-[0-9]+)\.json"
+USES = r"(run|duplicates|audit|export|(neighbors|pairs)-[a-z0-9]+-[01]-[0-9]+)\.json"
 # The archive's stamp is a 64-bit hash, which is too long to be a date.
 _INFLATED_TAR = rf"{INFLATED}/([0-9]{{15,20}}|{RUN_ID})-[0-9a-f]{{8}}\.tar"
 
@@ -25,7 +25,7 @@ def _either(*names: str) -> str:
 _OWN_FILES = (
     _either(MARKER, HEAD, EXPORTED),
     rf"{CURRENT}/{TURN}",
-    rf"runs/{RUN_ID}/({_either(HEARTBEAT, RESULT, MODEL, CATALOGUE, DUPLICATES)}|uses/{USES})",
+    rf"runs/{RUN_ID}/({_either(HEARTBEAT, RESULT, MODEL, CATALOGUE, DUPLICATES, AUDIT)}|uses/{USES})",
     rf"receipts/{STAGE}/{KEY}\.json",
     rf"data/{STAGE}/{KEY}-{ATTEMPT}/(zarr\.json|\w+/(zarr\.json|c(\.[0-9]+)+))",
     _INFLATED_TAR,

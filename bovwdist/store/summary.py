@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-from bovwdist.evaluation.scores import Scores
+from bovwdist.evaluation.scores import CoverageRow, Scores
 
 State = Literal["running", "stalled", "failed", "damaged", "finished", "removed"]
 
@@ -23,13 +23,15 @@ class TableIdentity(TypedDict):
 class RunDescription(TypedDict, total=False):
     """What was asked for. It is known before any work."""
 
-    command: str  # run, update or export
+    command: str  # run, update, refit or export
     config: ConfigSummary
     store: str
     sources: list[str]
     labels: str  # the scheme, or the table's location
     label_table: TableIdentity
     model_run: str  # in an update, the run that fitted the model
+    vocabulary_run: str  # the run whose vocabularies it has kept, if it has fitted only a classifier
+    advice: str  # on a cheaper way to do what it is doing
     named_run: str  # in an update, the run that the user chose
 
 
@@ -110,6 +112,7 @@ class Findings(TypedDict, total=False):
     headline: HeadlineRow | None
     classes: list[ClassRow]
     confusion: list[list[int]]  # [true class, predicted class, images]
+    coverage: list[CoverageRow]
     retrieval: list[RetrievalRow]
     copies: list[list[str]]
     skipped: list[SkippedVariant]

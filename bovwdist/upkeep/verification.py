@@ -103,7 +103,8 @@ class _Inspection:
             return
         if summary["state"] in ("finished", "damaged"):
             summary = self._check_result(summary)
-        for name in (*runs.use_records(self._store, run), f"runs/{run}/{layout.DUPLICATES}"):
+        answers = [f"runs/{run}/{kind}" for kind in (layout.DUPLICATES, layout.AUDIT)]
+        for name in (*runs.use_records(self._store, run), *answers):
             self._check_dispensable(name)
         for name in runs.model_records(summary) if summary["state"] == "finished" else ():
             if (record := self._read(name)) is None and self._is_kept(run):

@@ -1,0 +1,115 @@
+"""Describing images with the vocabularies of another run, which may lie in another store."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.model import FittedModel
+from bovwdist.artifacts.split import Representation
+from bovwdist.artifacts.variant import Channel, Config, Variant
+from bovwdist.artifacts.vectors import Encoded
+from bovwdist.config.loading import ConfigSource, load_config, overridden_variant
+from bovwdist.config.tables import Tables
+from bovwdist.engine.executor import Engine
+from bovwdist.errors import InputError
+from bovwdist.inputs.survey import Location
+from bovwdist.pipeline import notes
+from bovwdist.pipeline.description import Described, split_inspected, uninspected
+from bovwdist.pipeline.saved import read_model, read_seen
+from bovwdist.stages.encoding import encode
+from bovwdist.stages.extraction import extract
+from bovwdist.stages.inspection import report_images
+from bovwdist.stages.splitting import under_fitted_vocabularies
+from bovwdist.stages.vocabulary import VOCABULARY
+from bovwdist.store import Store, current
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.outputs import DamagedOutput, Result
+
+
+@dataclass(frozen=True)
+class Lender:
+    """The run whose vocabularies are borrowed."""
+
+    run: str
+    model: FittedModel
+    vocabularies: dict[str, Result]  # by channel, read before any work starts
+    seen: np.ndarray | None  # the contents that they have learned from, if that is known
+
+
+def borrow(
+    location: Location, source: ConfigSource, overrides: Iterable[str] | Tables, plugins: Sequence[str]
+) -> tuple[Lender, Config]:
+    """The current run of a store or of an exported model, and the new run's config, which by default is that one's."""
+    store = Store.open(location)
+    summary = current.answering(store, None)
+    if source is None:
+        model = read_model(store, summary["run"], plugins)
+        config = overridden_variant(summary["config"]["name"], model.variant, overrides, plugins)
+    else:
+        config = load_config(source, overrides)
+        model = read_model(store, summary["run"], config.kind_names)
+    for variant in config.variants:
+        _require_same_words(variant, model.variant)
+    try:
+        vocabularies = {name: Result(output.read_all(), output.info) for name, output in model.vocabularies.items()}
+        return Lender(summary["run"], model, vocabularies, read_seen(store, summary, model)), config
+    except DamagedOutput as damage:
+        raise InputError(f"cannot use the vocabularies of {store.root}: {damage}") from None
+
+
+def describe_with_borrowed_words(engine: Engine, manifest: Manifest, config: Config, lender: Lender) -> Described:
+    """Nothing is fitted, so the images are encoded and inspected in one pass, and are split afterwards."""
+    copied = {name: engine.save(VOCABULARY, saved) for name, saved in lender.vocabularies.items()}
+    variants = {_encoding_of(variant): variant for variant in config.variants}
+    recipes = [(variant, {name: copied[name] for name in variant.channels}) for variant in variants.values()]
+    collection = uninspected(manifest, config)
+    collection, descriptors = extract(engine, collection, list(collection.shards()), variants.values())
+    collection, encoded = encode(engine, collection, list(collection.shards()), descriptors, recipes)
+    report_images(engine, collection.statuses)
+
+    if lender.seen is None:
+        engine.progress.note(
+            "That model does not say which images its vocabularies have seen, so some of those may be tested here. "
+            "Export it again from a new run to rule that out."
+        )
+    seen = Holdout.none().contents if lender.seen is None else lender.seen
+    by_encoding = dict(zip(variants, zip(recipes, encoded, strict=True), strict=True))
+    representations = {}
+    for setup in split_inspected(engine, collection, config):
+        (variant, vocabularies), channels = by_encoding[_encoding_of(setup.variant)]
+        vectors = Encoded.of(collection, channels, variant.channel_scales)
+        split = under_fitted_vocabularies(setup, manifest, seen, Holdout.none()).within(vectors.statuses.readable)
+        for text in notes.on_seen(manifest, split, seen):
+            engine.progress.note(text)
+        representations[setup] = Representation(split, vocabularies, vectors, seen)
+    return Described(collection, descriptors, representations, {})
+
+
+def _encoding_of(variant: Variant) -> tuple[tuple[str, Channel], ...]:
+    """Equal for variants that have the same vectors."""
+    return tuple(variant.channels.items())
+
+
+def _require_same_words(variant: Variant, lent: Variant) -> None:
+    """Weights, pyramids and bits are free, and so is the choice between encodings that have the same kind of words."""
+    for name, channel in variant.channels.items():
+        if name not in lent.channels:
+            raise InputError(f"--vocabulary has no channel {name!r}; its channels are {', '.join(lent.channels)}")
+        ours, theirs = _origin_of_words(variant, channel), _origin_of_words(lent, lent.channels[name])
+        if key := next((key for key in ours if ours[key] != theirs.get(key)), None):
+            raise InputError(
+                f"--vocabulary does not fit the config: in the channel {name}, {key} is {theirs.get(key)!r} there "
+                f"and {ours[key]!r} here. Without --config, the run takes the vocabulary's own settings"
+            )
+
+
+def _origin_of_words(variant: Variant, channel: Channel) -> dict[str, object]:
+    words_class = channel.encoding.words_class
+    return {
+        **{f"features.{key}": value for key, value in channel.features.model_dump().items()},
+        "the kind of words": words_class and words_class.title,
+        **{f"vocabulary.{key}": value for key, value in channel.vocabulary.model_dump().items()},
+        "images.max_side": variant.images.max_side,
+    }

@@ -1,0 +1,80 @@
+"""From vectors and labels to a finished run: the part that `run` and `update --refit` share."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from bovwdist.artifacts.classifier import Trial
+from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.inverted_file import InvertedFile
+from bovwdist.artifacts.model import Catalogue, FittedModel
+from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.variant import Config
+from bovwdist.engine.executor import Engine
+from bovwdist.inputs.survey import Survey
+from bovwdist.pipeline import notes
+from bovwdist.pipeline.session import Outcome
+from bovwdist.stages.holdout import record_holdout
+from bovwdist.stages.index import build_index
+from bovwdist.stages.inspection import report_images
+from bovwdist.stages.retrieval import score_retrieval
+from bovwdist.stages.selection import calibrated, select
+from bovwdist.store.outputs import Output
+from bovwdist.store.summary import Findings
+
+
+class Searchable(NamedTuple):
+    """All of a model and an index that no label has a part in."""
+
+    model: FittedModel
+    projected: PerShard
+    postings: PerShard
+    quantizer: Output | None = None  # an earlier run's
+
+
+def train(
+    engine: Engine,
+    survey: Survey,
+    config: Config,
+    collection: Collection,
+    trials: Sequence[Trial],
+    make_searchable: Callable[[Trial], Searchable],
+    earlier: Holdout,
+) -> Outcome:
+    """Score the trials, and finish the one that is saved. `make_searchable` works beside its classifier."""
+    report_images(engine, trials[0].data.vectors.statuses)
+    trainable = [trial for trial in trials if trial.data.can_train]
+    for text in notes.on_trials(collection, config, trainable):
+        engine.progress.note(text)
+    is_sweep = len({trial.variant_index for trial in trainable}) > 1
+    selection = select(engine, config, trainable) if is_sweep else None
+    saved = selection.saved if selection else (trainable or trials)[0]
+    manifest, vectors, split = collection.manifest, saved.data.vectors, saved.data.split
+    report_images(engine, vectors.statuses)
+
+    with (
+        engine.in_background(lambda: saved.classifier.fit(engine, saved) if trainable else None) as refitting,
+        engine.in_background(lambda: make_searchable(saved)) as indexing,
+    ):
+        if trainable and not is_sweep:  # a lone variant is sure to be saved, so nothing has waited for its scores
+            selection = select(engine, config, trainable)
+        details = selection.details if selection else None
+        with engine.in_background(lambda: record_holdout(engine, manifest, split, details, earlier)) as recording:
+            model, projected, postings, quantizer = indexing()
+            inverted_file = InvertedFile.of(model.word_tree, postings, manifest) if model.word_tree else None
+            retrieval = (
+                score_retrieval(engine, collection, selection, model, projected, inverted_file) if selection else []
+            )
+            holdout = recording()
+        fit = refitting()
+    model = replace(model, classifier=calibrated(selection, fit) if selection and fit else None)
+    index = build_index(engine, collection, vectors, projected, postings, model, quantizer)
+
+    findings: Findings = {"retrieval": retrieval}
+    if selection:
+        findings |= selection.findings
+        findings["copies"] = notes.copies_in(collection, split.originals)
+    rules = survey.labelling.rules
+    catalogue = Catalogue(collection, vectors, index, details, holdout, survey.sources, survey.request, rules)
+    return Outcome(model, catalogue, findings)

@@ -1,0 +1,41 @@
+"""Recording what a run has learned from, so that later scores can be compared with its own, and are as honest."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.split import Split
+from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.evaluation.splits import Subset, content_keys
+from bovwdist.store.manifest import Manifest
+from bovwdist.store.outputs import Output, Result
+
+HOLDOUT = Stage("holdout", 1, Step.CLASSIFY)
+
+
+def record_seen(engine: Engine, contents: np.ndarray) -> Output:
+    """Those of the images that the vocabularies were fitted on."""
+    return engine.save(HOLDOUT, Result({"contents": np.unique(contents)}))
+
+
+def record_holdout(
+    engine: Engine, manifest: Manifest, split: Split, assessment: Output | None, earlier: Holdout
+) -> Output:
+    """An image that has lost its label or its file keeps its `earlier` side, in case it comes back."""
+    keys, is_labelled = content_keys(manifest.ids), split.labels >= 0
+    holdout = replace(Holdout.blank(keys, manifest.classes), pictures=keys[split.originals])
+    if split.settings.kind == "holdout":
+        holdout.sides[split.partition.tested] = Subset.TEST
+        holdout.sides[np.isin(split.originals, split.originals[split.partition.trainable])] = Subset.TRAIN
+    left = earlier.take(~np.isin(earlier.contents, keys[is_labelled]))
+    remembered = replace(Holdout.blank(left.contents, []), sides=left.sides)
+    return engine.run(HOLDOUT, [Task(_with_predictions, holdout, assessment, is_labelled, remembered)])[0]
+
+
+def _with_predictions(holdout: Holdout, assessment: Output | None, is_kept: np.ndarray, others: Holdout) -> Result:
+    holdout = holdout.take(np.arange(len(is_kept)))  # a copy, which may be written to
+    if assessment:
+        holdout.fill_in(assessment)
+    return holdout.take(is_kept).followed_by(others).saved()
