@@ -10,7 +10,7 @@ from bovwdist.version import __version__
 if TYPE_CHECKING:
     from bovwdist.encoding.base import Encoding
     from bovwdist.estimators.encoders import VLAD, BagOfWords, FisherVector, MeanVector
-    from bovwdist.estimators.extractors import HSV, ORB, SIFT, DenseColour, DenseSIFT, FastSIFT
+    from bovwdist.estimators.extractors import HSV, ORB, SIFT, DenseColour, DenseSIFT, FastSIFT, NeuralNetwork
     from bovwdist.features.base import Extractor
     from bovwdist.features.descriptors import Descriptors
     from bovwdist.model import Model, load, run
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from bovwdist.vocabulary.kmeans import Codebook
 
 _HOMES = {
-    "estimators.extractors": ("SIFT", "FastSIFT", "ORB", "DenseSIFT", "DenseColour", "HSV"),
+    "estimators.extractors": ("SIFT", "FastSIFT", "ORB", "DenseSIFT", "DenseColour", "HSV", "NeuralNetwork"),
     "estimators.encoders": ("BagOfWords", "VLAD", "FisherVector", "MeanVector"),
     "model": ("Model", "load", "run"),
     "retrieval.neighbours": ("nearest_neighbors", "pairwise_distances"),
@@ -52,6 +52,7 @@ __all__ = [
     "MeanVector",
     "Mixture",
     "Model",
+    "NeuralNetwork",
     "Scored",
     "SearchMode",
     "__version__",

@@ -49,4 +49,6 @@ class BovwWarning(UserWarning):
 
 
 def lacks_extra(what: str, extra: str) -> InputError:
-    return InputError(f"{what} needs bovwdist installed with its [{extra}] extra")
+    return InputError(
+        f"{what} needs bovwdist installed with its [{extra}] extra: in its clone, `pip install '.[{extra}]'`"
+    )

@@ -116,7 +116,9 @@ def test_matches_equal_their_formula(seed):
         return Signed(random.integers(5, size=(count, probes)), np.packbits(bits, axis=2).view(np.uint64))
 
     images = {position: (signed(150, 1), random.uniform(0.01, 1, (150, 4))) for position in (0, 2, 3)}
-    postings, query = Postings.of(images, np.full((5, 2), 100), word_count=6), signed(40, 2)
+    entries = Signed(*map(np.concatenate, zip(*(signed for signed, _ in images.values()), strict=True)))
+    points, counts = np.concatenate([points for _, points in images.values()]), np.array([150, 0, 150, 150, 0])
+    postings, query = Postings.of(entries, points, counts, np.full((5, 2), 100), word_count=6), signed(40, 2)
     matches = postings.match(Probes.of(query, np.zeros((40, 4), np.float32)), np.arange(5) != 3)
     for position in range(5):
         expected = np.zeros(40)

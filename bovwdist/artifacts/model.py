@@ -2,15 +2,17 @@
 
 import posixpath
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bovwdist.artifacts.classifier import TrainedClassifier
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.extractor_files import ExtractorFiles, offer
 from bovwdist.artifacts.index import Index
 from bovwdist.artifacts.variant import Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.artifacts.vocabulary import load_encoders
 from bovwdist.encoding.encoder import Encoder
+from bovwdist.features.base import Extractor
 from bovwdist.inputs.labels.labelling import Rule
 from bovwdist.inputs.survey import LabelRequest
 from bovwdist.store.outputs import Output
@@ -27,13 +29,24 @@ class FittedModel:
     projection: Output | None  # for search, which an exported model cannot do
     word_tree: Output | None = None  # for object search
     seen: Output | None = None  # the `contents` that the vocabularies learned from; format 1 does not say
+    files: dict[str, Output] = field(default_factory=dict)  # by channel, those that its extractor needs
 
     @property
     def outputs(self) -> list[Output]:
-        outputs = list(self.vocabularies.values())
+        outputs = [*self.vocabularies.values(), *self.files.values()]
         if self.classifier:
             outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
         return [*outputs, *filter(None, [self.projection, self.word_tree, self.seen])]
+
+    @property
+    def files_by_extractor(self) -> ExtractorFiles:
+        return {self.variant.channels[name].features.as_stored(): output for name, output in self.files.items()}
+
+    def extractors(self) -> list[Extractor]:
+        """Each channel's, ready to work in this process."""
+        for extractor, output in self.files_by_extractor.items():
+            offer(extractor, output)
+        return [channel.features for channel in self.variant.channels.values()]
 
     def encoders(self) -> list[Encoder]:
         """Each channel's, in the order in which their vectors are joined."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
@@ -75,7 +75,9 @@ class Variant(RunSettings, arbitrary_types_allowed=True):
             kind.require_usable()
 
     def require_suited_metric(self, metric: str | None) -> None:
-        signed = [channel.encoding.kind for channel in self.channels.values() if channel.encoding.is_signed]
+        channels = self.channels.values()
+        signed = [channel.encoding.kind for channel in channels if channel.encoding.is_signed]
+        signed += [each.features.kind for each in channels if each.features.is_signed and not each.encoding.words_class]
         if metric in HISTOGRAM_METRICS and signed:
             raise InputError(
                 f"the metric {metric} is for histograms, and {signed[0]} vectors are signed; "
@@ -91,6 +93,20 @@ class Config:
     tables: dict[str, Any]  # as written, with overrides applied
     variants: list[Variant]
     choices: list[dict[str, Any]]  # per variant, the value that it takes from each swept key
+
+    def pinned(self) -> "Config":
+        """With the digests of the files that its extractors need. Raises `InputError` if those cannot be had."""
+        extractors = {each for variant in self.variants for each in variant.extractors if each.needs_files}
+        pins = {extractor: extractor.pinned() for extractor in extractors}
+
+        def with_pins(variant: Variant) -> Variant:
+            channels = {
+                name: replace(channel, features=pins.get(channel.features, channel.features))
+                for name, channel in variant.channels.items()
+            }
+            return variant.model_copy(update={"channels": channels})
+
+        return replace(self, variants=list(map(with_pins, self.variants))) if pins else self
 
     @property
     def kind_names(self) -> list[str]:

@@ -114,7 +114,7 @@ def plan(
     from bovwdist.store import Store
     from bovwdist.text import counted
 
-    loaded_config = load_config(config, settings or ())
+    loaded_config = load_config(config, settings or ()).pinned()
     store = Store.at(out)
     label_request = LabelRequest.of(labels, path_column, label_column)
     survey = prepare(images, loaded_config, label_request, Progress())

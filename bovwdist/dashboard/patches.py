@@ -44,7 +44,8 @@ class Patches:
         variant.require_usable()
         channel = variant.channels[channel_name]
         encoder = load_encoder(model.fitted.vocabularies[channel_name], channel.encoding)
-        extractor = channel.features.at_one_scale()  # so that all patches have one size
+        extractors = dict(zip(variant.channels, model.fitted.extractors(), strict=True))
+        extractor = extractors[channel_name].at_one_scale()  # so that all patches have one size
         rows = np.flatnonzero(model.catalogue.vectors.described)[:_SAMPLED_IMAGES]
         originals = read_originals(model.catalogue, rows.tolist())
 

@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,6 +19,8 @@ from bovwdist.features.dense_sift import DenseSift
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.hsv import HsvHistogram
+from bovwdist.features.network import Network
+from bovwdist.features.network.weights import DEFAULT_MODEL
 from bovwdist.features.orb import Orb
 from bovwdist.features.sift import Sift
 from bovwdist.inputs.decoding.pixels import pixels_of
@@ -55,7 +58,10 @@ class _ExtractorTransformer(TransformerMixin, BaseEstimator):
         settings = {name: value for name, value in self.get_params().items() if name not in ("max_side", "points")}
         extractor = checked(self._extractor, **settings)
         max_side = sys.maxsize if self.max_side is None else checked(ImageSettings, max_side=self.max_side).max_side
-        described = [extractor.describe(_pixels(image, max_side)) for image in X]
+        images = (_pixels(image, max_side) for image in X)
+        described: list[Descriptors] = []
+        while batch := list(islice(images, extractor.batch_size if extractor.takes_batches else 1)):
+            described += extractor.describe_each(batch, [{} for _ in batch])
         return described if self.points else [descriptors.rows for descriptors in described]
 
     def __sklearn_tags__(self) -> Any:
@@ -221,3 +227,38 @@ class HSV(_ExtractorTransformer):
     """
 
     _extractor = HsvHistogram
+
+
+@dataclass(repr=False, eq=False)
+class NeuralNetwork(_ExtractorTransformer):
+    """A pretrained network. It needs the extra [neural].
+
+    Parameters
+    ----------
+    model : str, default "facebook/dinov2-small"
+        A name on the Hugging Face hub, or a folder.
+    output : {"embedding", "patches"}, default "embedding"
+        One descriptor for the image, or one for each patch.
+    digest : str, optional
+        The SHA-256 that its weights must have.
+    precision : {"auto", "float32", "bfloat16"}, default "auto"
+        "auto" is bfloat16 where the processor has it.
+    device : str, default "cpu"
+    side : int, default 154
+        Of the square that each image is squeezed into.
+    max_side, points
+        As for `DenseSIFT`.
+
+    Examples
+    --------
+    >>> make_pipeline(NeuralNetwork(), MeanVector(), LinearSVC()).fit(paths, labels)
+    """
+
+    model: str = DEFAULT_MODEL
+    output: str = "embedding"
+    digest: str = ""
+    precision: str = "auto"
+    device: str = "cpu"
+    side: int = field(default=154, kw_only=True)
+
+    _extractor = Network

@@ -6,6 +6,7 @@ from bovwdist.features.dense_sift import DenseSift
 from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.function import ENTRY_POINT_GROUP, FunctionExtractor
 from bovwdist.features.hsv import HsvHistogram
+from bovwdist.features.network import Network
 from bovwdist.features.orb import Orb
 from bovwdist.features.sift import Sift
 from bovwdist.kinds import Registry
@@ -14,6 +15,6 @@ EXTRACTORS = Registry(
     "features.kind",
     ENTRY_POINT_GROUP,
     Extractor,
-    [DenseSift, DenseColour, Sift, FastSift, Orb, HsvHistogram],
+    [DenseSift, DenseColour, Sift, FastSift, Orb, HsvHistogram, Network],
     FunctionExtractor,
 )

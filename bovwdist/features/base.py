@@ -1,5 +1,6 @@
 """The contract that every extractor keeps, built-in or plug-in."""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, ClassVar, Self
 
 import cv2
@@ -17,6 +18,8 @@ SMALLEST_SIDE = 16  # no descriptor covers fewer pixels than this
 
 class Extractor(Kind):
     """Finds an image's local descriptors. A subclass declares its settings as fields, and defines `compute`.
+
+    One that is quicker on several images at once, as a network is, defines `compute_batch` in its place.
 
     Attributes
     ----------
@@ -39,6 +42,9 @@ class Extractor(Kind):
     width: ClassVar[int] = 0  # of a descriptor, if that is known beforehand
     is_worth_storing: ClassVar[bool] = True  # slow to compute, or small to keep
     images_per_piece: ClassVar[int] = 16  # that are stored together; a whole shard's descriptors may take gigabytes
+    batch_size: ClassVar[int] = 8  # the most that `compute_batch` is given
+    is_signed: ClassVar[bool] = False  # if so, the metrics for histograms do not suit the mean of its descriptors
+    needs_files: ClassVar[bool] = False  # beside its settings, as a network needs its weights
 
     def compute(self, rgb: np.ndarray) -> LazyDescriptors:
         """Describe an image.
@@ -54,6 +60,21 @@ class Extractor(Kind):
             `rows` of shape (n, width) and `points` of shape (n, 2), both float32.
         """
         raise NotImplementedError
+
+    def compute_batch(self, images: Sequence[np.ndarray]) -> Sequence[LazyDescriptors]:
+        """Describe up to `batch_size` images, each as `compute` would. Their sizes may differ."""
+        return list(map(self.compute, images))
+
+    def pinned(self) -> Self:
+        """With the digest of its files among its settings. Raises `InputError` if they cannot be had."""
+        return self
+
+    def fetch_files(self) -> dict[str, bytes]:
+        """By name. The driver calls this once, and the store hands them on."""
+        return {}
+
+    def offer_files(self, read: Callable[[], Mapping[str, bytes]]) -> None:
+        """Tell this process how to get them from a store."""
 
     def pack(self, computed: Descriptors) -> Descriptors:
         """The form in which what `compute` gives is stored."""
@@ -77,7 +98,15 @@ class Extractor(Kind):
 
     @property
     def is_stored(self) -> bool:
-        return self.store or self.is_worth_storing
+        return self.store or self.is_worth_storing or self.takes_batches or self.needs_files
+
+    @property
+    def takes_batches(self) -> bool:
+        return type(self).compute_batch is not Extractor.compute_batch
+
+    @property
+    def piece_size(self) -> int:
+        return self.images_per_piece
 
     def describe(self, image: np.ndarray, resizings: Resizings | None = None) -> Descriptors:
         """The descriptors of an 8-bit grey or RGB image, as a run would encode them. A blank or tiny image has none.
@@ -87,13 +116,26 @@ class Extractor(Kind):
         found = self.describe_lazily(image, resizings)
         return Descriptors(found.rows, found.points)
 
+    def describe_each(self, images: Sequence[np.ndarray], resizings: Sequence[Resizings]) -> Iterator[Descriptors]:
+        """As `describe`, in batches if it takes them."""
+        if self.takes_batches:
+            return map(self.unpack, self.extract_prepared(list(map(self.prepared, images, resizings))))
+        return map(self.describe, images, resizings)
+
     def describe_lazily(self, image: np.ndarray, resizings: Resizings | None = None) -> LazyDescriptors:
         return self.unpack(self.extract(image, resizings)) if self.is_stored else self._computed(image, resizings)
 
     def extract(self, image: np.ndarray, resizings: Resizings | None = None) -> Descriptors:
         """The descriptors in their stored form."""
-        found = self._computed(image, resizings)
-        return self.pack(Descriptors(found.rows, found.points))
+        return self.extract_prepared([self.prepared(image, resizings)])[0]
+
+    def extract_prepared(self, images: Sequence[np.ndarray | None]) -> list[Descriptors]:
+        """As `extract`, for any number of `prepared` images."""
+        usable = [image for image in images if image is not None]
+        batches = (usable[start : start + self.batch_size] for start in range(0, len(usable), self.batch_size))
+        computed = (found for batch in batches for _, found in zip(batch, self.compute_batch(batch), strict=True))
+        in_turn = (Descriptors.none(self.width) if image is None else next(computed) for image in images)
+        return [self.pack(Descriptors(found.rows, found.points)) for found in in_turn]
 
     def frames(self, image: np.ndarray) -> np.ndarray:
         """The points of `describe`. Where they are known, two more columns hold each one's scale and angle."""
@@ -105,14 +147,19 @@ class Extractor(Kind):
         largest = 2 * max(image.shape[:2])  # enlarging any further would only add work
         return resized(image, min(long_side_for(image.shape[:2], self.side), largest))
 
-    def _computed(self, image: np.ndarray, resizings: Resizings | None) -> LazyDescriptors:
+    def prepared(self, image: np.ndarray, resizings: Resizings | None = None) -> np.ndarray | None:
+        """As `compute` takes it, or `None` if it is blank or tiny."""
         if min(image.shape[:2]) < SMALLEST_SIDE or is_blank(image):
-            return Descriptors.none(self.width)
+            return None
         resizings = {} if resizings is None else resizings
         if self.side not in resizings:
             resizings[self.side] = self.at_working_size(image)
         image = resizings[self.side]
-        return self.compute(image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB))
+        return image if image.ndim == 3 else cv2.cvtColor(image, cv2.COLOR_GRAY2RGB)
+
+    def _computed(self, image: np.ndarray, resizings: Resizings | None) -> LazyDescriptors:
+        prepared = self.prepared(image, resizings)
+        return Descriptors.none(self.width) if prepared is None else self.compute_batch([prepared])[0]
 
 
 def is_blank(image: np.ndarray) -> bool:

@@ -1,8 +1,9 @@
 """A plug-in that is a plain function: given its options, it builds a function from an image to rows and points."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from pydantic import Field, JsonValue
@@ -13,18 +14,31 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.kinds import Registry
 
 ENTRY_POINT_GROUP = "bovwdist.extractors"
-Describe = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+Describe = Callable[[Any], object]  # what it returns is checked
 _PLUGINS = Registry("features.kind", ENTRY_POINT_GROUP, Extractor, [])
 
 
 class FunctionExtractor(Extractor):
     options: dict[str, JsonValue] = Field(default_factory=dict)
+    batched: bool = False  # the function takes a list of images, and returns a list
 
     def require_usable(self) -> None:
         self._function()
 
-    def compute(self, rgb: np.ndarray) -> Descriptors:
-        result = self._function()(rgb.copy())  # other channels go on to use the image
+    @property
+    def takes_batches(self) -> bool:
+        return self.batched
+
+    def compute_batch(self, images: Sequence[np.ndarray]) -> list[Descriptors]:
+        copies = [image.copy() for image in images]  # other channels go on to use the images
+        if not self.batched:
+            return [self._checked(self._function()(image)) for image in copies]
+        results = self._function()(copies)
+        if not isinstance(results, list) or len(results) != len(images):
+            raise InputError(f"the batched extractor {self.kind!r} must return a list, with a pair for each image")
+        return list(map(self._checked, results))
+
+    def _checked(self, result: object) -> Descriptors:
         if not isinstance(result, tuple) or len(result) != 2:
             raise InputError(f"the extractor {self.kind!r} must return a pair: rows and points")
         rows, points = (np.array(part, np.float32, order="C") for part in result)  # copies, as it may reuse its arrays

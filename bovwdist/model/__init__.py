@@ -82,7 +82,7 @@ def run(
     if vocabulary:
         lender, settings = borrow(vocabulary, config, overrides, list(plugins))
     else:
-        lender, settings = None, load_config(config, overrides)
+        lender, settings = None, load_config(config, overrides).pinned()
     store = Store.at(out)
     label_request = LabelRequest.of(labels, path_column, label_column)
     survey = running.prepare(locations_in(images), settings, label_request, progress)

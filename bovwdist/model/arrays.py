@@ -116,10 +116,8 @@ class Arrays(FinishedRun):
         variant.require_usable()
         pixels, size, _ = decoded(self.content_of(image), variant.images.max_side, variant.limits)
         return {
-            name: Features(
-                channel.features.describe(pixels).rows, *in_pixels(channel.features.frames(pixels), np.array(size)).T
-            )
-            for name, channel in variant.channels.items()
+            name: Features(extractor.describe(pixels).rows, *in_pixels(extractor.frames(pixels), np.array(size)).T)
+            for name, extractor in zip(variant.channels, self.fitted.extractors(), strict=True)
         }
 
     def export(

@@ -1,10 +1,11 @@
 """Describing images with the vocabularies of another run, which may lie in another store."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bovwdist.artifacts.extractor_files import as_result, read_files
 from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
@@ -19,7 +20,7 @@ from bovwdist.pipeline import notes
 from bovwdist.pipeline.description import Described, split_inspected, uninspected
 from bovwdist.pipeline.saved import read_model, read_seen
 from bovwdist.stages.encoding import encode
-from bovwdist.stages.extraction import extract
+from bovwdist.stages.extraction import FILES, extract
 from bovwdist.stages.inspection import report_images
 from bovwdist.stages.splitting import under_fitted_vocabularies
 from bovwdist.stages.vocabulary import VOCABULARY
@@ -35,6 +36,7 @@ class Lender:
     run: str
     model: FittedModel
     vocabularies: dict[str, Result]  # by channel, read before any work starts
+    files: dict[str, Result]  # likewise
     seen: np.ndarray | None  # the contents that they have learned from, if that is known
 
 
@@ -48,13 +50,14 @@ def borrow(
         model = read_model(store, summary["run"], plugins)
         config = overridden_variant(summary["config"]["name"], model.variant, overrides, plugins)
     else:
-        config = load_config(source, overrides)
+        config = load_config(source, overrides).pinned()
         model = read_model(store, summary["run"], config.kind_names)
     for variant in config.variants:
         _require_same_words(variant, model.variant)
     try:
         vocabularies = {name: Result(output.read_all(), output.info) for name, output in model.vocabularies.items()}
-        return Lender(summary["run"], model, vocabularies, read_seen(store, summary, model)), config
+        files = {name: as_result(read_files(output)) for name, output in model.files.items()}
+        return Lender(summary["run"], model, vocabularies, files, read_seen(store, summary, model)), config
     except DamagedOutput as damage:
         raise InputError(f"cannot use the vocabularies of {store.root}: {damage}") from None
 
@@ -64,8 +67,11 @@ def describe_with_borrowed_words(engine: Engine, manifest: Manifest, config: Con
     copied = {name: engine.save(VOCABULARY, saved) for name, saved in lender.vocabularies.items()}
     variants = {_encoding_of(variant): variant for variant in config.variants}
     recipes = [(variant, {name: copied[name] for name in variant.channels}) for variant in variants.values()]
+    lent = replace(lender.model, files={name: engine.save(FILES, saved) for name, saved in lender.files.items()})
     collection = uninspected(manifest, config)
-    collection, descriptors = extract(engine, collection, list(collection.shards()), variants.values())
+    collection, descriptors = extract(
+        engine, collection, list(collection.shards()), variants.values(), lent.files_by_extractor
+    )
     collection, encoded = encode(engine, collection, list(collection.shards()), descriptors, recipes)
     report_images(engine, collection.statuses)
 

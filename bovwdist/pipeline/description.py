@@ -24,7 +24,7 @@ from bovwdist.pipeline.advice import name_cheaper_way
 from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
 from bovwdist.stages.copies import find_copies
 from bovwdist.stages.encoding import encode
-from bovwdist.stages.extraction import Extracted, extract, stores_descriptors
+from bovwdist.stages.extraction import Extracted, extract, store_files, stores_descriptors
 from bovwdist.stages.inspection import inspect, report_images
 from bovwdist.stages.sampling import draw_samples, sampled_rows
 from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_images, without_testing_sample
@@ -58,7 +58,8 @@ def uninspected(manifest: Manifest, config: Config) -> Collection:
 
 def _inspecting_first(engine: Engine, collection: Collection, config: Config) -> Described:
     variants = _comparable(collection, config)
-    collection, descriptors = extract(engine, collection, list(collection.shards()), variants)
+    files = store_files(engine, variants)
+    collection, descriptors = extract(engine, collection, list(collection.shards()), variants, files)
     works_on_previews = {variant.images.max_side for variant in variants} == {collection.preview_side}
     collection = inspect(engine, collection, keep_pixels=works_on_previews and collection.preview_side <= PREVIEW_SIDE)
     setups = split_inspected(engine, collection, config)

@@ -78,7 +78,13 @@ def _searchable(engine: Engine, config: Config, described: Described, trial: Tri
         projection, projected = _projected(engine, data.vectors, variant)
         word_tree, postings = inverting()
         seen = recording()
-    return Searchable(FittedModel(variant, data.vocabularies, None, projection, word_tree, seen), projected, postings)
+    files = {
+        name: described.descriptors.files[channel.features.as_stored()]
+        for name, channel in variant.channels.items()
+        if channel.features.needs_files
+    }
+    model = FittedModel(variant, data.vocabularies, None, projection, word_tree, seen, files)
+    return Searchable(model, projected, postings)
 
 
 def _projected(engine: Engine, vectors: Encoded, variant: Variant) -> tuple[Output, PerShard]:

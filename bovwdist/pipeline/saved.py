@@ -41,6 +41,7 @@ def write_model(store: Store, run: str, model: FittedModel) -> None:
         "projection": model.projection,
         "word_tree": model.word_tree,
         "seen": model.seen,
+        "files": model.files,
     }
     store.write_record(f"runs/{run}/{MODEL}", record)
 
@@ -53,7 +54,13 @@ def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
         fit = Fit(saved["fit"], tuple(saved["references"]))
         classifier = TrainedClassifier(variant.classifier, fit, saved["classes"], saved["sharpness"])
     return FittedModel(
-        variant, record["vocabularies"], classifier, record["projection"], record.get("word_tree"), record.get("seen")
+        variant,
+        record["vocabularies"],
+        classifier,
+        record["projection"],
+        record.get("word_tree"),
+        record.get("seen"),
+        record.get("files", {}),
     )
 
 

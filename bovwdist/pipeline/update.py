@@ -89,16 +89,16 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
     if not request.force:
         changes.require_deliberate(changed, manifest, survey, before.sources)
     remember(engine.store, manifest)
-    inspected = without_outdated_previews(before.collection) if request.refit else before.collection
-    collection = adopt_previews(engine, manifest, inspected)
+    collection = adopt_previews(engine, manifest, before.collection)
     kept = adopt_vectors(engine, collection, before.vectors)
     postings = adopt_postings(engine, collection, before.index.postings) if model.word_tree else {}
     encoded_shards = kept[0].keys()
     done = encoded_shards & postings.keys() if model.word_tree else encoded_shards
-    collection, descriptors = extract(engine, collection, sorted(collection.shards().keys() - done), [variant])
+    undone = sorted(collection.shards().keys() - done)
+    collection, descriptors = extract(engine, collection, undone, [variant], model.files_by_extractor)
     new_shards = [index for index in collection.shards() if index not in encoded_shards]
     collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
-    collection = inspect(engine, collection)
+    collection = inspect(engine, without_outdated_previews(collection) if request.refit else collection)
 
     channels = [dict(sorted((old | new).items())) for old, new in zip(kept, added, strict=True)]
     vectors = Encoded.of(collection, channels, variant.channel_scales)

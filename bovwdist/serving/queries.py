@@ -1,6 +1,7 @@
 """New images through a fitted model: the same steps as a run, without the store's shards."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import NamedTuple, TypedDict
 
 import numpy as np
@@ -35,35 +36,36 @@ class Classified(NamedTuple):
 
 Vector = np.ndarray | UnreadableFile | None  # or why there is none; `None` if no channel finds features
 Given = Content | UnreadableFile
+_BATCH_SIZE = 16
 
 
 def vectors_of(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Vector]:
     """Decode, describe and encode images."""
+    images = (
+        _pixels(path or f"image {index}", content, model)
+        for index, (path, content) in enumerate(zip(paths, contents, strict=True))
+    )
     vectors: list[Vector] = []
-    for index, (path, content) in enumerate(zip(paths, contents, strict=True)):
-        try:
-            if isinstance(content, UnreadableFile):
-                raise content
-            vectors.append(encoded(pixels_of(content, model.variant.images.max_side, model.variant.limits), model))
-        except UnreadableFile as error:
-            vectors.append(error)
-        except OutOfMemory as error:
-            raise OutOfMemory(f"{path or f'image {index}'}: {error}") from None
+    while batch := list(islice(images, _BATCH_SIZE)):
+        in_turn = iter(encoded([image for image in batch if isinstance(image, np.ndarray)], model))
+        vectors += [next(in_turn) if isinstance(image, np.ndarray) else image for image in batch]
     return vectors
 
 
-def encoded(image: np.ndarray, model: FittedModel) -> np.ndarray | None:
+def encoded(images: Sequence[np.ndarray], model: FittedModel) -> list[np.ndarray | None]:
     """From pixels at the working size."""
-    variant = model.variant
-    channels = zip(variant.channels.values(), model.encoders(), variant.channel_scales, strict=True)
-    resizings: Resizings = {}
-    parts = []
-    has_features = False
-    for channel, encoder, scale in channels:
-        descriptors = channel.features.describe(image, resizings)
-        parts.append(encoder.encode(descriptors) * np.float32(scale))
-        has_features |= len(descriptors.rows) > 0
-    return np.concatenate(parts) if has_features else None
+    resizings: list[Resizings] = [{} for _ in images]
+    parts: list[list[np.ndarray]] = [[] for _ in images]
+    has_features = [False] * len(images)
+    for extractor, encoder, scale in zip(
+        model.extractors(), model.encoders(), model.variant.channel_scales, strict=True
+    ):
+        for index, descriptors in enumerate(extractor.describe_each(images, resizings)):
+            parts[index].append(encoder.encode(descriptors) * np.float32(scale))
+            has_features[index] |= len(descriptors.rows) > 0
+    return [
+        np.concatenate(of_image) if is_found else None for of_image, is_found in zip(parts, has_features, strict=True)
+    ]
 
 
 def predictions_of(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Prediction]:
@@ -103,6 +105,17 @@ def unlabelled(path: str | None, status: Status, reason: str | None = None) -> P
         "runner_up_score": None,
         "reason": reason,
     }
+
+
+def _pixels(name: str, content: Given, model: FittedModel) -> np.ndarray | UnreadableFile:
+    if isinstance(content, UnreadableFile):
+        return content
+    try:
+        return pixels_of(content, model.variant.images.max_side, model.variant.limits)
+    except UnreadableFile as error:
+        return error
+    except OutOfMemory as error:
+        raise OutOfMemory(f"{name}: {error}") from None
 
 
 def _labelled(path: str | None, scores: np.ndarray, classifier: TrainedClassifier) -> Classified:

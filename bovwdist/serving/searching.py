@@ -136,7 +136,7 @@ class Searcher:
             return pixels_of(content, side, variant.limits)
 
         image = image_at(variant.images.max_side)
-        if (vector := encoded(image, model)) is None:
+        if (vector := encoded([image], model)[0]) is None:
             return None
         found = self._find(image, path, allowed, mode) if isinstance(mode, ObjectSearch) else None
 

@@ -102,7 +102,7 @@ def _stored_descriptors(
     variant.require_usable()
     collection = inspect(engine, without_outdated_previews(catalogue.collection))
     shards = list(collection.shards())
-    collection, extracted = extract(engine, collection, shards, [variant])
+    collection, extracted = extract(engine, collection, shards, [variant], model.files_by_extractor)
     for name, extractor in stored.items():
         by_shard = {shard: extracted.source(extractor, variant.images.max_side, shard).pieces for shard in shards}
         yield _descriptors(group, re.sub(r"\W", "_", name), _spans(collection, by_shard))

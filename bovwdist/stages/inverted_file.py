@@ -16,13 +16,12 @@ from bovwdist.features.sift import sift_rows
 from bovwdist.retrieval.objects.postings import Postings
 from bovwdist.retrieval.objects.tree import SAMPLE_PER_WORD, WordTree, words_for
 from bovwdist.stages.extraction import Extracted
-from bovwdist.stages.reading import StoredDescriptors
 from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.store.outputs import Output, Result
 from bovwdist.vocabulary.training import sample_rows
 
 WORDS = Stage("words", 1, Step.INDEX)
-POSTINGS = Stage("postings", 1, Step.INDEX, "images")
+POSTINGS = Stage("postings", 2, Step.INDEX, "images")
 _SAMPLED_PER_IMAGE = 150  # at least
 _SPARE_SAMPLE = 1.5  # for images with fewer keypoints than their quota
 
@@ -83,11 +82,7 @@ def _fit_tree(sampled: Sequence[_Sampled], quota: int, words: int, seed: int) ->
 
 
 def _postings(keypoints: Output, previews: Output, tree_output: Output) -> Result:
-    tree, stored, sizes = load_tree(tree_output), StoredDescriptors([keypoints]), previews.read("sizes")
-    images = {}
-    for position in range(len(sizes)):
-        rows, points = stored.at(position)
-        if len(rows):
-            images[position] = tree.sign(sift_rows(rows, root=True)), points
-    postings = Postings.of(images, sizes, tree.word_count)
+    tree, sizes = load_tree(tree_output), previews.read("sizes")
+    rows, points, offsets = keypoints.read_each("rows", "points", "offsets")
+    postings = Postings.of(tree.sign_stored(rows), points, np.diff(offsets), sizes, tree.word_count)
     return Result({field.name: getattr(postings, field.name) for field in fields(postings)}, gaps=keypoints.gaps)

@@ -11,7 +11,7 @@ from bovwdist.features.base import to_gray
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.resizing import no_larger_than
-from bovwdist.features.sift import mirrored, sift_rows
+from bovwdist.features.sift import mirrored
 from bovwdist.retrieval.copies.comparison import is_grey, picture_mask
 from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.retrieval.objects.tree import WordTree
@@ -20,7 +20,6 @@ DECODED_SIDE = 512  # so that a picture within wide bars still has detail
 _SIDE = 224
 _EXTRACTOR = FastSift(max_points=160, contrast=0.01)
 _BAR_SPREAD = 12  # levels of brightness within a bar
-_SIGNED_AT_ONCE = 4096
 _FILL_STEPS, _FILL_SLACK = 20, 0.2  # filled corners are measured in steps, so that noise does not decide
 
 
@@ -86,12 +85,11 @@ class Sketches:
     def of(cls, drafts: Sequence[Draft], tree: WordTree) -> "Sketches":
         keypoints = Descriptors.joined([found.keypoints for found in drafts])
         rows = np.stack([keypoints.rows, mirrored(keypoints).rows], axis=1).reshape(-1, 128)
-        chunks = np.array_split(rows, len(rows) // _SIGNED_AT_ONCE + 1)
-        words, signatures = zip(*(tree.sign(sift_rows(chunk, root=True)) for chunk in chunks), strict=True)
+        words, signatures = tree.sign_stored(rows)
         return cls(
             counts=np.array([len(found.keypoints.rows) for found in drafts]),
-            words=np.concatenate(words).reshape(-1, 2).astype(np.uint16),
-            signatures=np.concatenate(signatures).reshape(-1, 2, 2),
+            words=words.reshape(-1, 2).astype(np.uint16),
+            signatures=signatures.reshape(-1, 2, 2),
             points=keypoints.points.astype(np.float16),
             moments=np.array([found.moments for found in drafts], np.float32),
             boxes=np.array([found.box for found in drafts], np.float32),

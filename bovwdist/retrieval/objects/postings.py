@@ -1,7 +1,6 @@
 """The inverted file of one shard: its keypoints in order of their words. An entry takes 21 bytes."""
 
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -52,16 +51,13 @@ class Postings:
     sizes: np.ndarray  # (images, 2): width and height in pixels
 
     @classmethod
-    def of(cls, images: Mapping[int, tuple[Signed, np.ndarray]], sizes: np.ndarray, word_count: int) -> "Postings":
-        """From each image's words and its stored points, by position."""
-
-        def joined(parts: Sequence[np.ndarray], *shape: int, dtype: type[np.integer]) -> np.ndarray:
-            return np.concatenate([np.zeros((0, *shape), dtype), *parts], dtype=dtype, casting="unsafe")
-
-        words = joined([signed.words[:, 0] for signed, _ in images.values()], dtype=np.int64)
-        signatures = joined([signed.signatures[:, 0] for signed, _ in images.values()], 2, dtype=np.uint64)
-        positions = joined([np.full(len(points), at) for at, (_, points) in images.items()], dtype=np.uint8)
-        frames = joined([_frame_bytes(points) for _, points in images.values()], 4, dtype=np.uint8)
+    def of(
+        cls, signed: Signed, points: np.ndarray, counts: np.ndarray, sizes: np.ndarray, word_count: int
+    ) -> "Postings":
+        """From the words and the stored points of one image after another, and how many each image has."""
+        words, signatures = signed.words[:, 0], signed.signatures[:, 0]
+        positions = np.repeat(np.arange(len(counts), dtype=np.uint8), counts)
+        frames = _frame_bytes(points.reshape(-1, 4)).astype(np.uint8)
         order = np.argsort(words, kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(words, minlength=word_count))).astype(np.uint32)
         return cls(starts, signatures[order], positions[order], frames[order], sizes)

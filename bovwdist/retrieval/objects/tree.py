@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bovwdist.features.sift import sift_rows
 from bovwdist.simd import kernel, padded
+from bovwdist.simd.product import integer_products
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.words import Training, block_statistics, refine
 
@@ -20,6 +22,7 @@ _MOST_WORDS = 512**2
 _ROUNDS = 6
 _ROWS_PER_BRANCH = 400  # that the first level is fitted on
 _BRANCHES_SEARCHED = 4
+_ROWS_AT_ONCE = 8192
 
 
 class Signed(NamedTuple):
@@ -66,12 +69,18 @@ class WordTree:
     def word_count(self) -> int:
         return self.leaves.shape[0] * self.leaves.shape[1]
 
+    def sign_stored(self, sift: np.ndarray) -> Signed:
+        """For many images' keypoints, as bytes. Each `sign` reads all the leaves, so it is given thousands of rows."""
+        chunks = np.array_split(sift, len(sift) // _ROWS_AT_ONCE + 1)
+        parts = [self.sign(sift_rows(chunk, root=True)) for chunk in chunks]
+        return Signed(*map(np.concatenate, zip(*parts, strict=True)))
+
     def sign(self, rows: np.ndarray, probes: int = 1) -> Signed:
-        """For one image's rows. It has fewer `probes` if there are too few words."""
-        rotated = rows @ self.rotation
+        """For rows of RootSIFT, none of which affects another. It has fewer `probes` if there are too few words."""
+        rotated = integer_products(rows, self.rotation.T)
         branch_count, leaf_count, width = self.leaves.shape
         searched = min(max(_BRANCHES_SEARCHED, probes // 2), branch_count)
-        near_branches = _best(rotated @ self.branches.T - self._branch_energies, searched).ravel()
+        near_branches = _best(integer_products(rotated, self.branches) - self._branch_energies, searched).ravel()
 
         # A row's score for a centre is x.c - |c|**2 / 2. Each branch takes all the rows that search it at once.
         scores = np.empty((len(near_branches), leaf_count), np.float32)
@@ -79,7 +88,8 @@ class WordTree:
         edges = np.searchsorted(near_branches[by_branch], np.arange(branch_count + 1))
         for branch in np.flatnonzero(np.diff(edges)):
             pairs = by_branch[edges[branch] : edges[branch + 1]]
-            scores[pairs] = rotated[pairs // searched] @ self.leaves[branch].T - self._leaf_energies[branch]
+            products = integer_products(rotated[pairs // searched], self.leaves[branch])
+            scores[pairs] = products - self._leaf_energies[branch]
 
         best = _best(scores.reshape(len(rows), searched * leaf_count), min(probes, searched * leaf_count))
         branches = np.take_along_axis(near_branches.reshape(len(rows), searched), best // leaf_count, axis=1)
