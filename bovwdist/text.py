@@ -4,8 +4,10 @@ import codecs
 import csv
 import itertools
 import math
+import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import IO, Any
 
@@ -90,6 +92,36 @@ def duration(seconds: float) -> str:
         return f"{minutes} min {seconds:02} s"
     hours, minutes = divmod(minutes, 60)
     return f"{hours} h {minutes:02} min"
+
+
+def about(seconds: float | None) -> str:
+    """Write an estimate of a time, as "about 40 s" or "about 12 min"."""
+    seconds = max(seconds or 0, 1)
+    if seconds < 100:
+        return f"about {seconds:.0f} s"
+    return f"about {seconds / 60:.0f} min" if seconds < 3600 else f"about {duration(seconds)}"
+
+
+def distinctly_short(names: Sequence[str], length: int) -> list[str]:
+    """Shorten the long names, each by its start and the first part that no other of that start has."""
+    ordered = sorted(set(names))
+    shared = dict.fromkeys(ordered, 0)  # the longest start that it has in common with another
+    for pair in itertools.pairwise(ordered):
+        for name in pair:
+            shared[name] = max(shared[name], len(os.path.commonprefix(pair)))  # noqa: RUF071 (no paths)
+
+    def short(name: str) -> str:
+        if len(name) <= length:
+            return name
+        if shared[name] < length - 1:
+            return f"{name[: length - 1]}…"
+        kept = length - length // 3
+        start = min(shared[name] - kept // 3, len(name) - kept)
+        return f"{name[: length // 3]}…{name[start : start + kept]}"
+
+    shortened = list(map(short, names))
+    counts = Counter(shortened)
+    return [text if counts[text] == 1 else name for text, name in zip(shortened, names, strict=True)]
 
 
 def per_second(rate: float) -> str:

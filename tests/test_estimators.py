@@ -27,6 +27,7 @@ from bovwdist import (
     FisherVector,
     InputError,
     MeanVector,
+    NeuralNetwork,
 )
 from bovwdist.config.loading import load_config
 from bovwdist.encoding import ENCODINGS
@@ -41,7 +42,7 @@ ENCODERS = [BagOfWords, VLAD, FisherVector, MeanVector]
 
 
 def test_each_built_in_kind_has_an_estimator_with_its_settings():
-    by_kind = {estimator._extractor: estimator() for estimator in EXTRACTOR_TRANSFORMERS}
+    by_kind = {estimator._extractor: estimator() for estimator in (*EXTRACTOR_TRANSFORMERS, NeuralNetwork)}
     assert {estimator._encoding for estimator in ENCODERS} == set(ENCODINGS.built_in.values())
     for kind in EXTRACTORS.built_in.values():
         assert kind().model_dump(exclude={"kind", "store"}).items() <= by_kind[kind].get_params().items()

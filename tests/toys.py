@@ -18,6 +18,16 @@ class Patches(Extractor):
         return Descriptors(patches - patches.mean(axis=1, keepdims=True), np.column_stack([x, y]))
 
 
+class BatchedPatches(Extractor):
+    def compute_batch(self, images):
+        assert 0 < len(images) <= self.batch_size
+        return [Patches(kind="patches").compute(image) for image in images]
+
+
+def batched_patches():
+    return BatchedPatches(kind="patches").compute_batch
+
+
 class CappedCounts(Encoding):
     cap: int = 1
 

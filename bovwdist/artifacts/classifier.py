@@ -1,6 +1,6 @@
 """The contract that every classifier keeps, what it is given, and what it hands back."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
@@ -10,6 +10,7 @@ import numpy as np
 from bovwdist.artifacts.split import Representation
 from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
+from bovwdist.engine.tasks import Stage
 from bovwdist.evaluation.scores import Scores
 from bovwdist.kinds import Kind
 from bovwdist.store.outputs import Output
@@ -46,7 +47,7 @@ class Assessment:
 
 
 class Cost(NamedTuple):
-    multiply_adds: float
+    multiply_adds: Mapping[Stage, float]  # for each of its stages, in their order
     stored_bytes: float
     held_bytes: float
 
@@ -102,8 +103,8 @@ class Classifier(Kind):
         """The settings that its row of the results shows."""
         return {}
 
-    def cost(self, images: int, width: int) -> Cost:
-        """A rough one, for `plan`."""
+    def cost(self, images: int, width: int, classes: int) -> Cost:
+        """A rough one, for `plan` and for the time that is left."""
         raise NotImplementedError
 
     def sharing_key(self) -> Self:

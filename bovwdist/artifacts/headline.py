@@ -76,6 +76,19 @@ def _selection(summary: RunSummary, saved: ResultRow) -> str:
     return "validation" if "validation" in saved else "seen"
 
 
+def why_saved(summary: RunSummary) -> str | None:
+    """Name a sweep's saved variant, and say how it was chosen."""
+    saved = saved_row(summary)
+    if len(summary["results"]) < 2:
+        return None
+    name = ", ".join(f"{key} = {value}" for key, value in saved["settings"].items())
+    if "validation" in saved:
+        reason = f"It validates best within the training images, at {percent(saved['validation'])}"
+    else:
+        reason = "It scores best among those that were scored alike, since cross-validation leaves no images to spare"
+    return f"Saved: {name}. {reason}."
+
+
 def headline_row(summary: RunSummary) -> HeadlineRow | None:
     """Return the headline as JSON holds it."""
     score = headline(summary)

@@ -17,7 +17,7 @@ from bovwdist.engine.tasks import Task
 from bovwdist.retrieval.metrics import Metric, prepare
 from bovwdist.retrieval.neighbours import Neighbours, TileEdge, nearest_in_tile
 from bovwdist.stages.assess import ASSESS, assessment_task
-from bovwdist.stages.neighbours import Graph, GraphRequest, Measure, attribute_weights, build_graphs
+from bovwdist.stages.neighbours import MERGE, NEIGHBOURS, Graph, GraphRequest, Measure, attribute_weights, build_graphs
 from bovwdist.stages.references import REFERENCE, keep_references
 from bovwdist.stages.voting import VOTE, poll_task, tested_rows, vote_shares
 from bovwdist.store.outputs import Output, Result
@@ -83,8 +83,9 @@ class Knn(Classifier):
     def columns(self) -> ResultRow:
         return {"metric": self.metric, "normalize": self.normalize, "k": self.k}
 
-    def cost(self, images: int, width: int) -> Cost:
-        return Cost(images**2 * width, stored_bytes=24 * images * self.k, held_bytes=0)
+    def cost(self, images: int, width: int, classes: int) -> Cost:
+        work = {NEIGHBOURS: images**2 * width, MERGE: 0, VOTE: 0, ASSESS: 0, REFERENCE: 0}
+        return Cost(work, stored_bytes=24 * images * self.k, held_bytes=0)
 
     def sharing_key(self) -> Self:
         return self.model_copy(update={"k": 1, "ties": "nearest"})

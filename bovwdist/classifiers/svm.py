@@ -18,14 +18,18 @@ from bovwdist.evaluation.splits import NEVER, ranks_in_class
 from bovwdist.settings import Positive
 from bovwdist.stages import streaming
 from bovwdist.stages.assess import ASSESS, assessment_task
+from bovwdist.stages.gram import GRAM
 from bovwdist.stages.references import keep_references
-from bovwdist.stages.svm import SvmRequest, TrainedSvm, train_svms
+from bovwdist.stages.solving import SVM, WEIGHTS
+from bovwdist.stages.svm import TUNE, SvmRequest, TrainedSvm, train_svms
 from bovwdist.store.outputs import Output, Result
 from bovwdist.store.summary import ResultRow
 
 Kernel = Literal["linear", "hellinger", "chi2", "intersection", "rbf", "cauchy"]
 _AUTO_CS = (1.0, 0.1, 10.0, 100.0)
 _AUTO_WIDTHS = (1.0, 0.25, 4.0)
+# As float multiply-adds: an integer one, solving a class for an entry of the Gram matrix, and reading a value.
+_INTEGER_PRODUCT, _SOLVING, _READING = 0.6, 20, 150
 
 
 class Svm(Classifier):
@@ -99,12 +103,21 @@ class Svm(Classifier):
     def columns(self) -> ResultRow:
         return {"kernel": self.kernel}
 
-    def cost(self, images: int, width: int) -> Cost:
+    def cost(self, images: int, width: int, classes: int) -> Cost:
         width = svm_kernels.mapped_width(width, self.kernel)
+        tuned = min(images, self.validation_images)
+        tuning_work = {TUNE: 5 * _SOLVING * tuned**2 * classes} if self.c == "auto" else {}
         if images > self.gram_limit:
-            return Cost(2 * streaming.PASSES * images * width * 1000, 0, 0)
-        solving = 4000  # multiply-adds for each entry of the Gram matrix
-        return Cost(images**2 / 2 * (width + solving), stored_bytes=1.2 * images**2, held_bytes=2 * images**2)
+            passes = 2 * streaming.PASSES * images * width * 1000
+            return Cost({**tuning_work, streaming.STREAM: passes, ASSESS: 0}, 0, 0)
+        work = {
+            GRAM: _INTEGER_PRODUCT * images**2 / 2 * width,
+            **tuning_work,
+            SVM: _SOLVING * images**2 * classes,
+            WEIGHTS: images * width * (classes + _READING),
+            ASSESS: 0,
+        }
+        return Cost(work, stored_bytes=1.2 * images**2, held_bytes=2 * images**2)
 
     def sharing_key(self) -> Self:
         return self.model_copy(update={"c": 1.0, "width": 1.0})

@@ -7,7 +7,7 @@ from bovwdist.artifacts.headline import headline, headline_row
 from bovwdist.cli.terminal import print_json, print_table, say, tell
 from bovwdist.report import papers, tables
 from bovwdist.store.summary import FilesWithReason, RunSummary
-from bovwdist.text import duration, percent
+from bovwdist.text import about, duration, percent
 
 if TYPE_CHECKING:
     from bovwdist.serving.class_scores import Evaluation
@@ -47,7 +47,8 @@ def print_as_text(
     current_run : str, optional
         The store's current run, which is mentioned if it is another.
     """
-    say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}")
+    left = f", {about(summary['seconds_left'])} left" if summary.get("seconds_left") else ""
+    say(f"Run {summary['run']}: {summary['state']}, {duration(summary['seconds'])}{left}")
     if current_run and current_run != summary["run"]:
         say(f"Commands answer from run {current_run}.")
     if summary.get("error"):
@@ -59,6 +60,8 @@ def print_as_text(
         say(note)
     for group in summary["failures"]:
         _print_failures(group, paths_shown)
+    for group in summary.get("featureless", []):
+        _print_failures(group, paths_shown, "Without features")
     if with_stages and summary["stages"]:
         print_table(tables.stages(summary))
     if summary["command"] != "update":  # an update is not scored
@@ -86,8 +89,8 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _print_failures(group: FilesWithReason, paths_shown: int) -> None:
-    say(f"Failed, {group['count']:,}: {group['reason']}")
+def _print_failures(group: FilesWithReason, paths_shown: int, title: str = "Failed") -> None:
+    say(f"{title}, {group['count']:,}: {group['reason']}")
     paths = group["paths"][:paths_shown]
     for path in paths:
         say(f"  {path}")

@@ -15,9 +15,10 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table as Grid
 
 from bovwdist.engine.progress import Progress
+from bovwdist.report import tables
 from bovwdist.report.tables import Table
 from bovwdist.store.summary import RunSummary, StageRow
-from bovwdist.text import duration, per_second, printable
+from bovwdist.text import about, duration, per_second, printable
 
 _LOG_SECONDS = 15
 _UNLIMITED_WIDTH = 10_000
@@ -88,21 +89,26 @@ def _hints(summary: RunSummary) -> list[str]:
 
 def _bars(summary: RunSummary) -> Group:
     grid = Grid.grid(padding=(0, 2))
-    for stage in summary["stages"]:
-        if stage["total"] or stage["active"]:
-            is_waiting = stage["active"] and stage["done"] in (0, stage["total"])
-            bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=is_waiting)
-            grid.add_row(stage["name"], bar, *_progress_cells(stage))
-    return Group(*_hints(summary), grid)
+    for stage in tables.shown_stages(summary):
+        is_waiting = stage["active"] and stage["done"] in (0, stage["total"])
+        bar = ProgressBar(stage["total"] or 1, stage["done"], width=24, pulse=is_waiting)
+        grid.add_row(stage["name"], bar, *_progress_cells(stage))
+    return Group(*_hints(summary), grid, *_time_left(summary))
 
 
 def _progress_cells(stage: StageRow) -> list[str]:
     """How much is done, how fast, and the time that is left or else the time taken."""
-    count = f"{stage['done']:,}/{stage['total']:,} {stage['unit']}"
+    count = tables.stage_count(stage)
+    if stage.get("pending"):
+        return [count]
     if stage["reused"] and not stage["computed"] and not stage["active"]:
         return [count, "reused"]
     timing = f"{duration(stage['seconds_left'])} left" if stage["seconds_left"] else duration(stage["seconds"])
-    return [count, per_second(stage["rate"]), timing]
+    return [count, per_second(stage["rate"]) if stage["rate"] else "", timing]
+
+
+def _time_left(summary: RunSummary) -> list[str]:
+    return [f"{about(summary['seconds_left'])} left in all"] if summary.get("seconds_left") else []
 
 
 def _log(progress: Progress, stop: threading.Event) -> None:
@@ -118,6 +124,8 @@ def _log(progress: Progress, stop: threading.Event) -> None:
             tell(hint)
             hints_told += 1
         for stage in summary["stages"]:
+            if stage.get("pending"):
+                continue
             name = stage["name"]
             now = time.monotonic()
             logged_at.setdefault(name, now)
@@ -126,6 +134,6 @@ def _log(progress: Progress, stop: threading.Event) -> None:
             else:
                 is_due = stage["done"] > done_at_last_end.get(name, 0)
             if is_due:
-                tell(f"{name}: {', '.join(_progress_cells(stage))}")
+                tell(f"{name}: {', '.join(filter(None, [*_progress_cells(stage), *_time_left(summary)]))}")
                 logged_at[name] = now
                 done_at_last_end[name] = 0 if stage["active"] else stage["done"]

@@ -45,7 +45,7 @@ def dashboard(
     from bovwdist.cli.terminal import tell
     from bovwdist.dashboard import serve
 
-    serve(store, host, port, plugins or (), lambda url: tell(f"The dashboard is at {url}"))
+    serve(store, host, port, plugins or (), tell)
 
 
 @commands.command()

@@ -18,6 +18,11 @@ def leaves(tables: Tables, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
             yield (*prefix, name), value
 
 
+def dotted(tables: Tables) -> dict[str, Any]:
+    """Each value by its key, as `--set` writes that."""
+    return {".".join(key): value for key, value in leaves(tables)}
+
+
 def nested(key: Key, value: Any) -> dict[str, Any]:
     """The tables that hold just this value."""
     return {key[0]: nested(key[1:], value) if key[1:] else value}

@@ -14,7 +14,7 @@ _SHORTEST_TOKEN = 16
 
 
 def serve(location: str, host: str, port: int, plugins: Collection[str], announce: Callable[[str], None]) -> None:
-    """Serve the dashboard of the store at `location` until interrupted. `announce` is called with its URL."""
+    """Serve the dashboard of the store at `location` until interrupted. `announce` is told where it is."""
     import uvicorn
 
     from bovwdist.dashboard.app import create_app
@@ -30,7 +30,9 @@ def serve(location: str, host: str, port: int, plugins: Collection[str], announc
 
     url_host = f"[{host}]" if is_ipv6 else host
     bound_port = listener.getsockname()[1]  # port 0 takes any
-    announce(f"http://{url_host}:{bound_port}/{query}")
+    announce(f"The dashboard is at http://{url_host}:{bound_port}/{query}")
+    if store.format() is None:
+        announce(f"Warning: there is no store at {store.root}. Check the name, unless a run is about to make it.")
     config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=1)
     uvicorn.Server(config).run([listener])
 

@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from bovwdist.dashboard.guard import Guard
 from bovwdist.dashboard.reader import Missing, Reader
 from bovwdist.dashboard.responses import json_response, page_response
-from bovwdist.dashboard.routes import images, results, runs, search, vocabulary
-from bovwdist.errors import BovwError, InputError
+from bovwdist.dashboard.routes import images, mistakes, results, runs, search, vocabulary
+from bovwdist.errors import BovwError, Damage, InputError
 from bovwdist.report.templating import templates
 from bovwdist.store import Store
 
@@ -35,7 +35,7 @@ def create_app(store: Store, token: str | None = None, plugins: Collection[str] 
     app.middleware("http")(Guard(token))
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.get("/style.css")(_shared_style)
-    for module in (runs, results, images, search, vocabulary):
+    for module in (runs, results, mistakes, images, search, vocabulary):
         module.add_routes(app, reader)
     for error_class in (BovwError, OSError, HTTPException, RequestValidationError):
         app.add_exception_handler(error_class, partial(_error_response, reader))
@@ -49,6 +49,11 @@ def _shared_style() -> Response:
 
 
 def _error_response(reader: Reader, request: Request, error: Exception) -> Response:
+    if isinstance(error, Damage) and "run" in request.path_params:
+        try:
+            reader.summary(request.path_params["run"])
+        except Missing as missing:  # its parts have gone with it
+            error = missing
     status, message = _status_and_message(error)
     if request.scope["path"].startswith("/api/"):
         return json_response({"error": message}, status)

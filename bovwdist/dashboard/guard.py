@@ -1,15 +1,15 @@
 """Who may use the dashboard: whoever holds its token, or if it has none, a browser that asks for a loopback name."""
 
+import hashlib
 import hmac
 from collections.abc import Awaitable, Callable
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 from fastapi import Request, Response
 from fastapi.responses import PlainTextResponse, RedirectResponse
 
 from bovwdist.launch.security import is_loopback
 
-_COOKIE = "bovwdist-token"
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'; base-uri 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -52,14 +52,21 @@ def _check_token(request: Request, token: str) -> Response | None:
     def is_token(offered: str) -> bool:
         return hmac.compare_digest(offered.encode(), token.encode())
 
-    if is_token(request.query_params.get("token", "")):
+    # A host's ports share their cookies, so each dashboard's has a name of its own.
+    cookie_name = f"bovwdist-{hashlib.sha256(token.encode()).hexdigest()[:8]}"
+    parameters = request.scope["query_string"].decode("latin-1").split("&")
+    offered = [parameter.removeprefix("token=") for parameter in parameters if parameter.startswith("token=")]
+    # It may have been pasted as it is, and then a plus is no space.
+    if any(is_token(form) for text in offered for form in (text, unquote(text), unquote_plus(text))):
         # The token moves from the address bar to a cookie. Two leading slashes would lead to another host.
         path = "/" + request.scope["path"].lstrip("/\\")
-        response = RedirectResponse(path, 303)
-        response.set_cookie(_COOKIE, quote(token), httponly=True, samesite="lax")
+        others = "&".join(parameter for parameter in parameters if not parameter.startswith("token="))
+        response = RedirectResponse(f"{path}?{others}" if others else path, 303)
+        response.set_cookie(cookie_name, quote(token, safe=""), httponly=True, samesite="lax")
         return response
+
     bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
-    cookie = unquote(request.cookies.get(_COOKIE, ""))
+    cookie = unquote(request.cookies.get(cookie_name, ""))
     if is_token(bearer) or is_token(cookie):
         return None
     return PlainTextResponse("A token is needed: open /?token=TOKEN.", 401, {"WWW-Authenticate": "Bearer"})

@@ -1,15 +1,16 @@
-"""The newest run, and any that are running, in Prometheus's text format."""
+"""The newest run, and any that are running or have stalled, in Prometheus's text format."""
 
-import json
 from collections.abc import Iterator, Sequence
 
 from bovwdist.artifacts.headline import headline
 from bovwdist.store.summary import RunSummary
 
 _STATES = ("running", "stalled", "failed", "damaged", "finished")
+_ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
 _HELP = {
     "run_state": "1 for the state that the run is in",
     "run_seconds": "Time since the run started",
+    "run_seconds_left": "The estimated time until the run ends",
     "heartbeat_timestamp_seconds": "When the driver last wrote its progress",
     "images": "Files by status",
     "stage_done": "Work done in a stage, in its own unit",
@@ -25,17 +26,17 @@ _HELP = {
 def exposition(summaries: Sequence[RunSummary]) -> str:
     """Write the gauges of these runs, of which the newest comes first."""
     newest = summaries[:1]
-    also_running = [summary for summary in summaries[1:] if summary["state"] == "running"]
+    unsettled = [summary for summary in summaries[1:] if summary["state"] in ("running", "stalled")]
     # The format wants all of a gauge's lines together.
     lines = {name: [f"# HELP bovwdist_{name} {text}", f"# TYPE bovwdist_{name} gauge"] for name, text in _HELP.items()}
-    for summary in (*newest, *also_running):
+    for summary in (*newest, *unsettled):
         for name, labels, value in _samples(summary):
             lines[name].append(_line(name, {"run": summary["run"], **labels}, value))
     return "".join(f"{line}\n" for gauge_lines in lines.values() for line in gauge_lines)
 
 
 def _line(name: str, labels: dict[str, str], value: float) -> str:
-    pairs = ",".join(f"{key}={json.dumps(text, ensure_ascii=False)}" for key, text in labels.items())
+    pairs = ",".join(f'{key}="{text.translate(_ESCAPES)}"' for key, text in labels.items())
     return f"bovwdist_{name}{{{pairs}}} {value}"
 
 
@@ -44,6 +45,8 @@ def _samples(summary: RunSummary) -> Iterator[tuple[str, dict[str, str], float]]
     for state in _STATES:
         yield "run_state", {"state": state}, int(summary["state"] == state)
     yield "run_seconds", {}, summary["seconds"]
+    if (left := summary.get("seconds_left")) is not None:
+        yield "run_seconds_left", {}, left
     yield "heartbeat_timestamp_seconds", {}, summary["started"] + summary["seconds"]
     for status, count in summary["images"].items():
         yield "images", {"status": status}, count

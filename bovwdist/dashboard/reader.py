@@ -1,4 +1,4 @@
-"""The dashboard's view of a store. A finished run never changes, so it is read once."""
+"""The dashboard's view of a store. A finished run never changes, so it is read once; but it may be removed."""
 
 import contextlib
 import threading
@@ -11,6 +11,7 @@ from bovwdist.errors import BovwError, InputError
 from bovwdist.model import Model
 from bovwdist.report.pictures import GalleryImage, gallery_image
 from bovwdist.serving.originals import read_originals
+from bovwdist.storage import files
 from bovwdist.store import Store, current, layout, runs
 from bovwdist.store.summary import RunSummary
 
@@ -35,17 +36,22 @@ class Reader:
         """Return the summaries of the newest runs, the newest first."""
         summaries = []
         for run in self.store.run_ids()[:_NEWEST_RUNS]:
-            with contextlib.suppress(Missing):  # it has no heartbeat yet, or is being removed
-                summaries.append(self.summary(run))
+            try:
+                summaries.append(self._finished.get(run) or self.summary(run))
+            except Missing:  # it has no heartbeat yet, or is being removed
+                pass
+            except OSError as error:  # of this one file, since the runs could be listed
+                summaries.append(runs.blank_summary(run, "damaged") | {"error": str(error)})
         return summaries
 
     def summary(self, run: str) -> RunSummary:
         """Return a run's summary, in whatever state it is."""
-        if run in self._finished:
+        if run in self._finished and files.exists(f"{self.store.root}/runs/{run}/{layout.RESULT}"):
             return self._finished[run]
+        self._finished.pop(run, None)
         summary = runs.read_summary(self.store, run) if layout.is_run_id(run) else None
         if summary is None:
-            raise Missing(f"This store has no run {run}.")
+            raise Missing(f"This store has no run {run}. If it had one, `clean` has removed it.")
         if summary["state"] == "finished":
             self._finished[run] = summary
         return summary

@@ -20,6 +20,7 @@ def page_response(
     if run:
         base = f"/runs/{run}"
         values |= {"run": reader.summary(run), "base": base, "thumbnail": lambda row: f"{base}/thumbnails/{row}"}
+        values["copy_source"] = lambda copy: f"{base}/thumbnails/{copy['row']}"
     environment = templates("bovwdist.dashboard")
     html = environment.get_template(f"{template}.html").render(store=reader.store.root, page=template, **values)
     return HTMLResponse(html, status)

@@ -9,6 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -40,6 +41,7 @@ class Dispatcher(contextlib.ExitStack):
         self._connecting = threading.Lock()
         self._addresses_by_worker: dict[str, set[str]] = {}  # a worker that restarts gets a new one
         self._workers_last_seen = time.monotonic()
+        self._errands: list[tuple[Callable[[], Any], Callable[[Any], None]]] = []
 
     @property
     def client(self) -> "Client":
@@ -49,8 +51,24 @@ class Dispatcher(contextlib.ExitStack):
                 self._workers_last_seen = time.monotonic()
         return self._connection.client
 
+    def with_next_calls(self, errand: Callable[[], Value], on_result: Callable[[Value], None]) -> None:
+        """Send a call that nothing waits for, if there is other work for a cluster. It may fail unnoticed."""
+        self._errands.append((errand, on_result))
+
+    def _send_errands(self) -> None:
+        def deliver(on_result: Callable[[Any], None], future: "Future") -> None:
+            with contextlib.suppress(Exception):
+                on_result(future.result())
+
+        errands, self._errands = self._errands, []
+        for errand, on_result in errands:
+            [future] = self.submit("errand", [errand])
+            future.add_done_callback(partial(deliver, on_result))
+
     def as_completed(self, name: str, calls: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
         """Each call's index and result, as it finishes. Dask's dashboard shows them under `name`."""
+        if calls:
+            self._send_errands()
         waiting = enumerate(calls)
         running: dict[Future, int] = {}
         done: queue.SimpleQueue[Future] = queue.SimpleQueue()

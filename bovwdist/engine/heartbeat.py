@@ -34,7 +34,7 @@ class Heartbeat:
             return
         is_interrupt = isinstance(error, KeyboardInterrupt | SystemExit)
         cause = "interrupted; the same command resumes" if is_interrupt else str(error) or repr(error)
-        summary = self._progress.snapshot() | {"state": "failed", "error": cause}
+        summary = self._progress.snapshot() | {"state": "failed", "error": cause, "seconds_left": None}
         farewell = threading.Thread(target=_quietly, args=[lambda: self.end_with(summary)], daemon=True)
         farewell.start()
         farewell.join(_FAREWELL_SECONDS)  # the storage may be what failed

@@ -2,53 +2,28 @@
 
 import contextlib
 import logging
+import math
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bovwdist.engine.tasks import Stage
+import numpy as np
+
+from bovwdist.engine.tally import Tally
+from bovwdist.engine.tasks import PERCENT, Stage
 from bovwdist.store import runs
 from bovwdist.store.outputs import Output
-from bovwdist.store.summary import ImageAccount, RunDescription, RunSummary, StageRow, WorkerRow
+from bovwdist.store.summary import ImageAccount, RunDescription, RunSummary, WorkerRow
 from bovwdist.version import __version__
 
 logger = logging.getLogger(__name__)
 _TIMELINE_TASKS = 400  # the newest only, so the file stays small
-
-
-@dataclass
-class _Tally:
-    stage: Stage
-    computed_tasks: int = 0
-    reused_tasks: int = 0
-    total: int = 0  # these three are in the stage's unit
-    computed: int = 0
-    reused: int = 0
-    seconds: float = 0.0  # before `active_since`
-    active_since: float | None = None
-    open_blocks: int = 0  # of `Progress.timing`
-
-    def row(self) -> StageRow:
-        is_active = self.active_since is not None
-        seconds = self.seconds + (time.monotonic() - self.active_since if self.active_since is not None else 0)
-        rate = self.computed / seconds if seconds else 0  # reused work says nothing of speed
-        remaining = self.total - self.computed - self.reused
-        is_even = self.stage.unit != "tasks"  # plain tasks differ in size, and more of them follow as each ends
-        return {
-            "name": self.stage.name,
-            "computed": self.computed_tasks,
-            "reused": self.reused_tasks,
-            "seconds": round(seconds, 2),
-            "done": self.computed + self.reused,
-            "total": self.total,
-            "unit": self.stage.unit,
-            "active": is_active,
-            "rate": round(rate, 2),
-            "seconds_left": round(remaining / rate, 1) if is_even and is_active and rate and remaining else None,
-        }
+_EFFICIENCY = 0.9  # the share of the workers' time that goes into tasks
+_SECONDS_PER_STAGE = 0.15  # on the driver, and in its first and last tasks
+_PACE_LIMITS = (0.5, 2)  # a pass over the images may also be slow for its storage, which later stages do not feel
+_TELLING_WORK = 3  # core-seconds: until a few times as many are spent, the estimates keep much of their weight
 
 
 class Progress:
@@ -61,7 +36,8 @@ class Progress:
     def start_over(self) -> None:
         """As the account of a new run."""
         with self._lock:
-            self._tallies: dict[str, _Tally] = {}
+            self._tallies: dict[str, Tally] = {}
+            self._presumed_workers = 0  # until the cluster says; none while there is no forecast
             self._timeline: deque[dict[str, Any]] = deque(maxlen=_TIMELINE_TASKS)
             self._summary = runs.blank_summary(runs.new_run_id(), "running")
             self._summary |= {"version": __version__, "driver": runs.driver_identity()}
@@ -104,6 +80,7 @@ class Progress:
         with self._lock:
             tally = self._tally(stage)
             tally.open_blocks += 1
+            tally.began = tally.began or time.monotonic()
             tally.active_since = tally.active_since or time.monotonic()
         try:
             yield
@@ -117,25 +94,52 @@ class Progress:
             if is_last:
                 logger.info("%(name)s: %(computed)d tasks computed, %(reused)d reused, %(seconds).1f s", tally.row())
 
-    def _tally(self, stage: Stage) -> _Tally:
-        return self._tallies.setdefault(stage.name, _Tally(stage))
+    def _tally(self, stage: Stage) -> Tally:
+        return self._tallies.setdefault(stage.name, Tally(stage))
+
+    def forecast(self, sizes: Mapping[Stage, int], workers: int) -> None:
+        """Show these stages from now on, each with its size or 0, and the time that is left for all of them."""
+        with self._lock:
+            self._presumed_workers = workers
+            for stage, size in sizes.items():
+                self._tally(stage).foreseen = size
+
+    def foresee(self, stage: Stage, size: int) -> None:
+        """Work that will come in several calls."""
+        with self._lock:
+            tally = self._tally(stage)
+            tally.foreseen = max(tally.foreseen, tally.expected) + size
+
+    def show_estimates(self, core_seconds: Mapping[Stage, float]) -> None:
+        with self._lock:
+            for stage, work in core_seconds.items():
+                if stage.name in self._tallies:
+                    self._tallies[stage.name].estimated_work = work
+
+    def end_forecast(self) -> None:
+        """What has not begun by now was not needed."""
+        with self._lock:
+            self._presumed_workers = 0
+            self._tallies = {name: tally for name, tally in self._tallies.items() if tally.has_begun}
+            for tally in self._tallies.values():
+                tally.foreseen = 0
 
     def expect(self, stage: Stage, size: int) -> None:
         """Sizes are in the stage's unit."""
         with self._lock:
-            self._tally(stage).total += size
+            self._tally(stage).expected += size
 
     def count_found(self, stage: Stage, size: int) -> None:
         """Work that is not a task, and whose extent shows only as it is done."""
         with self._lock:
-            self._tally(stage).total += size
+            self._tally(stage).expected += size
             self._tally(stage).computed += size
 
     def count_reused(self, stage: Stage, size: int) -> None:
         with self._lock:
             tally = self._tally(stage)
             tally.reused_tasks += 1
-            tally.total += size
+            tally.expected += size
             tally.reused += size
 
     def count_computed(self, stage: Stage, size: int, outputs: Sequence[Output] = ()) -> None:
@@ -147,10 +151,11 @@ class Progress:
             if outputs:
                 cost = outputs[0].cost  # each part has an equal share of the task's
                 self._timeline.append({"stage": stage.name, **cost, "seconds": cost["seconds"] * len(outputs)})
+                tally.spent_work += cost["seconds"] * len(outputs)
 
     def computed(self, stage: Stage) -> int:
         """How much of a stage was not reused, in its unit."""
-        return self._tallies[stage.name].computed
+        return self._tallies[stage.name].computed if stage.name in self._tallies else 0
 
     def snapshot(self) -> RunSummary:
         now = time.time()
@@ -158,6 +163,23 @@ class Progress:
             return self._summary | {
                 "heartbeat": now,
                 "seconds": round(now - self._summary["started"], 2),
-                "stages": [tally.row() for tally in self._tallies.values()],
+                "seconds_left": self._seconds_left() if self._presumed_workers else None,
+                "stages": [
+                    tally.row() for tally in sorted(self._tallies.values(), key=lambda each: each.began or math.inf)
+                ],
                 "timeline": list(self._timeline),
             }
+
+    def _seconds_left(self) -> float:
+        """Each stage's estimate, corrected by how the estimates have fared, and then replaced by its own rate."""
+        tallies = self._tallies.values()
+        workers = len(self._summary["workers"]) or self._presumed_workers
+        measured = [each for each in tallies if each.estimated_work and each.spent_work and each.stage.unit != PERCENT]
+        spent, estimated = (
+            sum(each.spent_work for each in measured),
+            sum(each.work_estimated_for_done for each in measured),
+        )
+        pace = float(np.clip((spent + _TELLING_WORK) / (estimated + _TELLING_WORK), *_PACE_LIMITS))
+        work = sum(tally.work_left(pace, workers) for tally in tallies)
+        stages = sum(tally.is_active or not tally.has_begun for tally in tallies)
+        return round(work / (workers * _EFFICIENCY) + stages * _SECONDS_PER_STAGE, 1)

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bovwdist.errors import InputError
+from bovwdist.launch import this_process
 from bovwdist.storage import files
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store import Store
 from bovwdist.store.layout import MARKER
 from bovwdist.store.outputs import Output, Result, fingerprint
 
+PERCENT = "%"
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
@@ -38,7 +40,7 @@ class Stage:
     name: str
     version: int  # raise it whenever the same inputs would give another output
     step: Step
-    unit: str = "tasks"  # of its progress
+    unit: str = PERCENT  # of its progress; a count suits only a stage whose extent is known when it starts
     is_scratch: bool = False  # its outputs are made only beside others, and go when the work is done
 
 
@@ -132,6 +134,7 @@ class Assignment:
             "seconds": round((time.time() - started) / len(results), 4),
             "peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _MAXRSS_UNIT,
             "worker": f"{socket.gethostname()}:{os.getpid()}",
+            "worker_name": this_process.worker_name,
             "run": self.run,
         }
 

@@ -12,6 +12,7 @@ from distributed import Client, SchedulerPlugin, Status, WorkerPlugin
 
 from bovwdist import version
 from bovwdist.errors import InputError
+from bovwdist.launch import this_process
 from bovwdist.launch.dask_internals import is_joining, remove_worker_plugin
 from bovwdist.launch.head_start import THREAD_LIMITS
 
@@ -92,6 +93,7 @@ class WorkerSetup(WorkerPlugin):
                 worker.status = Status.paused
                 worker.loop.add_callback(worker.close, reason=refusal)
             raise InputError(refusal)
+        this_process.worker_name = str(worker.name)
         if not _users:
             from bovwdist.inputs.decoding.isolated import end_idle_helpers
 

@@ -1,6 +1,7 @@
 """What a run would cost, from timing a few of its images here. The figures are rough."""
 
 import contextlib
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -13,31 +14,62 @@ import numpy as np
 from bovwdist.artifacts.variant import Channel, Config
 from bovwdist.artifacts.vectors import BLOCK_BYTES
 from bovwdist.encoding.encoder import Encoder
-from bovwdist.engine.tasks import Step
+from bovwdist.engine.tasks import Stage
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.inputs.contents import read_all
 from bovwdist.inputs.decoding.pixels import pixels_of
 from bovwdist.inputs.survey import Survey
+from bovwdist.pipeline.description import INSPECT_FIRST_MAX_IMAGES
+from bovwdist.retrieval.modes.objects import ObjectSearch
+from bovwdist.retrieval.objects.tree import SAMPLE_PER_WORD, words_for
+from bovwdist.sizes import PREVIEW_SIDE
+from bovwdist.stages.assess import ASSESS
+from bovwdist.stages.encoding import ENCODE
+from bovwdist.stages.extraction import EXTRACT
+from bovwdist.stages.index import INDEX, PROJECTION
+from bovwdist.stages.inspection import INSPECT
+from bovwdist.stages.inverted_file import POSTINGS, WORDS
+from bovwdist.stages.retrieval import OBJECT_QUERIES, RETRIEVAL
+from bovwdist.stages.sampling import SAMPLE
+from bovwdist.stages.vocabulary import VOCABULARY
+from bovwdist.store.columns import File
 from bovwdist.vocabulary.projection import Moments, Projection
 from bovwdist.vocabulary.words import block_statistics
 
 Value = TypeVar("Value")
 _TIMED_IMAGES = 12
 _IDLE_WORKER_BYTES, _PREVIEW_BYTES = 400e6, 4500
-_FLOAT_BYTES = 4
+_FLOAT_BYTES, _ENTRY_BYTES = 4, 21
+_SIGNING = 2000  # multiply-adds for a keypoint, and for each branch of the tree of words
 
 
 @dataclass
 class Costs:
-    core_seconds: defaultdict[Step, float] = field(default_factory=lambda: defaultdict(float))
-    bytes: defaultdict[Step, float] = field(default_factory=lambda: defaultdict(float))
+    core_seconds: defaultdict[Stage, float] = field(default_factory=lambda: defaultdict(float))
+    bytes: defaultdict[Stage, float] = field(default_factory=lambda: defaultdict(float))
     worker_memory: float = _IDLE_WORKER_BYTES
 
-    def add(self, step: Step, seconds: float = 0, stored: float = 0, held: float = 0) -> None:
-        self.core_seconds[step] += seconds
-        self.bytes[step] += stored
+    def add(self, stage: Stage, seconds: float = 0, stored: float = 0, held: float = 0) -> None:
+        self.core_seconds[stage] += seconds
+        self.bytes[stage] += stored
         self.worker_memory = max(self.worker_memory, _IDLE_WORKER_BYTES + held)
+
+
+class Workload(NamedTuple):
+    """As much of a survey as an estimate needs."""
+
+    timed: list[File]
+    images: int
+    labelled: int  # none, if there are too few classes for a classifier
+    classes: int
+
+    @classmethod
+    def of(cls, survey: Survey, timed_images: int = _TIMED_IMAGES) -> "Workload":
+        listed, classes = survey.listing.files, survey.class_count
+        chosen = [listed[index] for index in np.random.default_rng(0).permutation(len(listed))[:timed_images]]
+        labelled = sum(map(bool, survey.labelling.labels)) if classes > 1 else 0
+        return cls(sorted(chosen, key=lambda file: (file.archive, file.offset)), len(listed), labelled, classes)
 
 
 class _Bench(NamedTuple):
@@ -49,51 +81,57 @@ class _Bench(NamedTuple):
     multiply_add_seconds: float
 
 
-def estimate(survey: Survey, config: Config) -> Costs:
-    costs, bench = Costs(), _set_up_bench(survey, config)
+def estimate(workload: Workload, config: Config, times_networks: bool = True) -> Costs:
+    """Without `times_networks`, a channel that needs files of its own counts for nothing."""
+    costs, bench, first = Costs(), _set_up_bench(workload, config), config.variants[0]
     count = bench.image_count
-    costs.add(Step.READ, 1.5 * count * bench.decode_seconds, stored=count * _PREVIEW_BYTES)
-    costs.add(Step.ENCODE, count * bench.decode_seconds)
-
+    costs.add(INSPECT, 1.5 * count * bench.decode_seconds, stored=count * _PREVIEW_BYTES)
+    if count > INSPECT_FIRST_MAX_IMAGES or first.images.max_side > PREVIEW_SIDE:  # or else inspection keeps the pixels
+        costs.add(ENCODE, count * bench.decode_seconds)
     channels = dict.fromkeys(channel for variant in config.variants for channel in variant.channels.values())
-    lengths = {channel: _add_channel(costs, channel, bench) for channel in channels}
+    lengths = {
+        channel: _add_channel(costs, channel, bench) if times_networks or not channel.features.needs_files else 0
+        for channel in channels
+    }
 
-    labelled = sum(map(bool, survey.labelling.labels))
     distinct = {
         (variant.seed, variant.split, *variant.channels.values(), variant.classifier.sharing_key()): variant
         for variant in config.variants
     }
     for variant in distinct.values():
         width = sum(lengths[channel] for channel in variant.channels.values())
-        cost = variant.classifier.cost(labelled, width)
+        cost = variant.classifier.cost(workload.labelled, width, workload.classes)
         two_blocks = 2 * min(BLOCK_BYTES, _FLOAT_BYTES * count * width)
-        seconds = cost.multiply_adds * bench.multiply_add_seconds
-        costs.add(Step.CLASSIFY, seconds, cost.stored_bytes, held=max(cost.held_bytes, two_blocks))
+        costs.add(ASSESS, stored=cost.stored_bytes, held=max(cost.held_bytes, two_blocks))
+        for stage, multiply_adds in cost.multiply_adds.items():
+            costs.add(stage, multiply_adds * bench.multiply_add_seconds)
 
-    dimensions = config.variants[0].search.dimensions
-    projected_rows = count + 6 * min(count, 10 * dimensions)  # fitting passes over its sample six times
-    seconds = projected_rows * width * dimensions * bench.multiply_add_seconds
-    costs.add(Step.INDEX, seconds, stored=_FLOAT_BYTES * dimensions * (count + width))
+    dimensions = first.search.dimensions
+    row_seconds = width * dimensions * bench.multiply_add_seconds
+    costs.add(PROJECTION, 6 * min(count, 10 * dimensions) * row_seconds)  # as six passes over its sample
+    costs.add(INDEX, count * row_seconds, stored=_FLOAT_BYTES * dimensions * (count + width))
+    if first.object_search:
+        _add_inverted_file(costs, first.object_search, bench, workload.labelled)
     return costs
 
 
-def _set_up_bench(survey: Survey, config: Config) -> _Bench:
-    listed = survey.listing.files
-    chosen = [listed[index] for index in np.random.default_rng(0).permutation(len(listed))[:_TIMED_IMAGES]]
+def _set_up_bench(workload: Workload, config: Config) -> _Bench:
     decode = partial(pixels_of, max_side=config.variants[0].images.max_side, limits=config.limits)
     readable = []
-    for data in read_all(sorted(chosen, key=lambda file: (file.archive, file.offset)), config.limits):
+    for data in read_all(workload.timed, config.limits):
         with contextlib.suppress(UnreadableImage):
             if isinstance(data, bytes):
                 decode(data)
                 readable.append(data)
     if not readable:
-        raise InputError(f"none of {len(chosen)} sampled images could be read, such as {chosen[0].path}")
+        raise InputError(
+            f"none of {len(workload.timed)} sampled images could be read, such as {workload.timed[0].path}"
+        )
     images, decode_seconds = _timed(decode, readable)
 
     square = np.ones((1024, 1024), np.float32)
     _, product_seconds = _timed(square.copy().__matmul__, [square] * 3)
-    return _Bench(images, len(listed), decode_seconds, product_seconds / 1024**3)
+    return _Bench(images, workload.images, decode_seconds, product_seconds / 1024**3)
 
 
 def _add_channel(costs: Costs, channel: Channel, bench: _Bench) -> int:
@@ -109,17 +147,28 @@ def _add_channel(costs: Costs, channel: Channel, bench: _Bench) -> int:
     sampled = min(settings.words * settings.sample_per_word, descriptor_count)
     multiply_adds = 3 * sampled * encoder.projection.width * settings.words * settings.rounds
     sample_bytes = _FLOAT_BYTES * sampled * described[0].rows.shape[1]
-    costs.add(Step.VOCABULARY, multiply_adds * bench.multiply_add_seconds, sample_bytes)
+    costs.add(VOCABULARY, multiply_adds * bench.multiply_add_seconds, sample_bytes)
 
     if channel.features.is_stored:
         stored = [channel.features.extract(image) for image in bench.images[:3]]
         stored_bytes = float(np.mean([found.rows.nbytes + found.points.nbytes for found in stored]))
-        costs.add(Step.VOCABULARY, count * (bench.decode_seconds + describe_seconds), count * stored_bytes)
+        costs.add(EXTRACT, count * (bench.decode_seconds + describe_seconds), count * stored_bytes)
     else:
-        costs.add(Step.VOCABULARY, min(count, settings.max_images) * describe_seconds)
-        costs.add(Step.ENCODE, count * describe_seconds)
-    costs.add(Step.ENCODE, count * encode_seconds, channel.encoding.stored_bits / 8 * count * encoder.length)
+        costs.add(SAMPLE, min(count, settings.max_images) * describe_seconds)
+        costs.add(ENCODE, count * describe_seconds)
+    costs.add(ENCODE, count * encode_seconds, channel.encoding.stored_bits / 8 * count * encoder.length)
     return encoder.length
+
+
+def _add_inverted_file(costs: Costs, mode: ObjectSearch, bench: _Bench, labelled: int) -> None:
+    count = bench.image_count
+    found, extract_seconds = _timed(mode.extractor.extract, bench.images[:3])
+    keypoints = count * float(np.mean([len(each.rows) for each in found]))
+    words = mode.words or words_for(count)
+    signing_seconds = _SIGNING * math.sqrt(words) * bench.multiply_add_seconds
+    costs.add(WORDS, 2 * min(keypoints, SAMPLE_PER_WORD * words) * signing_seconds)
+    costs.add(POSTINGS, keypoints * signing_seconds, stored=_ENTRY_BYTES * keypoints)
+    costs.add(RETRIEVAL, 6 * min(labelled, OBJECT_QUERIES) * extract_seconds)
 
 
 def _stand_in_encoder(channel: Channel, described: Sequence[Descriptors]) -> Encoder:

@@ -24,7 +24,7 @@ from bovwdist.pipeline.advice import name_cheaper_way
 from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
 from bovwdist.stages.copies import find_copies
 from bovwdist.stages.encoding import encode
-from bovwdist.stages.extraction import Extracted, extract, store_files, stores_descriptors
+from bovwdist.stages.extraction import Extracted, extract, extraction_passes, store_files
 from bovwdist.stages.inspection import inspect, report_images
 from bovwdist.stages.sampling import draw_samples, sampled_rows
 from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_images, without_testing_sample
@@ -44,7 +44,7 @@ class Described(NamedTuple):
 def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Described:
     collection = uninspected(manifest, config)
     # Stored descriptors take a pass over all images before the sample, in any case.
-    if stores_descriptors(config.variants) or len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
+    if extraction_passes(config.variants) or len(manifest) <= INSPECT_FIRST_MAX_IMAGES:
         return _inspecting_first(engine, collection, config)
     return _sampling_first(engine, collection, config)
 
@@ -52,7 +52,7 @@ def describe_images(engine: Engine, manifest: Manifest, config: Config) -> Descr
 def uninspected(manifest: Manifest, config: Config) -> Collection:
     """Previews that share a pass are made from its pixels, and the others from smaller ones."""
     working_side = max(SMALLEST_PREVIEW_SIDE, config.variants[0].images.max_side)
-    shares_a_pass = stores_descriptors(config.variants) or len(manifest) > INSPECT_FIRST_MAX_IMAGES
+    shares_a_pass = extraction_passes(config.variants) or len(manifest) > INSPECT_FIRST_MAX_IMAGES
     return Collection(manifest, {}, config.limits, working_side if shares_a_pass else min(working_side, PREVIEW_SIDE))
 
 

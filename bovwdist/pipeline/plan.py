@@ -13,7 +13,7 @@ from bovwdist.engine.tasks import Address, Assignment, Call, Stage, Step, Task
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.connect import Placement
 from bovwdist.launch.local import default_workers
-from bovwdist.pipeline.costs import estimate
+from bovwdist.pipeline.costs import Workload, estimate
 from bovwdist.pipeline.run import fit_and_index
 from bovwdist.store import Store, UntouchedStore
 from bovwdist.store.outputs import DamagedOutput
@@ -108,10 +108,12 @@ def plan(store: Store, survey: Survey, config: Config, workers: int | None) -> P
 def _steps_from(remains: _WorkRemains, survey: Survey, config: Config, workers: int) -> tuple[list[PlannedStep], float]:
     """Those that are left, and a worker's memory."""
     with threadpool_limits(1):
-        costs = estimate(survey, config)
+        costs = estimate(Workload.of(survey), config)
     steps: list[PlannedStep] = []
     for step in list(Step)[list(Step).index(remains.stage.step) :]:
         fraction = remains.fraction if step == remains.stage.name else 1  # where the stage is the whole step
-        seconds = fraction * costs.core_seconds[step] / workers
-        steps.append({"name": step.value, "seconds": round(seconds, 1), "bytes": round(fraction * costs.bytes[step])})
+        stages = [stage for stage in costs.core_seconds if stage.step == step]
+        seconds = fraction * sum(costs.core_seconds[stage] for stage in stages) / workers
+        stored = fraction * sum(costs.bytes[stage] for stage in stages)
+        steps.append({"name": step.value, "seconds": round(seconds, 1), "bytes": round(stored)})
     return steps, costs.worker_memory

@@ -13,7 +13,7 @@ from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
 from bovwdist.inputs.survey import LabelRequest, Location, Survey
 from bovwdist.launch.connect import Placement
-from bovwdist.pipeline import changes
+from bovwdist.pipeline import changes, forecast
 from bovwdist.pipeline.borrowing import Lender, describe_with_borrowed_words
 from bovwdist.pipeline.description import Described, describe_images
 from bovwdist.pipeline.session import Outcome, execute
@@ -48,15 +48,19 @@ def run(
 
     def work(engine: Engine) -> Outcome:
         compile_kernels(engine, config.variants)
+        forecast.time_on_a_worker(engine, survey, config)
         return fit_and_index(engine, survey, config, lender)
 
-    execute(Engine(store, placement, progress), survey, work, promote=partial(current.make_current, store))
+    engine = Engine(store, placement, progress)
+    forecast.foresee_run(engine, survey, config, fits_words=lender is None)
+    execute(engine, survey, work, promote=partial(current.make_current, store))
 
 
 def fit_and_index(engine: Engine, survey: Survey, config: Config, lender: Lender | None = None) -> Outcome:
     """Every stage of a run, in order."""
     manifest = scan(engine, survey, config.limits)
     remember(engine.store, manifest)
+    engine.progress.describe({"digests": manifest.digests})
     if lender:
         described = describe_with_borrowed_words(engine, manifest, config, lender)
     else:

@@ -37,6 +37,7 @@ def execute(engine: Engine, survey: Survey, work: Callable[[Engine], Outcome], p
             outcome = engine.complete(lambda: work(engine))
             write_model(store, progress.run, outcome.model)
             write_catalogue(store, progress.run, outcome.catalogue)
+        progress.end_forecast()
         result = progress.snapshot() | {**outcome.findings, "state": "finished"}
         result["headline"] = headline_row(result)
         runs.write_result(store, result)

@@ -15,7 +15,7 @@ from bovwdist.errors import BovwWarning, InputError, OutOfReach
 from bovwdist.inputs.listing import NoImages
 from bovwdist.inputs.survey import LabelRequest, Survey
 from bovwdist.launch.connect import Placement
-from bovwdist.pipeline import changes
+from bovwdist.pipeline import changes, forecast
 from bovwdist.pipeline.refit import refit
 from bovwdist.pipeline.resurvey import resurvey
 from bovwdist.pipeline.saved import read_catalogue, read_holdout, read_model, read_seen
@@ -89,6 +89,7 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
     if not request.force:
         changes.require_deliberate(changed, manifest, survey, before.sources)
     remember(engine.store, manifest)
+    engine.progress.describe({"digests": manifest.digests})
     collection = adopt_previews(engine, manifest, before.collection)
     kept = adopt_vectors(engine, collection, before.vectors)
     postings = adopt_postings(engine, collection, before.index.postings) if model.word_tree else {}
@@ -172,7 +173,9 @@ def _attempt(
         if on["results"]:
             progress.note(f"The scores are those of run {model_run}, which fitted the model. An update is not scored.")
     work = partial(_take_in, survey=survey, base=base, request=request)
-    return execute(Engine(store, placement, progress), survey, work, promote)
+    engine = Engine(store, placement, progress)
+    forecast.foresee_update(engine, survey, model.variant, request.refit)
+    return execute(engine, survey, work, promote)
 
 
 def _replacing_whichever_is_current(store: Store) -> Promotion:

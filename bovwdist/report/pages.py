@@ -97,6 +97,7 @@ def hits_page(
         mode=mode or next(iter(model.searcher.modes)),
         size_of=model.searcher.size_of,
         matches=matches,
+        checked=len(hits[:_MATCHED_HITS]),
         caveat=caveat,
     )
 
@@ -110,8 +111,12 @@ def copies_page(model: Model, groups: Sequence[Sequence[Copy]], against: Sequenc
         for file in list_queries(locations_in(against), limits)
         if name_of(file) in outside
     }
-    rows = [copy["row"] for group in shown for copy in group if copy["row"] is not None]
-    return _render("copies.html", model, rows, groups=groups, shown=shown, others=others)
+    own = pictures.thumbnail_urls(model, [copy["row"] for group in shown for copy in group if copy["row"] is not None])
+
+    def source(copy: Copy) -> str:
+        return others[copy["path"]] if copy["row"] is None else own[copy["row"]]
+
+    return _render("copies.html", model, (), groups=groups, shown=shown, source=source)
 
 
 def audit_page(model: Model, suspects: Sequence[Suspect]) -> bytes:

@@ -2,13 +2,13 @@
 
 import base64
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypedDict
 
 from markupsafe import Markup
 
 from bovwdist.inputs.decoding.decode import jpeg_bytes
-from bovwdist.inputs.decoding.pixels import Content, pixels_of
+from bovwdist.inputs.decoding.pixels import Content, decoded
 from bovwdist.model import Model
 from bovwdist.retrieval.geometry import FEWEST_INLIERS
 from bovwdist.serving.hits import Hit
@@ -34,6 +34,7 @@ class Picture(NamedTuple):
 
     source: Markup  # a data URL
     aspect: float  # its width over its height
+    size: tuple[int, int]  # of the image that it shows
 
 
 class Match(NamedTuple):
@@ -60,7 +61,12 @@ def examples_beside(
 ) -> dict[str, list[GalleryImage]]:
     """For both classes of each suspect that is shown, a few images that are not among the `suspects`."""
     names = {name for suspect in shown for name in (suspect["label"], suspect["predicted"])}
-    by_class = class_examples(model.catalogue, names, avoided=[suspect["row"] for suspect in suspects])
+    return examples_of(model, names, avoided=[suspect["row"] for suspect in suspects])
+
+
+def examples_of(model: Model, names: Collection[str], avoided: Sequence[int]) -> dict[str, list[GalleryImage]]:
+    """A few images of each of these classes."""
+    by_class = class_examples(model.catalogue, names, avoided)
     manifest = model.catalogue.collection.manifest
     return {name: [gallery_image(manifest, row) for row in rows] for name, rows in by_class.items()}
 
@@ -76,9 +82,9 @@ def thumbnail_urls(model: Model, rows: Iterable[int]) -> dict[int, Markup]:
 
 def picture(model: Model, content: Content, side: int = _PICTURE_SIDE) -> Picture:
     """Decode an image within the model's limits, and shrink it for a page."""
-    pixels = pixels_of(content, side, model.fitted.variant.limits)
+    pixels, size, _ = decoded(content, side, model.fitted.variant.limits)
     height, width = pixels.shape[:2]
-    return Picture(data_url(jpeg_bytes(pixels, 85)), width / height)
+    return Picture(data_url(jpeg_bytes(pixels, 85)), width / height, size)
 
 
 def matches(model: Model, query: Content, hits: Sequence[Hit], originals: Originals) -> list[Match]:

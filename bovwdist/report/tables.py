@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from bovwdist.artifacts.headline import average_of, meaning_of_accuracy
+from bovwdist.artifacts.headline import average_of, meaning_of_accuracy, why_saved
 from bovwdist.serving.hits import Hit, ranked
-from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary
+from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary, StageRow
 from bovwdist.text import byte_size, counted, duration, percent
 
 if TYPE_CHECKING:  # `status` would otherwise import all of the pipeline
@@ -91,6 +91,7 @@ def results(summary: RunSummary, most: int | None = None) -> Table:
     """Tabulate each variant's scores. If there are more than `most`, keep the saved variant and the best others."""
     rows = summary["results"]
     notes = [f"Accuracy is {meaning_of_accuracy(summary)}."]
+    notes += filter(None, [why_saved(summary)])
     if most and len(rows) > most:
         notes.append(f"The best {most} of {len(rows):,} variants; the report has all.")
         rows = sorted(rows, key=lambda row: (row["saved"], row["accuracy"] or 0), reverse=True)[:most]
@@ -204,18 +205,34 @@ def suspects(rows: Sequence["Suspect"], most: int) -> Table:
     return Table("", SUSPECT_COLUMNS, list(map(itemgetter(*SUSPECT_COLUMNS), rows[:most])), note)
 
 
+def shown_stages(summary: RunSummary) -> list[StageRow]:
+    """Return all but those that had nothing to do."""
+    return [
+        stage
+        for stage in summary["stages"]
+        if stage["active"] or stage.get("pending") or stage["computed"] or stage["reused"] or stage["name"] == "list"
+    ]
+
+
+def stage_count(stage: StageRow) -> str:
+    """Say how much of a stage is done."""
+    if stage.get("pending"):
+        return "to come"
+    return f"{stage['done']}%" if stage["unit"] == "%" else f"{stage['done']:,} of {stage['total']:,} {stage['unit']}"
+
+
 def stages(summary: RunSummary) -> Table:
     """Tabulate each stage's progress."""
     records: list[Record] = [
         {
             "stage": stage["name"],
-            "done": f"{stage['done']:,} of {stage['total']:,} {stage['unit']}",
+            "done": stage_count(stage),
             "computed": stage["computed"],
             "reused": stage["reused"],
             "time": stage["seconds"],
             "left": stage["seconds_left"],
         }
-        for stage in summary["stages"]
+        for stage in shown_stages(summary)
     ]
     return Table.of_records("Stages", records, formats={"time": duration, "left": duration})
 
@@ -262,7 +279,7 @@ def runs(rows: Sequence["RunRow"]) -> Table:
             "state": row["state"],
             "command": row["command"],
             "config": row["config"],
-            "settings": _distinctive_settings(row, [other for other in rows if other["config"] == row["config"]]),
+            "settings": " ".join(distinctive_settings(row["settings"], _settings_alike(row, rows))) or None,
             "images": row["images"],
             "accuracy": row["headline"] and row["headline"]["accuracy"],
             "average": row["headline"] and row["headline"]["average"],
@@ -274,10 +291,14 @@ def runs(rows: Sequence["RunRow"]) -> Table:
     return Table.of_records("", records, note=note, formats={"accuracy": percent, "size": byte_size})
 
 
-def _distinctive_settings(row: "RunRow", alike: Sequence["RunRow"]) -> str | None:
-    settings = row["settings"].items()
-    differing = [(key, value) for key, value in settings if any(other["settings"].get(key) != value for other in alike)]
-    return " ".join(f"{key}={json.dumps(value, separators=(',', ':'))}" for key, value in differing) or None
+def _settings_alike(row: "RunRow", rows: Sequence["RunRow"]) -> list[dict[str, Any]]:
+    return [other["settings"] for other in rows if other["config"] == row["config"]]
+
+
+def distinctive_settings(settings: Mapping[str, Any], alike: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return those that some other run of the same config does not have, as `--set` would take them."""
+    differing = {key: value for key, value in settings.items() if any(other.get(key) != value for other in alike)}
+    return [f"{key}={json.dumps(value, separators=(',', ':'), ensure_ascii=False)}" for key, value in differing.items()]
 
 
 def planned_tasks(plan: "Plan") -> Table:

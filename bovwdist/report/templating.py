@@ -2,6 +2,7 @@
 
 import io
 import os
+import shlex
 from datetime import UTC, datetime
 from functools import cache
 
@@ -26,6 +27,10 @@ def templates(*packages: str) -> jinja2.Environment:
         finalize=_printable,
     )
     environment.filters |= {
+        "about": text.about,
+        "dirname": os.path.dirname,
+        "distinctly_short": text.distinctly_short,
+        "shell": shlex.quote,
         "basename": os.path.basename,
         "byte_size": text.byte_size,
         "counted": text.counted,

@@ -14,6 +14,7 @@ from bovwdist.serving.table import side_names
 from bovwdist.stages.listing import survey_images
 from bovwdist.stages.scan import scan
 from bovwdist.store import Store, layout
+from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output
 from bovwdist.store.records import DamagedRecord
 from bovwdist.text import natural_key
@@ -35,6 +36,8 @@ class KnownCopies(NamedTuple):
 
     groups: list[list[int]]
     unread: list[int]
+    kinds: list[list[str]] | None  # `None` if an earlier release found them, which put no copy first
+    sizes: list[list[list[int]]] | None
 
 
 def search_copies(engine: Engine, collection: Collection, against: Sequence[str]) -> Duplicates:
@@ -51,17 +54,10 @@ def described_copies(duplicates: Duplicates, catalogue: Catalogue, holdout: Hold
     sides = side_names(manifest, holdout.of_rows(manifest))
 
     def copy_of(member: Member) -> Copy:
-        file, is_own = member.manifest.file(member.row), member.manifest is manifest
-        return {
-            "path": file.path,
-            "kind": member.kind.value,
-            "width": member.size[0],
-            "height": member.size[1],
-            "bytes": file.size,
-            "label": manifest.label(member.row) if is_own else None,
-            "split": sides[member.row] if is_own else None,
-            "row": member.row if is_own else None,
-        }
+        copy = _copy(member.manifest, member.row, member.kind.value, member.size)
+        if member.manifest is not manifest:
+            return copy
+        return copy | {"label": manifest.label(member.row), "split": sides[member.row], "row": member.row}
 
     groups = [list(map(copy_of, group)) for group in duplicates.groups]
     # A file that is both the run's and among the others is no copy of itself.
@@ -73,9 +69,14 @@ def described_copies(duplicates: Duplicates, catalogue: Catalogue, holdout: Hold
 
 def record_copies(store: Store, run: str, duplicates: Duplicates, groups: Sequence[Sequence[Copy]]) -> None:
     rows = [[copy["row"] for copy in group] for group in groups]
-    store.write_record(
-        f"runs/{run}/{layout.DUPLICATES}", {"groups": rows, "unread": duplicates.unread, "words": duplicates.words}
-    )
+    record = {
+        "groups": rows,
+        "kinds": [[copy["kind"] for copy in group] for group in groups],
+        "sizes": [[(copy["width"], copy["height"]) for copy in group] for group in groups],
+        "unread": duplicates.unread,
+        "words": duplicates.words,
+    }
+    store.write_record(f"runs/{run}/{layout.DUPLICATES}", record)
 
 
 def recorded_copies(store: Store, run: str) -> KnownCopies | None:
@@ -83,7 +84,33 @@ def recorded_copies(store: Store, run: str) -> KnownCopies | None:
         saved = store.read_record(f"runs/{run}/{layout.DUPLICATES}")
     except FileNotFoundError:
         return None
-    return KnownCopies(saved["groups"], saved.get("unread", []))
+    return KnownCopies(saved["groups"], saved.get("unread", []), saved.get("kinds"), saved.get("sizes"))
+
+
+def recorded_group(known: KnownCopies, number: int, span: slice, manifest: Manifest) -> list[Copy]:
+    """Some members of one group. What an earlier release did not record is empty."""
+    rows = known.groups[number]
+    kinds = known.kinds[number] if known.kinds else [""] * len(rows)
+    sizes = known.sizes[number] if known.sizes else [[0, 0]] * len(rows)
+    return [
+        _copy(manifest, row, kind, size) | {"label": manifest.label(row), "row": row}
+        for row, kind, size in zip(rows[span], kinds[span], sizes[span], strict=True)
+    ]
+
+
+def _copy(manifest: Manifest, row: int, kind: str, size: Sequence[int]) -> Copy:
+    """As an image that is not the run's own."""
+    file, (width, height) = manifest.file(row), size
+    return {
+        "path": file.path,
+        "kind": kind,
+        "width": width,
+        "height": height,
+        "bytes": file.size,
+        "label": None,
+        "split": None,
+        "row": None,
+    }
 
 
 def _has_own(group: Sequence[Copy], path: str) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any, TypedDict
 
 from bovwdist.artifacts.headline import headline_row
-from bovwdist.config.tables import leaves
+from bovwdist.config.tables import dotted
 from bovwdist.store import Store, current, runs
 from bovwdist.store.summary import HeadlineRow
 from bovwdist.upkeep.usage import bytes_by_run
@@ -38,7 +38,7 @@ def list_runs(store: Store) -> list[RunRow]:
             "started": summary["started"],
             "seconds": summary["seconds"],
             "config": summary["config"]["name"],
-            "settings": {".".join(key): value for key, value in leaves(summary["config"]["tables"])},
+            "settings": dotted(summary["config"]["tables"]),
             "images": summary["images"]["ok"],
             "headline": headline_row(summary),
             "model_run": runs.model_run_of(summary),

@@ -11,7 +11,7 @@ from bovwdist.stages.reading import ShardReader
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Result, read_from_each
 
-COPIES = Stage("copies", 1, Step.READ, "images")
+COPIES = Stage("copies", 1, Step.READ)
 _PAIRS_PER_TASK = (16, 128)
 _TASKS = 64  # that a few thousand pairs are spread over
 

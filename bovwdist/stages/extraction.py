@@ -1,5 +1,6 @@
 """From pixels to descriptors in the store, for those extractors whose descriptors are worth keeping."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,20 +60,21 @@ def extract(
         by_piece_size[request.extractor.piece_size].append(request)
 
     pieces = {}
-    for size, requests in sorted(by_piece_size.items(), reverse=True):
-        if size >= SHARD_IMAGES:
-            collection, outputs = visit_and_inspect(engine, EXTRACT, collection, dict.fromkeys(shards, requests))
-            by_shard = {index: [parts] for index, parts in outputs.items()}
-        else:
-            by_shard = _extract_in_pieces(engine, collection, shards, requests, size)
-        for part, request in enumerate(requests):
-            of_request = {index: [parts[part] for parts in of_shard] for index, of_shard in by_shard.items()}
-            pieces[request.extractor, request.source.max_side] = of_request
+    with engine.progress.timing(EXTRACT) if by_piece_size else contextlib.nullcontext():
+        for size, requests in sorted(by_piece_size.items(), reverse=True):
+            if size >= SHARD_IMAGES:
+                collection, outputs = visit_and_inspect(engine, EXTRACT, collection, dict.fromkeys(shards, requests))
+                by_shard = {index: [parts] for index, parts in outputs.items()}
+            else:
+                by_shard = _extract_in_pieces(engine, collection, shards, requests, size)
+            for part, request in enumerate(requests):
+                of_request = {index: [parts[part] for parts in of_shard] for index, of_shard in by_shard.items()}
+                pieces[request.extractor, request.source.max_side] = of_request
     return collection, Extracted(pieces, files)
 
 
-def stores_descriptors(variants: Iterable[Variant]) -> bool:
-    return bool(_requests(variants, {}))
+def extraction_passes(variants: Iterable[Variant]) -> int:
+    return len({request.extractor.piece_size for request in _requests(variants, {})})
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.simd.product import integers_pay
 from bovwdist.store.outputs import Output, Result, fingerprint
 
-GRAM = Stage("gram", 3, Step.CLASSIFY, "tiles")
+GRAM = Stage("gram", 3, Step.CLASSIFY)
 GRAM_TILE_ROWS = 2560  # at most
 _BLOCKS = 10  # give 55 tiles, which one wave of a cluster's workers can take
 _FEWEST_ROWS, _FEWEST_SHORT_ROWS = 1700, 1000  # in a smaller tile, reading would cost much of what multiplying does

@@ -42,11 +42,12 @@ def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, s
 
 def project(engine: Engine, vectors: Vectors, projection: Output, earlier: PerShard | None = None) -> PerShard:
     """`earlier` has another run's outputs for shards whose vectors are the same as then."""
+    manifest = vectors.manifest
     blocks = {index: vectors.shard_block(index) for index in vectors.channels[0]}
-    every_slot = {index: np.ones(len(block), bool) for index, block in blocks.items()}
-    [adopted] = engine.adopt(INDEX, [earlier], every_slot) if earlier else [{}]
+    is_filled = {index: manifest.filled_in(index) for index in blocks}
+    [adopted] = engine.adopt(INDEX, [earlier], is_filled) if earlier else [{}]
     tasks = {
-        index: Task(_project, block, projection, size=len(block))
+        index: Task(_project, block, projection, wanted=is_filled[index])
         for index, block in blocks.items()
         if index not in adopted
     }
@@ -86,7 +87,7 @@ def compress(
         sample = projected.block(draw_distinct_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
         [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, int(described.sum()), seed, size=0)])
     tasks = {
-        index: Task(_encode, output, quantizer, size=output.specs["vectors"].shape[0])
+        index: Task(_encode, output, quantizer, wanted=projected.manifest.filled_in(index))
         for index, output in projected.channels[0].items()
     }
     return quantizer, engine.run_keyed(COMPRESS, tasks)
@@ -95,7 +96,10 @@ def compress(
 def _predict_unlabelled(engine: Engine, vectors: Encoded, classifier: TrainedClassifier) -> PerShard:
     unlabelled = np.flatnonzero(vectors.described & (vectors.manifest.labels < 0))
     blocks = {index: vectors.shard_block(index) for index in vectors.manifest.spans(unlabelled)}
-    tasks = {index: Task(_label, block, classifier, size=len(block)) for index, block in blocks.items()}
+    tasks = {
+        index: Task(_label, block, classifier, wanted=vectors.manifest.filled_in(index))
+        for index, block in blocks.items()
+    }
     return engine.run_keyed(LABEL, tasks) if tasks else {}
 
 

@@ -81,10 +81,14 @@ def without_outdated_previews(collection: Collection) -> Collection:
 def report_images(engine: Engine, statuses: Statuses) -> None:
     """Account for every file, and stop if most have failed."""
     failures = by_reason(statuses.failed_paths())
+    blank = np.flatnonzero(statuses.readable & statuses.featureless).tolist()
+    featureless = by_reason({statuses.manifest.paths[row]: "blank, tiny or without keypoints" for row in blank})
     ignored = by_reason(statuses.manifest.others("ignored"))
     for group in ignored:
         del group["paths"][_IGNORED_PATHS_PER_REASON:]
-    engine.progress.show_images({"images": statuses.counts(), "failures": failures, "ignored": ignored})
+    engine.progress.show_images(
+        {"images": statuses.counts(), "failures": failures, "featureless": featureless, "ignored": ignored}
+    )
     require_most_readable(int(statuses.readable.sum()), failures)
 
 

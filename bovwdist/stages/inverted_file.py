@@ -54,7 +54,7 @@ def build_postings(
     """For each shard whose keypoints are among the `descriptors`."""
     tasks = {
         shard: Task(
-            _postings, keypoints, collection.previews[shard], tree, size=len(collection.manifest.rows_in(shard))
+            _postings, keypoints, collection.previews[shard], tree, size=int(collection.manifest.filled_in(shard).sum())
         )
         for shard, keypoints in _keypoints(descriptors, variant).items()
     }

@@ -33,7 +33,7 @@ _PAIRS, _FEWEST_QUERIES = 10**8, 500  # all images are queries up to 10,000; bey
 _PAIRS_PER_TASK, _FEWEST_PER_TASK = 12_500_000, 32
 _MOST_IMAGES = 500_000  # that queries are ranked among, which bounds a task's memory
 _BLOCK_ROWS = 65_536
-_OBJECT_QUERIES = 200  # each takes as long as indexing five images does
+OBJECT_QUERIES = 200  # each takes as long as indexing five images does
 _MOST_SCORED_ENTRIES = 40_000_000
 
 
@@ -108,7 +108,7 @@ def score_retrieval(
     if inverted_file and inverted_file.entry_count > _MOST_SCORED_ENTRIES:
         engine.progress.note("Object search is not scored, since every worker would have to hold its index.")
     elif inverted_file and variant.object_search:
-        for batch in _batches(np.sort(queries[:_OBJECT_QUERIES]), _FEWEST_PER_TASK):
+        for batch in _batches(np.sort(queries[:OBJECT_QUERIES]), _FEWEST_PER_TASK):
             images = _ObjectQueries(
                 collection.as_shard(batch), variant.images.max_side, variant.object_search, inverted_file
             )

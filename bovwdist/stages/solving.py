@@ -16,7 +16,7 @@ from bovwdist.stages.gram import GRAM_TILE_ROWS, Gram
 from bovwdist.store.outputs import Output, Result, fingerprint, read_from_each
 
 Key = TypeVar("Key")
-SVM = Stage("svm", 4, Step.CLASSIFY, "fits")
+SVM = Stage("svm", 4, Step.CLASSIFY)
 WEIGHTS = Stage("weights", 1, Step.CLASSIFY)
 _COEFFICIENTS_PER_TASK = 200_000
 _MOST_CLASS_GROUPS = 8  # each reads the whole matrix

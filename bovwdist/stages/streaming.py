@@ -20,7 +20,7 @@ from bovwdist.simd.product import dot_products, integers_pay
 from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.outputs import Output, Result
 
-STREAM = Stage("stream", 5, Step.CLASSIFY, "images")
+STREAM = Stage("stream", 5, Step.CLASSIFY)
 PASSES = 5
 PART_ROWS = 25_000
 ROWS_PER_CLASS = 250  # a part may hold this many: parts that each see little of a class need many more passes to agree
@@ -55,11 +55,13 @@ def fit_streaming(
     ]
     proposals: Sequence[Output | None] = [None] * count
     model = None
-    for turn in range(PASSES):
-        pairs = zip(parts, proposals, strict=True)
-        tasks = [Task(_propose, part, last, model, seed + turn, size=len(part.labels)) for part, last in pairs]
-        proposals = engine.run(STREAM, tasks)
-        [model] = engine.run(STREAM, [Task(_settle, proposals, model, classes, gains, size=0)])
+    engine.progress.foresee(STREAM, PASSES * len(rows))
+    with engine.progress.timing(STREAM):
+        for turn in range(PASSES):
+            pairs = zip(parts, proposals, strict=True)
+            tasks = [Task(_propose, part, last, model, seed + turn, size=len(part.labels)) for part, last in pairs]
+            proposals = engine.run(STREAM, tasks)
+            [model] = engine.run(STREAM, [Task(_settle, proposals, model, classes, gains, size=0)])
     assert model
     return model
 

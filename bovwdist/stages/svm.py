@@ -20,7 +20,7 @@ from bovwdist.stages.solving import Problem, join_model, solve_all
 from bovwdist.stages.streaming import fit_streaming
 from bovwdist.store.outputs import Output, Result
 
-TUNE = Stage("tune", 3, Step.CLASSIFY, "fits")
+TUNE = Stage("tune", 3, Step.CLASSIFY)
 
 
 @dataclass(frozen=True, eq=False)

@@ -69,6 +69,12 @@ class _Request:
         return self.sample.size * max(self.settings.words, _FEWEST_WORDS) <= _MOST_PRODUCTS_IN_A_TASK
 
     @property
+    def most_tasks(self) -> int:
+        """A projection; and for words their start, their training and the joining of both."""
+        trainings = 1 if self.is_small else -(-self.settings.rounds // CHECKPOINT_ROUNDS)
+        return 3 + trainings if self.words_class else 1
+
+    @property
     def title(self) -> str:
         """Under which its convergence is shown."""
         assert self.words_class
@@ -93,7 +99,10 @@ def fit_vocabularies(engine: Engine, samples: Mapping[Setup, Mapping[str, Sample
         ]
         for setup, by_channel in samples.items()
     }
-    outputs, failures = _fit_all(engine, [request for group in requests.values() for request in group])
+    all_requests = [request for group in requests.values() for request in group]
+    engine.progress.foresee(VOCABULARY, sum(request.most_tasks for request in all_requests))
+    with engine.progress.timing(VOCABULARY):
+        outputs, failures = _fit_all(engine, all_requests)
 
     vocabularies = Vocabularies({}, {})
     for setup, group in requests.items():

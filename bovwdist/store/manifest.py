@@ -15,7 +15,8 @@ from bovwdist.settings import Limits
 from bovwdist.store.arrays import digest_of
 from bovwdist.store.columns import File, Files, Texts
 from bovwdist.store.layout import INFLATED
-from bovwdist.store.outputs import Output
+from bovwdist.store.outputs import Output, fingerprint
+from bovwdist.store.summary import CollectionDigests
 
 
 @dataclass(frozen=True)
@@ -133,6 +134,17 @@ class Manifest:
     def others(self, kind: str) -> dict[str, str]:
         """Files that have no row, by path, with the reason. `kind` is "ignored" or "failed"."""
         return dict(zip(self._texts(kind), self._texts(f"{kind}_reasons"), strict=True))
+
+    @property
+    def digests(self) -> CollectionDigests:
+        specs = self.output.specs
+        labels = fingerprint([specs[name].digest for name in ("labels", "classes", "sides")])
+        return {"images": specs["ids"].digest, "labels": labels}
+
+    def filled_in(self, shard: int) -> np.ndarray:
+        """Mask of a shard's positions that hold an image."""
+        rows = self.rows_in(shard)
+        return (rows >= 0) & self.present[rows]
 
     def label(self, row: int) -> str | None:
         return self.classes[self.labels[row]] if self.labels[row] >= 0 else None

@@ -127,9 +127,17 @@ def _with_true_state(heartbeat: RunSummary) -> RunSummary:
     driver, here = heartbeat["driver"], driver_identity()
     same_machine = driver["host"] == here["host"] and abs(driver["boot"] - here["boot"]) < 5
     if same_machine and not _is_alive(driver["pid"]):
-        return heartbeat | {"state": "failed", "error": "the driver died; the same command resumes"}
+        return heartbeat | {
+            "state": "failed",
+            "error": "the driver died; the same command resumes",
+            "seconds_left": None,
+        }
     if (silence := time.time() - heartbeat["heartbeat"]) > STALLED_AFTER_SECONDS:
-        return heartbeat | {"state": "stalled", "error": f"no heartbeat from the driver for {silence:,.0f} seconds"}
+        return heartbeat | {
+            "state": "stalled",
+            "error": f"no heartbeat from the driver for {silence:,.0f} seconds",
+            "seconds_left": None,
+        }
     return heartbeat
 
 

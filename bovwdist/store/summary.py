@@ -20,6 +20,13 @@ class TableIdentity(TypedDict):
     id: str
 
 
+class CollectionDigests(TypedDict):
+    """Equal for runs of the same images, or of the same labels on those."""
+
+    images: str
+    labels: str
+
+
 class RunDescription(TypedDict, total=False):
     """What was asked for. It is known before any work."""
 
@@ -29,6 +36,7 @@ class RunDescription(TypedDict, total=False):
     sources: list[str]
     labels: str  # the scheme, or the table's location
     label_table: TableIdentity
+    digests: CollectionDigests  # once the files have been read
     model_run: str  # in an update, the run that fitted the model
     vocabulary_run: str  # the run whose vocabularies it has kept, if it has fitted only a classifier
     advice: str  # on a cheaper way to do what it is doing
@@ -46,6 +54,7 @@ class ImageAccount(TypedDict, total=False):
 
     images: dict[str, int]  # by status
     failures: list[FilesWithReason]
+    featureless: list[FilesWithReason]
     ignored: list[FilesWithReason]
 
 
@@ -129,6 +138,7 @@ class StageRow(TypedDict):
     total: int
     unit: str
     active: bool
+    pending: NotRequired[bool]  # foreseen, and not yet begun
     rate: float
     seconds_left: float | None
 
@@ -157,6 +167,7 @@ class RunSummary(RunDescription, ImageAccount, Findings, total=False):
     version: str
     started: float
     seconds: float
+    seconds_left: float | None  # for the whole run, while it is running
     heartbeat: float
     driver: Driver
     stages: list[StageRow]

@@ -1,14 +1,18 @@
-"""A run's scores: its tables, its figures, and the images in each cell of its confusion matrix."""
+"""A run's scores: its tables and its figures."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
 
 from fastapi import FastAPI, Response
 
 from bovwdist.dashboard.reader import Missing, Reader
-from bovwdist.dashboard.responses import CACHE_FOR_A_DAY, Paging, page_response
+from bovwdist.dashboard.responses import CACHE_FOR_A_DAY, page_response
+from bovwdist.report import tables
 from bovwdist.report.figures import figures
+from bovwdist.report.tables import Table
+from bovwdist.store.summary import RunSummary
 
-_IMAGES_PER_PAGE = 96
 _SVG_POLICY = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'"}  # Matplotlib styles inline
 
 
@@ -25,32 +29,28 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
     @app.get("/runs/{run}/results")
     def results(run: str) -> Response:
         summary = reader.summary(run)
-        has_predictions = summary["state"] == "finished" and summary["command"] == "run"
-        return page_response(reader, "results", run, figures=figures(summary), has_predictions=has_predictions)
+        has_predictions = summary["state"] == "finished" and summary["command"] in ("run", "refit")
+        classes, numbers = _worst_first(summary)
+        links = [None if number is None else f"/runs/{run}/mistakes/{number}" for number in numbers]
+        return page_response(
+            reader,
+            "results",
+            run,
+            figures=figures(summary),
+            has_predictions=has_predictions,
+            classes=classes,
+            class_links=links if has_predictions else None,
+        )
 
     @app.get("/runs/{run}/figures/{number}")
     def figure(run: str, number: int) -> Response:
         return Response(svg_of(run, number), media_type="image/svg+xml", headers=CACHE_FOR_A_DAY | _SVG_POLICY)
 
-    @app.get("/runs/{run}/confusion/{true}/{predicted}")
-    def confusion_cell(run: str, true: int, predicted: int, page: int = 1) -> Response:
-        """`predicted` is -1 for the images without features."""
-        catalogue = reader.model(run).catalogue
-        manifest = catalogue.collection.manifest
-        classes = manifest.classes
-        is_in_matrix = 0 <= true < len(classes) and -1 <= predicted < len(classes)
-        if catalogue.assessment is None or not is_in_matrix:
-            raise Missing("This run has no such cell.")
 
-        tested_rows, predictions = catalogue.assessment.read_each("rows", "predicted")
-        rows = tested_rows[(manifest.labels[tested_rows] == true) & (predictions == predicted)]
-        paging = Paging.of(len(rows), page, _IMAGES_PER_PAGE)
-        return page_response(
-            reader,
-            "cell",
-            run,
-            true_class=classes[true],
-            predicted_class=classes[predicted] if predicted >= 0 else None,
-            images=reader.images(run, rows[paging.span].tolist()),
-            paging=paging,
-        )
+def _worst_first(summary: RunSummary) -> tuple[Table, list[int | None]]:
+    """The table of classes, and the number of each row's class if it has mistakes."""
+    table, recalls = tables.classes(summary), [row.get("recall") for row in summary.get("classes", [])]
+    known = {number: recall for number, recall in enumerate(recalls) if recall is not None}
+    order = sorted(range(len(recalls)), key=lambda number: known.get(number, math.inf))
+    ordered = replace(table, rows=[table.rows[number] for number in order])
+    return ordered, [number if known.get(number, 1) < 1 else None for number in order]

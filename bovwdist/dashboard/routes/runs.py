@@ -1,20 +1,19 @@
 """Following runs: their list, a run's overview and a comparison of two, as pages, JSON and metrics."""
 
-import json
-
 from fastapi import FastAPI, Response
 from fastapi.responses import PlainTextResponse
 
 from bovwdist.artifacts.headline import headline_row, saved_row
-from bovwdist.config.tables import leaves
 from bovwdist.dashboard import metrics
+from bovwdist.dashboard.differences import data_differences, distinctions, settings_in_force, written_settings
 from bovwdist.dashboard.reader import Reader
 from bovwdist.dashboard.responses import json_response, page_response
+from bovwdist.dashboard.timeline import timeline_of
 from bovwdist.errors import Damage
 from bovwdist.store import current
 from bovwdist.store.summary import RunSummary
 
-_LISTED_KEYS = ("run", "state", "started", "seconds", "images", "error", "model_run")
+_LISTED_KEYS = ("run", "state", "started", "seconds", "seconds_left", "images", "error", "model_run")
 
 
 def add_routes(app: FastAPI, reader: Reader) -> None:
@@ -27,19 +26,30 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
             current_run = current.current_run(reader.store)
         except Damage as damage:
             caveat = str(damage)
-        return page_response(reader, "runs", runs=reader.summaries(), current_run=current_run, caveat=caveat)
+        summaries = reader.summaries()
+        return page_response(
+            reader,
+            "runs",
+            runs=summaries,
+            distinctions=distinctions(summaries),
+            is_store=bool(summaries) or reader.store.format() is not None,
+            current_run=current_run,
+            caveat=caveat,
+        )
 
     @app.get("/runs/{run}")
     def overview(run: str) -> Response:
-        return page_response(reader, "overview", run, settings_of=_shown_settings)
+        return page_response(reader, "overview", run, settings_of=written_settings, timeline_of=timeline_of)
 
     @app.get("/compare")
     def compare(a: str, b: str) -> Response:
         both = [reader.summary(a), reader.summary(b)]
-        first, second = map(_shown_settings, both)
+        first, second = (settings_in_force(reader, summary) for summary in both)
         side_by_side = [(key, first.get(key), second.get(key)) for key in first | second]
         differences = [(key, left, right) for key, left, right in side_by_side if left != right]
-        return page_response(reader, "compare", both=both, differences=differences)
+        return page_response(
+            reader, "compare", both=both, differences=differences, data=data_differences(reader, *both)
+        )
 
     @app.get("/api/runs")
     def runs_json() -> Response:
@@ -62,19 +72,3 @@ def _list_entry(summary: RunSummary, current_run: str | None) -> dict[str, objec
         "headline": headline_row(summary),
         "current": summary["run"] == current_run,
     }
-
-
-def _shown_settings(summary: RunSummary) -> dict[str, str]:
-    """All that the user chose, as text by dotted key."""
-    settings: dict[str, object] = {
-        "config": summary["config"]["name"],
-        "labels": summary.get("labels"),
-        "sources": summary.get("sources"),
-    }
-    for key, value in leaves(summary["config"]["tables"]):
-        settings[".".join(key)] = value
-    return {key: _as_text(value) for key, value in settings.items() if value is not None}
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

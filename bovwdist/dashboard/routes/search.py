@@ -1,54 +1,69 @@
 """Searching a run's images, with an upload or with one of them as the query."""
 
-from typing import TypedDict
+from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
+from bovwdist.arguments import checked_box
 from bovwdist.dashboard.reader import Reader
 from bovwdist.dashboard.responses import Paging, json_response, page_response
+from bovwdist.evaluation.splits import content_keys
+from bovwdist.inputs.decoding.pixels import Box, Content, cropped
 from bovwdist.model import Model
 from bovwdist.report import pictures
 from bovwdist.report.pictures import GalleryImage
-from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import read_originals
-from bovwdist.serving.queries import Prediction
 
 UPLOAD_BYTES = 50_000_000
 _IMAGES_PER_PAGE = 48
 _HITS = 12
-_MATCHED_HITS = 2
+_QUERY_SIDE = 640
 
 
-class _Answer(TypedDict):
-    prediction: Prediction | None  # `None` if the run has no classifier
-    modes: dict[str, list[Hit]]
+@dataclass(frozen=True)
+class _Asked:
+    """The parameters of a search's address."""
+
+    mode: str | None = None
+    box: str = ""  # x, y, width and height
+    matches: bool = False
+
+
+Asked = Annotated[_Asked, Depends()]
 
 
 def add_routes(app: FastAPI, reader: Reader) -> None:
     """Add the search page and its JSON."""
 
     @app.get("/runs/{run}/search")
-    def search(run: str, row: int | None = None, page: int = 1) -> Response:
+    def search(run: str, asked: Asked, row: int | None = None, page: int = 1) -> Response:
         if row is None:
             return _gallery_page(reader, run, page)
         image = reader.image(run, row)
         original = read_originals(reader.model(run).catalogue, [row])
-        return _answer_page(reader, run, original.contents[row], image, original.caveat)
+        return _answer_page(reader, run, original.contents[row], asked, image, original.caveat)
 
     # Reading a body needs the event loop, and a search would block it.
     @app.post("/runs/{run}/search")
-    async def search_upload(run: str, request: Request) -> Response:
+    async def search_upload(run: str, asked: Asked, request: Request) -> Response:
         query = await _read_upload(request)
-        return await run_in_threadpool(_answer_page, reader, run, query)
+        return await run_in_threadpool(_answer_page, reader, run, query, asked)
 
     @app.post("/api/runs/{run}/search")
-    async def search_json(run: str, request: Request) -> Response:
+    async def search_json(run: str, asked: Asked, request: Request) -> Response:
         query = await _read_upload(request)
-        answer = await run_in_threadpool(lambda: _answer(reader.model(run), query))
-        return json_response(answer)
+
+        def answer() -> dict[str, object]:
+            model = reader.model(run)
+            modes = [asked.mode] if asked.mode else model.searcher.modes
+            hits = {mode: model.search(query, _HITS, mode, box=_box_of(asked)) for mode in modes}
+            return {"prediction": model.predict(query)[0] if model.classes else None, "modes": hits}
+
+        return json_response(await run_in_threadpool(answer))
 
 
 def _gallery_page(reader: Reader, run: str, page: int) -> Response:
@@ -59,37 +74,53 @@ def _gallery_page(reader: Reader, run: str, page: int) -> Response:
     return page_response(reader, "search", run, images=images, paging=paging)
 
 
-def _answer(model: Model, query: bytes, query_row: int | None = None) -> _Answer:
-    """A query that is one of the run's images is left out of its hits."""
-    top = _HITS if query_row is None else _HITS + 1
-    hits_by_mode = {}
-    for mode in model.searcher.modes:
-        other_hits = [hit for hit in model.search(query, top, mode) if hit["row"] != query_row]
-        hits_by_mode[mode] = other_hits[:_HITS]
-    prediction = model.predict(query)[0] if model.classes else None
-    return {"prediction": prediction, "modes": hits_by_mode}
+def _box_of(asked: _Asked) -> Box | None:
+    return checked_box(asked.box.split(",")) if asked.box.strip() else None
 
 
 def _answer_page(
-    reader: Reader, run: str, query: bytes, image: GalleryImage | None = None, caveat: str | None = None
+    reader: Reader, run: str, query: bytes, asked: _Asked, image: GalleryImage | None = None, caveat: str | None = None
 ) -> Response:
-    """`image` is the query's entry in the run, unless it was uploaded."""
-    model = reader.model(run)
-    answer = _answer(model, query, image["row"] if image else None)
-    first_hits = answer["modes"]["similar"][:_MATCHED_HITS]
-    originals = read_originals(model.catalogue, [hit["row"] for hit in first_hits])
+    """`image` is the query's entry in the run, unless it was uploaded. It is then left out of its own hits."""
+    model, box = reader.model(run), _box_of(asked)
+    mode = asked.mode or next(iter(model.searcher.modes))
+    found = model.search(query, _HITS + 1, mode, box=box)
+    hits = [hit for hit in found if not image or hit["row"] != image["row"]][:_HITS]
+    variant = model.fitted.variant
+    part: Content = cropped(query, box, variant.images.max_side, variant.limits) if box else query
+
+    matches = None
+    if asked.matches:
+        originals = read_originals(model.catalogue, [hit["row"] for hit in hits])
+        matches, caveat = pictures.matches(model, part, hits, originals), caveat or originals.caveat
+    held_out = _held_out(model, image["row"]) if image and not box else None
     return page_response(
         reader,
         "search",
         run,
-        query=pictures.picture(model, query),
+        query=pictures.picture(model, query, _QUERY_SIDE),
+        part=pictures.picture(model, part) if matches else None,
         image=image,
-        prediction=answer["prediction"],
-        hits_by_mode=answer["modes"],
+        box=box,
+        held_out=held_out,
+        prediction=model.predict(part)[0] if model.classes and not held_out else None,
+        mode=mode,
         modes=model.searcher.modes,
-        matches=pictures.matches(model, query, first_hits, originals),
-        caveat=caveat or originals.caveat,
+        hits=hits,
+        size_of=model.searcher.size_of,
+        matches=matches,
+        caveat=caveat,
     )
+
+
+def _held_out(model: Model, row: int) -> tuple[str, float] | None:
+    """A test image's predicted class and its score. The saved model has since been trained on it."""
+    holdout = model.holdout
+    [key] = content_keys(model.catalogue.collection.manifest.ids[row : row + 1])
+    for entry in np.flatnonzero(holdout.contents == key).tolist():
+        if label := holdout.predicted_label(entry):
+            return label, float(holdout.scores[entry])
+    return None
 
 
 async def _read_upload(request: Request) -> bytes:
