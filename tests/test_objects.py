@@ -116,9 +116,12 @@ def test_matches_equal_their_formula(seed):
         return Signed(random.integers(5, size=(count, probes)), np.packbits(bits, axis=2).view(np.uint64))
 
     images = {position: (signed(150, 1), random.uniform(0.01, 1, (150, 4))) for position in (0, 2, 3)}
-    entries = Signed(*map(np.concatenate, zip(*(signed for signed, _ in images.values()), strict=True)))
-    points, counts = np.concatenate([points for _, points in images.values()]), np.array([150, 0, 150, 150, 0])
-    postings, query = Postings.of(entries, points, counts, np.full((5, 2), 100), word_count=6), signed(40, 2)
+    nothing = signed(0, 1), np.zeros((0, 4))
+    shards = [
+        Postings.of(entries, points, np.array([len(points)]), np.full((1, 2), 100), word_count=6)
+        for entries, points in (images.get(position, nothing) for position in range(5))
+    ]
+    postings, query = Postings.joined(shards), signed(40, 2)
     matches = postings.match(Probes.of(query, np.zeros((40, 4), np.float32)), np.arange(5) != 3)
     for position in range(5):
         expected = np.zeros(40)

@@ -1,5 +1,6 @@
 """The inverted file as the store holds it: a tree of words, and each shard's postings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -12,6 +13,8 @@ from bovwdist.retrieval.objects.tree import WordTree
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output, fingerprint
+
+_JOINED = 16  # shards that are scanned as one
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +45,14 @@ class InvertedFile:
 
     def load(self) -> ObjectFinder:
         """All of it, into memory."""
-        shards = overlapped(self.tree.root, lambda shard: (Postings(**shard[0].read_all()), shard[1]), self.shards)
-        return ObjectFinder(load_tree(self.tree), shards, self.row_count)
+        groups = [self.shards[start : start + _JOINED] for start in range(0, len(self.shards), _JOINED)]
+        return ObjectFinder(load_tree(self.tree), overlapped(self.tree.root, _joined, groups), self.row_count)
+
+
+def _joined(shards: Sequence[tuple[Output, np.ndarray]]) -> tuple[Postings, np.ndarray]:
+    outputs, rows = zip(*shards, strict=True)
+    postings = overlapped(outputs[0].root, lambda output: Postings(**output.read_all()), outputs)
+    return Postings.joined(postings), np.concatenate(rows)
 
 
 held_finder = lru_cache(maxsize=1)(InvertedFile.load)  # for a worker, which gets one task after another

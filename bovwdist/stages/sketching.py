@@ -20,7 +20,7 @@ from bovwdist.stages.visit import Request, visit_task
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, read_from_each
 
-SKETCH = Stage("sketch", 3, Step.INDEX, "images")
+SKETCH = Stage("sketch", 4, Step.INDEX, "images")
 _SOURCE = PixelSource(DECODED_SIDE)
 _SAMPLED_FRACTION, _SAMPLED_IMAGES = 0.06, (300, 8000)
 _IMAGES_PER_TASK = 64

@@ -11,6 +11,7 @@ import cv2
 import numpy as np
 
 from bovwdist.retrieval.copies import resaved
+from bovwdist.retrieval.copies.miniature import may_be_copies
 from bovwdist.retrieval.copies.sketch import Sketches
 from bovwdist.simd import kernel, simd
 
@@ -37,7 +38,12 @@ def proposals(later: Sketches, earlier: Sketches, is_present: np.ndarray) -> Ite
     limits = np.arange(len(later.counts)) if later is earlier else np.full(len(later.counts), len(earlier.counts))
     limits[later.has_more_frames] = 0
     yield from _by_signatures(later, earlier, is_candidate, limits)
-    yield from _by_keypoints(later, earlier, is_candidate, limits)
+    for proposal in _by_keypoints(later, earlier, is_candidate, limits):
+        image, other, mapping = proposal
+        to_box = np.linalg.inv(_from_box(earlier.boxes[other]))
+        between_boxes = to_box @ np.vstack([mapping, [0, 0, 1]]) @ _from_box(later.boxes[image])
+        if may_be_copies(later.miniatures[image], earlier.miniatures[other], between_boxes[:2]):
+            yield proposal
 
 
 def _by_signatures(

@@ -13,6 +13,7 @@ from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.resizing import no_larger_than
 from bovwdist.features.sift import mirrored
 from bovwdist.retrieval.copies.comparison import is_grey, picture_mask
+from bovwdist.retrieval.copies.miniature import SIDE, miniature
 from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.retrieval.objects.tree import WordTree
 
@@ -28,6 +29,7 @@ class Draft(NamedTuple):
 
     keypoints: Descriptors  # with points in fractions of the whole image
     moments: np.ndarray  # the signature
+    miniature: np.ndarray
     box: np.ndarray  # left, top, width and height of the picture within any bars, in fractions of the image
     size: tuple[int, int]
     detail: float  # how much of the picture it keeps, to choose the best copy by
@@ -35,7 +37,9 @@ class Draft(NamedTuple):
 
 
 _NO_KEYPOINTS = Descriptors(np.zeros((0, 128), np.uint8), np.zeros((0, 2)))
-NO_DRAFT = Draft(_NO_KEYPOINTS, np.zeros(SIGNATURE_WIDTH), np.zeros(4), (0, 0), 0, False)
+NO_DRAFT = Draft(
+    _NO_KEYPOINTS, np.zeros(SIGNATURE_WIDTH), np.zeros((SIDE, SIDE), np.uint8), np.zeros(4), (0, 0), 0, False
+)
 
 
 def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draft:
@@ -45,7 +49,7 @@ def draft(rgb: np.ndarray, size: tuple[int, int], has_more_frames: bool) -> Draf
     rows, points = _EXTRACTOR.extract(picture)
     keypoints = Descriptors(rows, fractions[:2] + points[:, :2] * fractions[2:])
     detail = _detail(picture, round(np.prod(fractions[2:] * size)))
-    return Draft(keypoints, signature(picture), fractions, size, detail, has_more_frames)
+    return Draft(keypoints, signature(picture), miniature(picture), fractions, size, detail, has_more_frames)
 
 
 def _detail(picture: np.ndarray, pixels: int) -> float:
@@ -76,6 +80,7 @@ class Sketches:
     signatures: np.ndarray  # (keypoints, 2, 2) uint64
     points: np.ndarray  # (keypoints, 2) float16
     moments: np.ndarray  # (images, 24)
+    miniatures: np.ndarray  # (images, 32, 32) uint8
     boxes: np.ndarray  # (images, 4)
     sizes: np.ndarray  # (images, 2)
     detail: np.ndarray
@@ -92,6 +97,7 @@ class Sketches:
             signatures=signatures.reshape(-1, 2, 2),
             points=keypoints.points.astype(np.float16),
             moments=np.array([found.moments for found in drafts], np.float32),
+            miniatures=np.stack([found.miniature for found in drafts]),
             boxes=np.array([found.box for found in drafts], np.float32),
             sizes=np.array([found.size for found in drafts], np.int32),
             detail=np.array([found.detail for found in drafts], np.float32),

@@ -1,6 +1,7 @@
 """The inverted file of one shard: its keypoints in order of their words. An entry takes 21 bytes."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,7 +14,12 @@ from bovwdist.simd import kernel, simd
 # A frame's bytes are x and y as fractions of the image, then the logarithm of sigma, and the angle.
 _SMALLEST_LOG_SIGMA, _STEPS_PER_OCTAVE = -12, 21
 MOST_BITS_APART = 46
+_PROBES_AHEAD, _ENTRIES_PER_CACHE_LINE = 6, 4
+_USUAL_MATCHES = 1 << 18  # if there are more, the scan is repeated
 _WEIGHTS = np.exp(-((np.arange(MOST_BITS_APART + 1) / 24) ** 2)).astype(np.float32)  # by the bits that differ
+
+
+_Columns = tuple[np.ndarray, np.ndarray, np.ndarray]  # signatures, positions and frames
 
 
 class Probes(NamedTuple):
@@ -46,7 +52,7 @@ class Postings:
 
     starts: np.ndarray  # (words + 1,) uint32: where each word's entries start
     signatures: np.ndarray  # (entries, 2) uint64
-    positions: np.ndarray  # (entries,) uint8: the image's, in the shard
+    positions: np.ndarray  # (entries,) uint8: the image's, in the shard; uint16 once shards are joined
     frames: np.ndarray  # (entries, 4) uint8
     sizes: np.ndarray  # (images, 2): width and height in pixels
 
@@ -61,6 +67,24 @@ class Postings:
         order = np.argsort(words, kind="stable")
         starts = np.append(0, np.cumsum(np.bincount(words, minlength=word_count))).astype(np.uint32)
         return cls(starts, signatures[order], positions[order], frames[order], sizes)
+
+    @classmethod
+    def joined(cls, shards: Sequence["Postings"]) -> "Postings":
+        """Several shards as one, with their images one after another. A scan is much quicker along longer lists."""
+        starts = np.stack([shard.starts for shard in shards]).sum(axis=0, dtype=np.uint32)
+        count, sizes = int(starts[-1]), np.concatenate([shard.sizes for shard in shards])
+        whole = cls(
+            starts, np.empty((count, 2), np.uint64), np.empty(count, np.uint16), np.empty((count, 4), np.uint8), sizes
+        )
+        ends, first_position = starts[:-1].copy(), 0  # of the lists so far
+        for shard in shards:
+            positions = shard.positions + np.uint16(first_position)
+            source = shard.signatures, positions, shard.frames.view(np.uint32).ravel()
+            _append(
+                shard.starts, source, ends, (whole.signatures, whole.positions, whole.frames.view(np.uint32).ravel())
+            )
+            first_position += len(shard.sizes)
+        return whole
 
     @cached_property
     def keypoint_counts(self) -> np.ndarray:
@@ -78,7 +102,7 @@ class Postings:
 
     def match(self, probes: Probes, is_wanted: np.ndarray) -> Matches:
         """With the images of this mask. Many matches of a keypoint in one image count little more than one."""
-        room = len(probes.words) + 1024
+        room = _USUAL_MATCHES
         while (count := _scan(probes, self.starts, self.signatures, found := np.empty((room, 3), np.uint32))) > room:
             room = count
         matches = Matches(
@@ -109,11 +133,26 @@ def _frame_bytes(points: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _append(starts: np.ndarray, source: _Columns, ends: np.ndarray, target: _Columns) -> None:
+    """Add each word's entries to the end of its list."""
+    for word in range(len(ends)):
+        for entry in range(np.uint64(starts[word]), np.uint64(starts[word + 1])):
+            place = np.uint64(ends[word])
+            target[0][place, 0], target[0][place, 1] = source[0][entry, 0], source[0][entry, 1]
+            target[1][place] = source[1][entry]
+            target[2][place] = source[2][entry]
+            ends[word] += 1
+
+
+@kernel
 def _scan(probes: Probes, starts: np.ndarray, signatures: np.ndarray, found: np.ndarray) -> int:
     """List each match's keypoint, entry and bits apart. Returns their number, even if `found` has too little room."""
     words, wanted, keypoints, _ = probes
     count = 0
     for probe in range(len(words)):
+        upcoming = words[min(probe + _PROBES_AHEAD, len(words) - 1)]
+        for entry in range(starts[upcoming], starts[upcoming + 1], _ENTRIES_PER_CACHE_LINE):
+            simd.prefetch(signatures, 2 * entry)
         word = np.uint64(words[probe])
         low, high = wanted[probe, 0], wanted[probe, 1]
         for entry in range(np.uint64(starts[word]), np.uint64(starts[word + np.uint64(1)])):
