@@ -105,7 +105,7 @@ def time_steps(root: str, count: int) -> dict[str, float]:
         channels = [channel for [channel] in encoded]
         vectors = Encoded.of(collection, channels, scales=[1] * len(channels))
         clock.lap("encode")
-        project(engine, vectors, any_output)
+        project(engine, vectors, any_output, None)
         clock.lap("index")
         for block in vectors.blocks(np.flatnonzero(vectors.described), most_rows=1024):
             assert block.digest

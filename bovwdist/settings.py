@@ -67,6 +67,7 @@ class SearchSettings(Table):
     mode: str = "similar"
     dimensions: Annotated[int, Field(ge=2, le=4096)] = 256
     whitening: Annotated[float, Field(ge=0, le=0.5)] = 0  # near 1, a small collection's images are all equally far
+    smoothing: Annotated[float, Field(ge=0, lt=1)] = 0
     scan_limit: Annotated[int, Field(ge=0)] = 200_000
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from bovwdist.artifacts.status import PerShard
 from bovwdist.retrieval.projection import SearchProjection
+from bovwdist.retrieval.smoothing import Smoothing
 from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output, read_from_each
 
 
 @dataclass(frozen=True)
 class Index:
-    shards: PerShard  # projected `vectors`
+    shards: PerShard  # projected `vectors`, which are smoothed if the model does that
     predicted: PerShard  # `classes` by the saved classifier, for shards that hold unlabelled images
     quantizer: Output | None  # of the compressed index, which a large collection has
     codes: PerShard
@@ -41,3 +42,9 @@ class Index:
 @lru_cache(maxsize=2)
 def load_projection(output: Output) -> SearchProjection:
     return SearchProjection(**output.read_all())
+
+
+@lru_cache(maxsize=2)
+def load_smoothing(output: Output) -> Smoothing:
+    """It is stored in 16 bits."""
+    return Smoothing(*(array.astype(np.float32) for array in output.read_each("anchors", "pulls")))

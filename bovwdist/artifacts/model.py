@@ -4,10 +4,12 @@ import posixpath
 import shlex
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from bovwdist.artifacts.classifier import TrainedClassifier
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.extractor_files import ExtractorFiles, offer
-from bovwdist.artifacts.index import Index
+from bovwdist.artifacts.index import Index, load_projection, load_smoothing
 from bovwdist.artifacts.variant import Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.artifacts.vocabulary import load_encoders
@@ -30,17 +32,24 @@ class FittedModel:
     word_tree: Output | None = None  # for object search
     seen: Output | None = None  # the `contents` that the vocabularies learned from; format 1 does not say
     files: dict[str, Output] = field(default_factory=dict)  # by channel, those that its extractor needs
+    smoothing: Output | None = None  # of projected vectors, with the `contents` of its anchors
 
     @property
     def outputs(self) -> list[Output]:
         outputs = [*self.vocabularies.values(), *self.files.values()]
         if self.classifier:
             outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
-        return [*outputs, *filter(None, [self.projection, self.word_tree, self.seen])]
+        return [*outputs, *filter(None, [self.projection, self.smoothing, self.word_tree, self.seen])]
 
     @property
     def files_by_extractor(self) -> ExtractorFiles:
         return {self.variant.channels[name].features.as_stored(): output for name, output in self.files.items()}
+
+    def for_search(self, vectors: np.ndarray) -> np.ndarray:
+        """Queries' vectors, as the index holds those of its images. `vectors` is overwritten."""
+        assert self.projection
+        projected = load_projection(self.projection).apply(vectors)
+        return load_smoothing(self.smoothing).apply(projected) if self.smoothing else projected
 
     def extractors(self) -> list[Extractor]:
         """Each channel's, ready to work in this process."""

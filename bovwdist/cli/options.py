@@ -12,7 +12,7 @@ ConfigOption = Annotated[
     Option(
         "--config",
         metavar="PRESET|FILE",
-        help="photos (the default), objects, fisher-2017, fisher-2017-tables, knn-2012, or a TOML file.",
+        help="photos (the default), neural, objects, objects-neural, fisher-2017(-tables), knn-2012, or a TOML file.",
     ),
 ]
 Settings = Annotated[

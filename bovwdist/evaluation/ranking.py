@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bovwdist.simd import kernel
+
 
 def precisions(scores: np.ndarray, relevant: np.ndarray, cutoffs: Sequence[int] = ()) -> np.ndarray:
     """Score one ranking by its precision at each cutoff, and by its average precision.
@@ -45,3 +47,27 @@ def best_first(scores: np.ndarray, count: int) -> np.ndarray:
     candidates = np.flatnonzero((scores >= threshold) & (scores > -np.inf))
     order = np.argsort(-scores[candidates], kind="stable")
     return candidates[order[:count]]
+
+
+def best_columns(scores: np.ndarray, count: int) -> np.ndarray:
+    """For each row, the columns of its highest scores, from the highest."""
+    columns = np.zeros((len(scores), count), np.int64)
+    _fill_best(scores, np.empty(count, np.float32), columns)
+    return columns
+
+
+@kernel
+def _fill_best(scores: np.ndarray, kept: np.ndarray, columns: np.ndarray) -> None:
+    for row in range(len(scores)):
+        for place in range(len(kept)):
+            kept[place] = -np.inf
+        lowest = kept[0]
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score > lowest:
+                place = len(kept) - 1
+                while place and kept[place - 1] < score:
+                    kept[place], columns[row, place] = kept[place - 1], columns[row, place - 1]
+                    place -= 1
+                kept[place], columns[row, place] = score, column
+                lowest = kept[len(kept) - 1]

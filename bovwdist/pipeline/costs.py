@@ -27,7 +27,7 @@ from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.stages.assess import ASSESS
 from bovwdist.stages.encoding import ENCODE
 from bovwdist.stages.extraction import EXTRACT
-from bovwdist.stages.index import INDEX, PROJECTION
+from bovwdist.stages.index import INDEX, MOST_ANCHORS, PROJECT, PROJECTION, SMOOTHING, is_smoothed
 from bovwdist.stages.inspection import INSPECT
 from bovwdist.stages.inverted_file import POSTINGS, WORDS
 from bovwdist.stages.retrieval import OBJECT_QUERIES, RETRIEVAL
@@ -109,7 +109,12 @@ def estimate(workload: Workload, config: Config, times_networks: bool = True) ->
     dimensions = first.search.dimensions
     row_seconds = width * dimensions * bench.multiply_add_seconds
     costs.add(PROJECTION, 6 * min(count, 10 * dimensions) * row_seconds)  # as six passes over its sample
-    costs.add(INDEX, count * row_seconds, stored=_FLOAT_BYTES * dimensions * (count + width))
+    projecting = PROJECT if is_smoothed(first.search, count) else INDEX
+    costs.add(projecting, count * row_seconds, stored=_FLOAT_BYTES * dimensions * (count + width))
+    if projecting == PROJECT:
+        anchors = min(count, MOST_ANCHORS)
+        costs.add(SMOOTHING, anchors**2 * dimensions * bench.multiply_add_seconds)
+        costs.add(INDEX, count * anchors * dimensions * bench.multiply_add_seconds, _FLOAT_BYTES * dimensions * count)
     if first.object_search:
         _add_inverted_file(costs, first.object_search, bench, workload.labelled)
     return costs

@@ -13,7 +13,7 @@ from bovwdist.stages.copies import COPIES
 from bovwdist.stages.encoding import ENCODE
 from bovwdist.stages.extraction import EXTRACT, extraction_passes
 from bovwdist.stages.holdout import HOLDOUT
-from bovwdist.stages.index import INDEX, PROJECTION
+from bovwdist.stages.index import INDEX, PROJECT, PROJECTION, SMOOTHING, is_smoothed
 from bovwdist.stages.inspection import INSPECT
 from bovwdist.stages.inverted_file import POSTINGS, WORDS
 from bovwdist.stages.retrieval import RETRIEVAL
@@ -28,7 +28,9 @@ _FEWEST_IMAGES, _FEWEST_BYTES = 1000, 100e6  # a smaller run would be slowed mor
 def foresee_run(engine: Engine, survey: Survey, config: Config, fits_words: bool) -> None:
     workload = Workload.of(survey, _TIMED_IMAGES)
     describing = [SAMPLE, VOCABULARY] if fits_words else []
-    indexing = [PROJECTION, *([WORDS] if config.variants[0].object_search else [])]
+    first = config.variants[0]
+    smoothing = [PROJECT, SMOOTHING] if is_smoothed(first.search, workload.images) else []
+    indexing = [PROJECTION, *smoothing, *([WORDS] if first.object_search else [])]
     _show(engine, workload, config.variants, describing, [*_classifying(workload, config.variants), *indexing])
 
 

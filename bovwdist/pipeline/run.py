@@ -8,7 +8,6 @@ from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.variant import Config, Variant
-from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
 from bovwdist.inputs.survey import LabelRequest, Location, Survey
@@ -20,7 +19,7 @@ from bovwdist.pipeline.session import Outcome, execute
 from bovwdist.pipeline.training import Searchable, train
 from bovwdist.stages.compilation import compile_kernels
 from bovwdist.stages.holdout import record_seen
-from bovwdist.stages.index import fit_projection, project
+from bovwdist.stages.index import fit_projection, fit_smoothing, project
 from bovwdist.stages.inverted_file import build_postings, fit_word_tree
 from bovwdist.stages.listing import survey_images
 from bovwdist.stages.scan import remember, scan
@@ -79,7 +78,9 @@ def _searchable(engine: Engine, config: Config, described: Described, trial: Tri
         engine.in_background(lambda: _inverted(engine, described, variant)) as inverting,
         engine.in_background(lambda: record_seen(engine, data.seen)) as recording,
     ):
-        projection, projected = _projected(engine, data.vectors, variant)
+        projection = fit_projection(engine, data.vectors, variant.search, variant.seed)
+        smoothing = fit_smoothing(engine, data.vectors, projection, variant.search, variant.seed)
+        projected = project(engine, data.vectors, projection, smoothing)
         word_tree, postings = inverting()
         seen = recording()
     files = {
@@ -87,13 +88,8 @@ def _searchable(engine: Engine, config: Config, described: Described, trial: Tri
         for name, channel in variant.channels.items()
         if channel.features.needs_files
     }
-    model = FittedModel(variant, data.vocabularies, None, projection, word_tree, seen, files)
+    model = FittedModel(variant, data.vocabularies, None, projection, word_tree, seen, files, smoothing)
     return Searchable(model, projected, postings)
-
-
-def _projected(engine: Engine, vectors: Encoded, variant: Variant) -> tuple[Output, PerShard]:
-    projection = fit_projection(engine, vectors, variant.search, variant.seed)
-    return projection, project(engine, vectors, projection)
 
 
 def _inverted(engine: Engine, described: Described, variant: Variant) -> tuple[Output | None, PerShard]:

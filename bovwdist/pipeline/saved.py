@@ -42,6 +42,7 @@ def write_model(store: Store, run: str, model: FittedModel) -> None:
         "word_tree": model.word_tree,
         "seen": model.seen,
         "files": model.files,
+        "smoothing": model.smoothing,
     }
     store.write_record(f"runs/{run}/{MODEL}", record)
 
@@ -61,6 +62,7 @@ def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
         record.get("word_tree"),
         record.get("seen"),
         record.get("files", {}),
+        record.get("smoothing"),
     )
 
 

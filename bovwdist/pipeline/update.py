@@ -116,7 +116,7 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
             now[shard].digest == then[shard].digest for now, then in zip(kept, before.vectors.channels, strict=True)
         )
     }
-    projected = project(engine, vectors, model.projection, unchanged)
+    projected = project(engine, vectors, model.projection, model.smoothing, unchanged)
     if model.word_tree:
         postings = dict(
             sorted((postings | build_postings(engine, collection, descriptors, variant, model.word_tree)).items())

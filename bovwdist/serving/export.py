@@ -77,7 +77,7 @@ def model_folder(location: str) -> Store:
 def export_model(target: Store, fitted: FittedModel, summary: RunSummary) -> None:
     """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
     run = summary["run"]
-    fitted = dataclasses.replace(fitted, projection=None, word_tree=None)
+    fitted = dataclasses.replace(fitted, projection=None, smoothing=None, word_tree=None)
     result = runs.blank_summary(run, "finished") | {"command": "export"}
     result |= cast(RunSummary, {key: value for key, value in summary.items() if key in _EXPORTED_KEYS})
     if "label_table" not in summary and "/" in summary.get("labels", ""):  # format 1 knows only its place

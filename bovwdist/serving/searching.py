@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.artifacts.index import Index, load_projection
+from bovwdist.artifacts.index import Index
 from bovwdist.artifacts.inverted_file import InvertedFile
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.vectors import Vectors
@@ -142,8 +142,7 @@ class Searcher:
 
         # Classifying and projecting both overwrite their input, so each gets a copy.
         def similarities() -> Scored:
-            assert model.projection
-            [projected] = load_projection(model.projection).apply(vector[None].copy())
+            [projected] = model.for_search(vector[None].copy())
             among = None if options.label is None else np.flatnonzero(allowed)
             return self._similarity.near(projected, count, among, found.scores if found else None)
 

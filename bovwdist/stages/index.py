@@ -1,20 +1,23 @@
 """Building the index: a projection to short vectors, their compressed codes, and a class for each unlabelled image."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
 
 from bovwdist.artifacts.classifier import TrainedClassifier
 from bovwdist.artifacts.collection import Collection
-from bovwdist.artifacts.index import Index, load_projection
+from bovwdist.artifacts.index import Index, load_projection, load_smoothing
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.vectors import Block, Encoded, Vectors
 from bovwdist.classify.svm import floating_point
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
+from bovwdist.evaluation.splits import content_keys
 from bovwdist.retrieval import approximate
 from bovwdist.retrieval.projection import SearchProjection
+from bovwdist.retrieval.smoothing import Smoothing
 from bovwdist.settings import SearchSettings
 from bovwdist.stages.gram import Gram, GramRequest, compute_grams, tile_blocks
 from bovwdist.stages.packs import pack
@@ -23,11 +26,15 @@ from bovwdist.store.outputs import Output, Result
 
 PROJECTION = Stage("projection", 2, Step.INDEX)
 INDEX = Stage("index", 2, Step.INDEX, "images")
+PROJECT = Stage("project", 1, Step.INDEX, "images")  # where INDEX has the smoothed vectors
+SMOOTHING = Stage("smoothing", 1, Step.INDEX)
 COMPRESS = Stage("compress", 1, Step.INDEX, "images")
 LABEL = Stage("label", 1, Step.INDEX, "images")
 _SAMPLE_BYTES = 512 << 20
 _SAMPLE_PER_DIMENSION, _MOST_SAMPLED = 10, 10_000
 _QUANTIZER_ROWS = 100_000
+_FEWEST_SMOOTHED, MOST_ANCHORS = 500, 20_000  # pictures
+_UNSEEN_FRACTION, _FEWEST_UNSEEN = 0.1, 200  # are no anchors, so that search can be scored on them
 
 
 def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, seed: int) -> Output:
@@ -40,18 +47,48 @@ def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, s
     return engine.run(PROJECTION, [task])[0]
 
 
-def project(engine: Engine, vectors: Vectors, projection: Output, earlier: PerShard | None = None) -> PerShard:
+def is_smoothed(settings: SearchSettings, pictures: int) -> bool:
+    """Among few, ten neighbours would reach into other categories."""
+    return bool(settings.smoothing) and pictures >= _FEWEST_SMOOTHED
+
+
+def fit_smoothing(
+    engine: Engine, vectors: Encoded, projection: Output, settings: SearchSettings, seed: int
+) -> Output | None:
+    manifest, alpha = vectors.manifest, settings.smoothing
+    count = len(np.unique(manifest.first_copy[vectors.described]))
+    if not is_smoothed(settings, count):
+        return None
+    unseen = max(round(_UNSEEN_FRACTION * count), _FEWEST_UNSEEN)
+    rows = draw_distinct_rows(manifest, vectors.described, min(count - unseen, MOST_ANCHORS), seed)
+    projected = Vectors(manifest, [_project_shards(engine, PROJECT, vectors, vectors.channels[0], projection)])
+    return engine.run(
+        SMOOTHING, [Task(_fit_smoothing, projected.block(rows), content_keys(manifest.ids[rows]), alpha)]
+    )[0]
+
+
+def project(
+    engine: Engine, vectors: Vectors, projection: Output, smoothing: Output | None, earlier: PerShard | None = None
+) -> PerShard:
     """`earlier` has another run's outputs for shards whose vectors are the same as then."""
-    manifest = vectors.manifest
-    blocks = {index: vectors.shard_block(index) for index in vectors.channels[0]}
-    is_filled = {index: manifest.filled_in(index) for index in blocks}
+    is_filled = {index: vectors.manifest.filled_in(index) for index in vectors.channels[0]}
     [adopted] = engine.adopt(INDEX, [earlier], is_filled) if earlier else [{}]
+    missing = [index for index in is_filled if index not in adopted]
+    made = _project_shards(engine, PROJECT if smoothing else INDEX, vectors, missing, projection)
+    if smoothing:
+        tasks = {index: Task(_smooth, output, smoothing, wanted=is_filled[index]) for index, output in made.items()}
+        made = engine.run_keyed(INDEX, tasks)
+    return dict(sorted((adopted | made).items()))
+
+
+def _project_shards(
+    engine: Engine, stage: Stage, vectors: Vectors, shards: Iterable[int], projection: Output
+) -> PerShard:
     tasks = {
-        index: Task(_project, block, projection, wanted=is_filled[index])
-        for index, block in blocks.items()
-        if index not in adopted
+        index: Task(_project, vectors.shard_block(index), projection, wanted=vectors.manifest.filled_in(index))
+        for index in shards
     }
-    return dict(sorted((adopted | engine.run_keyed(INDEX, tasks)).items()))
+    return engine.run_keyed(stage, tasks)
 
 
 def build_index(
@@ -111,6 +148,16 @@ def _fit(sample: Block, gram: Gram | None, dimensions: int, whitening: float, se
 
 def _project(block: Block, projection: Output) -> Result:
     return Result({"vectors": load_projection(projection).apply_repeatably(block.read())})
+
+
+def _fit_smoothing(anchors: Block, contents: np.ndarray, alpha: float) -> Result:
+    fitted = Smoothing.fit(anchors.read(), alpha)
+    halves = {"anchors": fitted.anchors.astype(np.float16), "pulls": fitted.pulls.astype(np.float16)}
+    return Result(halves | {"contents": contents})
+
+
+def _smooth(projected: Output, smoothing: Output) -> Result:
+    return Result({"vectors": load_smoothing(smoothing).apply(projected.read("vectors"))})
 
 
 def _label(block: Block, classifier: TrainedClassifier) -> Result:

@@ -17,6 +17,7 @@ from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.evaluation.ranking import precisions
+from bovwdist.evaluation.splits import content_keys
 from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
 from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.retrieval.objects.keypoints import Keypoints, of_query
@@ -98,7 +99,7 @@ def score_retrieval(
         Vectors(manifest, [projected]).blocks(rows, _BLOCK_ROWS),
         colours_of(collection).blocks(rows, _BLOCK_ROWS),
     )
-    queries = _query_rows(data, labels, searched)
+    queries = _query_rows(data, np.where(_is_in_graph(data, model), -1, labels), searched)
     batch_size = max(_FEWEST_PER_TASK, _PAIRS_PER_TASK // max(len(rows), 1))
     by_vector = [mode for mode in variant.search_modes.values() if mode is not variant.object_search]
     tasks = [
@@ -132,6 +133,13 @@ def mean_row(mode: str, sums: Sequence[ArrayLike], queries: int) -> RetrievalRow
 
 def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
     return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def _is_in_graph(data: Representation, model: FittedModel) -> np.ndarray:
+    """Mask of the anchors of smoothing, and their copies. They would flatter it as queries."""
+    anchors = model.smoothing.read("contents") if model.smoothing else np.zeros(0, np.uint64)
+    is_anchor = np.isin(content_keys(data.vectors.manifest.ids), anchors)
+    return np.isin(data.split.originals, data.split.originals[is_anchor])
 
 
 def _query_rows(data: Representation, labels: np.ndarray, searched: _Searched) -> np.ndarray:

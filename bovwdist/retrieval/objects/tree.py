@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bovwdist.evaluation.ranking import best_columns
 from bovwdist.features.sift import sift_rows
-from bovwdist.simd import kernel, padded
+from bovwdist.simd import padded
 from bovwdist.simd.product import integer_products
 from bovwdist.vocabulary.kmeans import Codebook
 from bovwdist.vocabulary.words import Training, block_statistics, refine
@@ -80,7 +81,7 @@ class WordTree:
         rotated = integer_products(rows, self.rotation.T)
         branch_count, leaf_count, width = self.leaves.shape
         searched = min(max(_BRANCHES_SEARCHED, probes // 2), branch_count)
-        near_branches = _best(integer_products(rotated, self.branches) - self._branch_energies, searched).ravel()
+        near_branches = best_columns(integer_products(rotated, self.branches) - self._branch_energies, searched).ravel()
 
         # A row's score for a centre is x.c - |c|**2 / 2. Each branch takes all the rows that search it at once.
         scores = np.empty((len(near_branches), leaf_count), np.float32)
@@ -91,7 +92,7 @@ class WordTree:
             products = integer_products(rotated[pairs // searched], self.leaves[branch])
             scores[pairs] = products - self._leaf_energies[branch]
 
-        best = _best(scores.reshape(len(rows), searched * leaf_count), min(probes, searched * leaf_count))
+        best = best_columns(scores.reshape(len(rows), searched * leaf_count), min(probes, searched * leaf_count))
         branches = np.take_along_axis(near_branches.reshape(len(rows), searched), best // leaf_count, axis=1)
         words = branches * leaf_count + best % leaf_count
         bits = rotated[:, None] > self.leaves.reshape(-1, width)[words]
@@ -110,27 +111,3 @@ def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
     """With too few rows, some centres are repeated."""
     start = Training(Codebook(np.resize(shuffled, (count, shuffled.shape[1]))), np.ones(count))
     return refine(start, partial(block_statistics, padded(shuffled)), _ROUNDS).words.centres
-
-
-def _best(scores: np.ndarray, count: int) -> np.ndarray:
-    """For each row, the columns of its highest scores, from the highest."""
-    columns = np.zeros((len(scores), count), np.int64)
-    _fill_best(scores, np.empty(count, np.float32), columns)
-    return columns
-
-
-@kernel
-def _fill_best(scores: np.ndarray, kept: np.ndarray, columns: np.ndarray) -> None:
-    for row in range(len(scores)):
-        for place in range(len(kept)):
-            kept[place] = -np.inf
-        lowest = kept[0]
-        for column in range(scores.shape[1]):
-            score = scores[row, column]
-            if score > lowest:
-                place = len(kept) - 1
-                while place and kept[place - 1] < score:
-                    kept[place], columns[row, place] = kept[place - 1], columns[row, place - 1]
-                    place -= 1
-                kept[place], columns[row, place] = score, column
-                lowest = kept[len(kept) - 1]
