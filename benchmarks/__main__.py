@@ -6,11 +6,13 @@ from pathlib import Path
 
 from benchmarks import (
     distractors,
+    forecast,
     kernels,
     latency,
     loop,
     million,
     network,
+    neural,
     overhead,
     quality,
     replay,

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.harness import COMMAND, compile_kernels, dataset
-from benchmarks.scale import write_camera_photos
+from benchmarks.scale import camera_like
 from bovwdist.store import Store, runs
 from bovwdist.store.summary import RunSummary
 
@@ -40,4 +40,4 @@ def forecast(scratch: Path) -> Iterator[str]:
     yield f"Corel-10K: {_errors(_follow(dataset('corel10k'), scratch / 'whole'))}"
     _follow(dataset("corel10k"), scratch / "resumed", stop_at=0.6)
     yield f"resumed: {_errors(_follow(dataset('corel10k'), scratch / 'resumed'))}"
-    yield f"camera: {_errors(_follow(write_camera_photos(scratch / 'photos'), scratch / 'camera'))}"
+    yield f"camera: {_errors(_follow(camera_like(scratch / 'photos', 1000), scratch / 'camera'))}"
