@@ -129,6 +129,7 @@ def test_another_collection_gets_the_same_vectors_and_tests_no_image_that_was_se
         shutil.rmtree(source)
     borrower = bovwdist.load(tmp_path / "store")
     assert ("sample" in computed(summary), summary["vocabulary_run"]) == (False, model.run)
+    assert summary["config"]["tables"] == SMALL | {"seed": 5}
     np.testing.assert_array_equal(borrower.vectors, model.vectors)
     assert contents_on(borrower, "test") == contents_on(model, "test")
     assert borrower.predict(texture("tiles", 99))[0]["label"] == "tiles"

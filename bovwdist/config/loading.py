@@ -2,12 +2,13 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from bovwdist.artifacts.headline import saved_row
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.config.keys import require_applicable, require_known_keys
 from bovwdist.config.sweep import expand
@@ -17,6 +18,7 @@ from bovwdist.errors import InputError
 from bovwdist.inputs.toml_files import read_toml
 from bovwdist.kinds import Allowed
 from bovwdist.storage import files
+from bovwdist.store.summary import RunSummary
 
 DEFAULT_PRESET = "photos"
 ConfigSource = str | PathLike[str] | Tables | None
@@ -25,25 +27,33 @@ ConfigSource = str | PathLike[str] | Tables | None
 def load_config(source: ConfigSource = None, overrides: Iterable[str] | Tables = (), allowed: Allowed = None) -> Config:
     """`overrides` are `key=value` strings as `--set` takes them, or a mapping from dotted keys to values."""
     name, layers = _read(DEFAULT_PRESET if source is None else source)
-    return _layered(name, layers, overrides, allowed, written=layers)
-
-
-def overridden_variant(name: str, variant: Variant, overrides: Iterable[str] | Tables, allowed: Allowed) -> Config:
-    """A config that starts from a saved variant, whose tables also hold the defaults that nothing reads."""
-    return _layered(name, [tables_of(variant)], overrides, allowed, written=[])
-
-
-def _layered(
-    name: str, layers: list[Tables], overrides: Iterable[str] | Tables, allowed: Allowed, written: list[Tables]
-) -> Config:
-    """Every setting of the `written` layers, and of the overrides, must have a use."""
-    pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides)
-    changes = [nested(tuple(key.split(".")), value) for key, value in pairs]
+    changes = _changes(overrides)
     tables = dict(reduce(overridden, [*layers, *changes]))
+    return Config(name, tables, *_expanded(tables, [*layers, reduce(merged, changes, {})], allowed))
+
+
+def config_of_saved(
+    summary: RunSummary, variant: Variant, overrides: Iterable[str] | Tables, allowed: Allowed
+) -> Config:
+    """That of a run's saved variant. It keeps the defaults that were in force, but shows only what was written."""
+    changes = _changes(overrides)
+    in_force = reduce(overridden, changes, tables_of(variant))
+    chosen = reduce(merged, _changes(saved_row(summary).get("settings", {})), summary["config"]["tables"])
+    written = reduce(overridden, changes, chosen)
+    return Config(summary["config"]["name"], written, *_expanded(in_force, [reduce(merged, changes, {})], allowed))
+
+
+def _changes(overrides: Iterable[str] | Tables) -> list[dict[str, Any]]:
+    pairs = overrides.items() if isinstance(overrides, Mapping) else map(parse_override, overrides)
+    return [nested(tuple(key.split(".")), value) for key, value in pairs]
+
+
+def _expanded(tables: Tables, layers: Sequence[Tables], allowed: Allowed) -> tuple[list[Variant], list[dict[str, Any]]]:
+    """As `expand`, once every setting of the `layers` is seen to have a use."""
     require_known_keys(tables, allowed)
     variants, choices = expand(tables, allowed)
-    require_applicable([*written, reduce(merged, changes, {})], tables, variants)
-    return Config(name, tables, variants, choices)
+    require_applicable(layers, tables, variants)
+    return variants, choices
 
 
 def presets() -> dict[str, Path]:

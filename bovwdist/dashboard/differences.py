@@ -18,6 +18,8 @@ from bovwdist.store.manifest import Manifest
 from bovwdist.store.summary import RunSummary
 from bovwdist.text import counted
 
+_MOST_SETTINGS = 5
+
 
 def distinctions(summaries: Sequence[RunSummary]) -> dict[str, list[str]]:
     """For each run, a few words on each way in which it differs from the others of its config."""
@@ -28,13 +30,15 @@ def distinctions(summaries: Sequence[RunSummary]) -> dict[str, list[str]]:
         run = summary["run"]
         alike = [other for other in summaries if other["config"]["name"] == summary["config"]["name"]]
         words = distinctive_settings(written[run], [written[other["run"]] for other in alike])
+        if len(words) > _MOST_SETTINGS:
+            words[_MOST_SETTINGS - 1 :] = [f"{len(words) - _MOST_SETTINGS + 1} more settings"]
         if len({str(other.get("sources")) for other in alike}) > 1:
             words += summary.get("sources", [])
-        elif run in image_sets:
+        if run in image_sets:
             words.append(f"images, version {image_sets[run]}")
         if len({other.get("labels") for other in alike}) > 1:
             words.append(f"labels: {summary.get('labels')}")
-        elif run in label_sets:
+        if run in label_sets:
             words.append(f"labels, version {label_sets[run]}")
         found[run] = words
     return found

@@ -38,6 +38,7 @@ class Progress:
         with self._lock:
             self._tallies: dict[str, Tally] = {}
             self._presumed_workers = 0  # until the cluster says; none while there is no forecast
+            self._awaits_estimates = False
             self._timeline: deque[dict[str, Any]] = deque(maxlen=_TIMELINE_TASKS)
             self._summary = runs.blank_summary(runs.new_run_id(), "running")
             self._summary |= {"version": __version__, "driver": runs.driver_identity()}
@@ -97,10 +98,10 @@ class Progress:
     def _tally(self, stage: Stage) -> Tally:
         return self._tallies.setdefault(stage.name, Tally(stage))
 
-    def forecast(self, sizes: Mapping[Stage, int], workers: int) -> None:
+    def forecast(self, sizes: Mapping[Stage, int], workers: int, awaits_estimates: bool = False) -> None:
         """Show these stages from now on, each with its size or 0, and the time that is left for all of them."""
         with self._lock:
-            self._presumed_workers = workers
+            self._presumed_workers, self._awaits_estimates = workers, awaits_estimates
             for stage, size in sizes.items():
                 self._tally(stage).foreseen = size
 
@@ -112,6 +113,7 @@ class Progress:
 
     def show_estimates(self, core_seconds: Mapping[Stage, float]) -> None:
         with self._lock:
+            self._awaits_estimates = False
             for stage, work in core_seconds.items():
                 if stage.name in self._tallies:
                     self._tallies[stage.name].estimated_work = work
@@ -163,7 +165,7 @@ class Progress:
             return self._summary | {
                 "heartbeat": now,
                 "seconds": round(now - self._summary["started"], 2),
-                "seconds_left": self._seconds_left() if self._presumed_workers else None,
+                "seconds_left": self._seconds_left() if self._presumed_workers and not self._awaits_estimates else None,
                 "stages": [
                     tally.row() for tally in sorted(self._tallies.values(), key=lambda each: each.began or math.inf)
                 ],

@@ -11,7 +11,7 @@ from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Channel, Config, Variant
 from bovwdist.artifacts.vectors import Encoded
-from bovwdist.config.loading import ConfigSource, load_config, overridden_variant
+from bovwdist.config.loading import ConfigSource, config_of_saved, load_config
 from bovwdist.config.tables import Tables
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import InputError
@@ -48,7 +48,7 @@ def borrow(
     summary = current.answering(store, None)
     if source is None:
         model = read_model(store, summary["run"], plugins)
-        config = overridden_variant(summary["config"]["name"], model.variant, overrides, plugins)
+        config = config_of_saved(summary, model.variant, overrides, plugins)
     else:
         config = load_config(source, overrides).pinned()
         model = read_model(store, summary["run"], config.kind_names)

@@ -6,6 +6,7 @@ from functools import partial
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage
+from bovwdist.errors import BovwError
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.local import default_workers
 from bovwdist.pipeline.costs import Workload, estimate
@@ -26,29 +27,46 @@ _FEWEST_IMAGES, _FEWEST_BYTES = 1000, 100e6  # a smaller run would be slowed mor
 
 
 def foresee_run(engine: Engine, survey: Survey, config: Config, fits_words: bool) -> None:
-    workload = Workload.of(survey, _TIMED_IMAGES)
+    workload, first = Workload.of(survey, 0), config.variants[0]
     describing = [SAMPLE, VOCABULARY] if fits_words else []
-    first = config.variants[0]
     smoothing = [PROJECT, SMOOTHING] if is_smoothed(first.search, workload.images) else []
-    indexing = [PROJECTION, *smoothing, *([WORDS] if first.object_search else [])]
-    _show(engine, workload, config.variants, describing, [*_classifying(workload, config.variants), *indexing])
+    later = [
+        *_classifying(workload, config.variants),
+        PROJECTION,
+        *smoothing,
+        *([WORDS] if first.object_search else []),
+    ]
+    sizes = _sizes(workload.images, config.variants, describing, later)
+    engine.progress.forecast(sizes, _workers(engine), awaits_estimates=_is_worth_timing(survey))
 
 
 def foresee_update(engine: Engine, survey: Survey, variant: Variant, refits: bool) -> None:
     workload = Workload.of(survey, 0)
-    _show(engine, workload, [variant], [], _classifying(workload, [variant]) if refits else [])
+    later = _classifying(workload, [variant]) if refits else []
+    engine.progress.forecast(_sizes(workload.images, [variant], [], later), _workers(engine))
 
 
 def time_on_a_worker(engine: Engine, survey: Survey, config: Config) -> None:
     """A worker has the right hardware, and needs the kernels loaded anyway."""
-    files = survey.listing.files
-    if len(files) >= _FEWEST_IMAGES or sum(file.size for file in files) >= _FEWEST_BYTES:
+    if _is_worth_timing(survey):
         errand = partial(_core_seconds, Workload.of(survey, _TIMED_IMAGES), config)
         engine.dispatcher.with_next_calls(errand, engine.progress.show_estimates)
 
 
+def _is_worth_timing(survey: Survey) -> bool:
+    files = survey.listing.files
+    return len(files) >= _FEWEST_IMAGES or sum(file.size for file in files) >= _FEWEST_BYTES
+
+
 def _core_seconds(workload: Workload, config: Config) -> dict[Stage, float]:
-    return dict(estimate(workload, config, times_networks=False).core_seconds)
+    try:
+        return dict(estimate(workload, config, times_networks=False).core_seconds)
+    except BovwError:  # the run will meet the same fault, if it is more than these few images'
+        return {}
+
+
+def _workers(engine: Engine) -> int:
+    return engine.placement.workers or default_workers()
 
 
 def _classifying(workload: Workload, variants: Sequence[Variant]) -> list[Stage]:
@@ -59,11 +77,10 @@ def _classifying(workload: Workload, variants: Sequence[Variant]) -> list[Stage]
     return [COPIES, *(stage for cost in costs for stage in cost.multiply_adds), HOLDOUT, RETRIEVAL]
 
 
-def _show(
-    engine: Engine, workload: Workload, variants: Sequence[Variant], before: Sequence[Stage], after: Sequence[Stage]
-) -> None:
-    """Those that visit every image, with the given ones `before` and `after` encoding."""
-    images = workload.images
+def _sizes(
+    images: int, variants: Sequence[Variant], before: Sequence[Stage], after: Sequence[Stage]
+) -> dict[Stage, int]:
+    """The stages that visit every image, with the given ones `before` and `after` encoding, whose sizes are unknown."""
     sizes = {SCAN: 0, MANIFEST: 0}
     if passes := extraction_passes(variants):
         sizes[EXTRACT] = passes * images
@@ -72,4 +89,4 @@ def _show(
         sizes[POSTINGS] = images
     if RETRIEVAL in sizes:
         sizes[RETRIEVAL] = sizes.pop(RETRIEVAL)  # it comes last
-    engine.progress.forecast(sizes, engine.placement.workers or default_workers())
+    return sizes
