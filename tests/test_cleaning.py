@@ -7,7 +7,7 @@ from pictures import collection, save, texture
 from support import computed, contents_of
 
 import bovwdist
-from bovwdist.pipeline import run as pipeline
+from bovwdist.pipeline import training
 from bovwdist.store import Store, current, runs
 from bovwdist.upkeep import cleaning
 
@@ -25,7 +25,7 @@ def stopped(run, monkeypatch):
 
     def stopped(*arguments):
         with monkeypatch.context() as patch, pytest.raises(Stopped):  # noqa: PT012
-            patch.setattr(pipeline, "build_index", stop)
+            patch.setattr(training, "build_index", stop)
             run(*arguments)
 
     return stopped
@@ -59,7 +59,7 @@ def test_a_driver_that_wakes_finds_its_work_or_does_it_again(cli, run, images, t
     run(images, {"vocabulary.words": 4})
     unreceipted = save(store / f"data/encode/{'0' * 32}-{'0' * 8}/vectors/c.0.0", b"being written")
 
-    def stall(*arguments, build=pipeline.build_index):
+    def stall(*arguments, build=training.build_index):
         index = build(*arguments)
         if lender.run in lender.store.run_ids():
             with monkeypatch.context() as patch:
@@ -68,7 +68,7 @@ def test_a_driver_that_wakes_finds_its_work_or_does_it_again(cli, run, images, t
             assert unreceipted.exists()
         return index
 
-    monkeypatch.setattr(pipeline, "build_index", stall)
+    monkeypatch.setattr(training, "build_index", stall)
     woken = run(images)  # it has reused all, and so has had no cause to record that
     assert computed(woken.summary)["encode"]
     assert woken.search(texture("tiles", 99))[0]["label"] == "tiles"

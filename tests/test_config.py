@@ -12,7 +12,8 @@ from bovwdist.config.variants import tables_of, variant_of
 
 def test_the_presets_and_their_sweeps():
     sizes = {name: len(load_config(name).variants) for name in presets()}
-    assert sizes == {"photos": 1, "objects": 1, "fisher-2017": 1, "fisher-2017-tables": 9, "knn-2012": 7 * (180 + 5)}
+    single = dict.fromkeys(["photos", "objects", "neural", "objects-neural", "fisher-2017"], 1)
+    assert sizes == single | {"fisher-2017-tables": 9, "knn-2012": 7 * (180 + 5)}
     words = {
         v.channels["main"].encoding.kind: v.channels["main"].vocabulary.words
         for v in load_config("fisher-2017-tables").variants

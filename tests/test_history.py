@@ -1,5 +1,6 @@
 """A result depends on the images, the config and the seed, and not on what the store has been through."""
 
+import csv
 import shutil
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_an_image_has_one_status_after_a_limit_is_tightened(run, cli, tmp_path):
     assert used.summary["images"] == fresh.summary["images"] == {"ok": 12, "no_features": 0, "failed": 1, "ignored": 0}
     assert str(large) not in [hit["path"] for hit in used.search(texture("rings", 50), 99)]
     used.export(table=tmp_path / "table.csv", vectors=tmp_path / "vectors.npy")
-    statuses = [line.rpartition(",")[2] for line in (tmp_path / "table.csv").read_text().splitlines()[1:]]
+    statuses = [row["status"] for row in csv.DictReader((tmp_path / "table.csv").read_text().splitlines())]
     assert [status == "ok" for status in statuses] == np.load(tmp_path / "vectors.npy").any(axis=1).tolist()
     assert statuses.count("failed") == 1
 

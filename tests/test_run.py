@@ -36,7 +36,7 @@ def test_only_what_a_change_affects_is_computed(run, tmp_path):
         not {"sample", "vocabulary", "encode", "index"} & computed(run(images, {"svm.kernel": "chi2"}).summary).keys()
     )
     (images / "rings").rename(images / "rounds")
-    assert computed(run(images).summary).keys() == {"scan", "manifest"}
+    assert computed(run(images).summary).keys() == {"scan", "manifest", "holdout"}
 
 
 @pytest.mark.parametrize("workers", [1, 3])

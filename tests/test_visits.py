@@ -11,8 +11,7 @@ from support import SMALL, assert_same_run, computed, vectors_of
 import bovwdist
 from bovwdist.config.loading import load_config
 from bovwdist.launch.local import in_process_client
-from bovwdist.pipeline import description
-from bovwdist.pipeline import run as pipeline
+from bovwdist.pipeline import description, training
 from bovwdist.stages import reading, sampling, scan
 
 
@@ -124,9 +123,9 @@ def test_no_tested_picture_is_in_a_sample_that_was_drawn_first(
         save(tmp_path / f"images/{first}0/broken{number}.jpg", b"\xff\xd8 %d" % number)
 
     samples, splits = [], []
-    real_rows, real_select = sampling.sampled_rows, pipeline.select
+    real_rows, real_select = sampling.sampled_rows, training.select
     monkeypatch.setattr(sampling, "sampled_rows", lambda *given: samples.append(real_rows(*given)) or samples[-1])
-    monkeypatch.setattr(pipeline, "select", lambda *given: splits.append(given[2][0].data.split) or real_select(*given))
+    monkeypatch.setattr(training, "select", lambda *given: splits.append(given[2][0].data.split) or real_select(*given))
     summary = run(tmp_path / "images", {"vocabulary.max_images": max_images}).summary
     [split] = splits
     tested = split.originals[split.partition.tested]
