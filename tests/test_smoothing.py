@@ -27,7 +27,7 @@ def test_it_equals_its_formula_and_no_row_depends_on_another():
     smoothed = sum(np.linalg.matrix_power(0.9 * graph, power) for power in range(9)) @ anchors
     cubes = (queries @ anchors.T) ** 3
     weights = np.maximum(cubes - np.sort(cubes)[:, [-11]], 0)
-    expected = unit_rows(unit_rows(queries + 0.9 * (weights / weights.sum(1, keepdims=True)) @ smoothed) + queries)
+    expected = unit_rows(unit_rows(queries + 0.9 * (weights / weights.sum(1, keepdims=True)) @ smoothed) + 2 * queries)
 
     fitted = Smoothing.fit(anchors, 0.9)
     np.testing.assert_allclose(fitted.apply(queries), expected, atol=5e-3)  # a tenth neighbour may tie

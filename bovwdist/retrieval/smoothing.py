@@ -16,6 +16,7 @@ from bovwdist.simd.product import integer_products
 _NEIGHBOURS = 10
 _ROUNDS = 8
 _ONE_SIDED_WEIGHT = 0.2  # of an edge that only one of its ends has chosen
+_OWN_WEIGHT = 2  # of an image's vector beside the moved one, which keeps its copies before its category
 _ROWS_AT_ONCE = 512
 
 
@@ -41,7 +42,7 @@ class Smoothing:
         return cls(anchors, (alpha * smoothed).astype(np.float32))
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
-        """From unit vectors to unit vectors. Half of each is its own, which keeps its copies before its category."""
+        """From unit vectors to unit vectors."""
         nearest, cosines = _nearest(vectors, self.anchors, _NEIGHBOURS + 1)
         # Counted from the first that is left out, a weight fades to nothing before its anchor is replaced.
         weights = _affinity(cosines[:, :-1]) - _affinity(cosines[:, -1:]) + np.float32(1e-12)
@@ -49,7 +50,7 @@ class Smoothing:
         moved = vectors.copy()
         for rank in range(_NEIGHBOURS):
             moved += weights[:, rank, None] * self.pulls[nearest[:, rank]]
-        return unit_rows(unit_rows(moved) + vectors)
+        return unit_rows(unit_rows(moved) + _OWN_WEIGHT * vectors)
 
 
 def _affinity(cosines: np.ndarray) -> np.ndarray:

@@ -25,9 +25,9 @@ from bovwdist.stages.sampling import draw_distinct_rows
 from bovwdist.store.outputs import Output, Result
 
 PROJECTION = Stage("projection", 2, Step.INDEX)
-INDEX = Stage("index", 2, Step.INDEX, "images")
+INDEX = Stage("index", 3, Step.INDEX, "images")
 PROJECT = Stage("project", 1, Step.INDEX, "images")  # where INDEX has the smoothed vectors
-SMOOTHING = Stage("smoothing", 1, Step.INDEX)
+SMOOTHING = Stage("smoothing", 2, Step.INDEX)
 COMPRESS = Stage("compress", 1, Step.INDEX, "images")
 LABEL = Stage("label", 1, Step.INDEX, "images")
 _SAMPLE_BYTES = 512 << 20
