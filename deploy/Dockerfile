@@ -3,8 +3,9 @@
 ARG BASE=python:3.12-slim
 
 FROM ${BASE} AS build
+ARG EXTRAS=all
 COPY . /source
-RUN python3 -m venv /opt/bovwdist && /opt/bovwdist/bin/pip install --no-cache-dir "/source[all]"
+RUN python3 -m venv /opt/bovwdist && /opt/bovwdist/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
 RUN /opt/bovwdist/bin/bovwdist compile
 
 FROM ${BASE}
