@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -17,6 +18,8 @@ def python(code):
 def test_every_module_imports():
     modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in ROOT.glob("benchmarks/**/*.py")]
     assert "benchmarks.peers.vlfeat" in modules
+    if not find_spec("torch"):
+        modules.remove("benchmarks.peers.transformers_loop")
     python(f"import {', '.join(modules)}")
 
 

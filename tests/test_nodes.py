@@ -8,12 +8,15 @@ import subprocess
 
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, Nanny
+from distributed.comm import CommClosedError
 from support import COMMAND, SECRET, SMALL_FLAGS, family, free_port, is_gone, is_listening, kill, started, wait_for
 
 import bovwdist
+from bovwdist.errors import BovwError
 from bovwdist.launch.node import MAIN_HOST_VARIABLE, MAIN_NODE_LOST, node_role
 from bovwdist.launch.security import SECRET_VARIABLE, security_from
+from bovwdist.launch.services import serve_workers
 
 
 class Job:
@@ -181,3 +184,12 @@ def test_a_worker_that_loses_its_scheduler_fails():
         scheduler.kill()
         assert "lost their scheduler" in worker.communicate(timeout=60)[1]
         assert worker.returncode == 1
+
+
+def test_a_scheduler_that_is_lost_as_a_worker_joins_is_named_too(monkeypatch):
+    async def lose(nanny):
+        raise CommClosedError("Stream is closed")
+
+    monkeypatch.setattr(Nanny, "start_unsafe", lose)
+    with pytest.raises(BovwError, match="lost their scheduler"):
+        serve_workers(f"tcp://127.0.0.1:{free_port()}", 1, None)

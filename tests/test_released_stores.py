@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-import tarfile
+import shutil
 
 import pytest
 from pictures import save, texture
@@ -26,8 +26,7 @@ from bovwdist.store import FORMAT, Store, migration
 
 @pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz"))
 def home(request, tmp_path):
-    with tarfile.open(request.param) as archive:
-        archive.extractall(tmp_path / "home", filter="data")
+    shutil.unpack_archive(request.param, tmp_path / "home")
     return tmp_path / "home"
 
 

@@ -1,4 +1,4 @@
-"""A scheduler and workers as processes of their worker_name."""
+"""A scheduler and workers as processes of their own."""
 
 import asyncio
 import os
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PORT = 8786
 SCHEDULER_WAIT_SECONDS = 900  # the main node of a batch job may start last
+_SCHEDULER_LOST = "the workers have lost their scheduler, or it has sent them away"
 
 
 def new_scheduler(host: str, port: int, security: "Security | None") -> "Scheduler":
@@ -60,6 +61,7 @@ def stop_signal() -> asyncio.Event:
 def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> None:
     """Run the servers until they end by themselves, or a signal comes."""
     import dask
+    from distributed.comm import CommClosedError
 
     async def live(server: Any) -> None:
         await server
@@ -74,7 +76,7 @@ def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> 
         if living.done():
             living.result()
             if are_workers:  # so that whatever supervises this process starts it again
-                raise BovwError("the workers have lost their scheduler, or it has sent them away")
+                raise BovwError(_SCHEDULER_LOST)
         if are_workers:
             await end_workers(servers)
         else:
@@ -85,4 +87,6 @@ def _serve(make_servers: Callable[[], list[Any]], are_workers: bool = False) -> 
         with dask.config.set(DASK_SETTINGS | long_timeout):
             asyncio.run(main())
     except (RuntimeError, OSError, TimeoutError) as error:
+        if are_workers and type(error.__cause__) is CommClosedError:  # as they joined; a subclass is a refused key
+            raise BovwError(_SCHEDULER_LOST) from error
         raise BovwError(f"{error} {error.__cause__ or ''}".strip()) from error
