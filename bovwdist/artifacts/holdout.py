@@ -14,6 +14,7 @@ from bovwdist.store.manifest import Manifest
 from bovwdist.store.outputs import Output, Result
 
 _COLUMNS = ("contents", "pictures", "sides", "predicted", "scores")
+NO_CONTENTS = np.zeros(0, np.uint64)  # the `content_keys` of no image
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Holdout:
 
     @classmethod
     def none(cls) -> "Holdout":
-        return cls.blank(np.zeros(0, np.uint64), [])
+        return cls.blank(NO_CONTENTS, [])
 
     @classmethod
     def load(cls, output: Output) -> "Holdout":

@@ -177,10 +177,8 @@ class Progress:
         tallies = self._tallies.values()
         workers = len(self._summary["workers"]) or self._presumed_workers
         measured = [each for each in tallies if each.estimated_work and each.spent_work and each.stage.unit != PERCENT]
-        spent, estimated = (
-            sum(each.spent_work for each in measured),
-            sum(each.work_estimated_for_done for each in measured),
-        )
+        spent = sum(each.spent_work for each in measured)
+        estimated = sum(each.work_estimated_for_done for each in measured)
         pace = float(np.clip((spent + _TELLING_WORK) / (estimated + _TELLING_WORK), *_PACE_LIMITS))
         work = sum(tally.work_left(pace, workers) for tally in tallies)
         stages = sum(tally.is_active or not tally.has_begun for tally in tallies)

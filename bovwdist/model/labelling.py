@@ -6,7 +6,7 @@ from functools import partial
 from typing import Unpack
 
 from bovwdist.arguments import Image
-from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.holdout import NO_CONTENTS
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
 from bovwdist.errors import BovwWarning, InputError
@@ -86,7 +86,7 @@ class Labelling(FinishedRun):
         self._require_classifier()
         self.fitted.variant.require_usable()
         with self._revoking_damage():
-            trained_on = Holdout.none().contents if self.summary["command"] == "export" else self.holdout.contents
+            trained_on = NO_CONTENTS if self.summary["command"] == "export" else self.holdout.contents
             evaluation = score_classifier(engine, sources, labels, self.fitted, self.summary, trained_on)
         if caveat := " ".join(caveats(evaluation)):
             warnings.warn(caveat, BovwWarning, stacklevel=3)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.artifacts.classifier import Trial
-from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.holdout import NO_CONTENTS, Holdout
 from bovwdist.artifacts.model import Catalogue, FittedModel
 from bovwdist.artifacts.split import Representation, Split
 from bovwdist.classifiers.svm import Svm
@@ -62,7 +62,7 @@ def _as_trained(model: FittedModel, catalogue: Catalogue, holdout: Holdout) -> R
     partition = Partition(np.full(len(labels), NEVER), trainable)
     split_hash = split_hashes(collection.manifest.ids, variant.seed)[originals]
     split = Split(variant.split, variant.seed, labels, originals, split_hash, partition)
-    return Representation(split, model.vocabularies, catalogue.vectors, Holdout.none().contents)
+    return Representation(split, model.vocabularies, catalogue.vectors, NO_CONTENTS)
 
 
 def _doubts(parts: Sequence[Output], rows: np.ndarray, labels: np.ndarray, class_count: int) -> Result:

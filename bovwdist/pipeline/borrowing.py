@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bovwdist.artifacts.extractor_files import as_result, read_files
-from bovwdist.artifacts.holdout import Holdout
+from bovwdist.artifacts.holdout import NO_CONTENTS, Holdout
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Channel, Config, Variant
@@ -80,7 +80,7 @@ def describe_with_borrowed_words(engine: Engine, manifest: Manifest, config: Con
             "That model does not say which images its vocabularies have seen, so some of those may be tested here. "
             "Export it again from a new run to rule that out."
         )
-    seen = Holdout.none().contents if lender.seen is None else lender.seen
+    seen = NO_CONTENTS if lender.seen is None else lender.seen
     by_encoding = dict(zip(variants, zip(recipes, encoded, strict=True), strict=True))
     representations = {}
     for setup in split_inspected(engine, collection, config):

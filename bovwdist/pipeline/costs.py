@@ -40,7 +40,8 @@ from bovwdist.vocabulary.words import block_statistics
 Value = TypeVar("Value")
 _TIMED_IMAGES = 12
 _IDLE_WORKER_BYTES, _PREVIEW_BYTES = 400e6, 4500
-_FLOAT_BYTES, _ENTRY_BYTES = 4, 21
+_FLOAT_BYTES = 4
+_ENTRY_BYTES = 21  # of the inverted file
 _SIGNING = 2000  # multiply-adds for a keypoint, and for each branch of the tree of words
 
 

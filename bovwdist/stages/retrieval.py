@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.holdout import NO_CONTENTS
 from bovwdist.artifacts.inverted_file import InvertedFile, held_finder
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
@@ -137,7 +138,7 @@ def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
 
 def _is_in_graph(data: Representation, model: FittedModel) -> np.ndarray:
     """Mask of the anchors of smoothing, and their copies. They would flatter it as queries."""
-    anchors = model.smoothing.read("contents") if model.smoothing else np.zeros(0, np.uint64)
+    anchors = model.smoothing.read("contents") if model.smoothing else NO_CONTENTS
     is_anchor = np.isin(content_keys(data.vectors.manifest.ids), anchors)
     return np.isin(data.split.originals, data.split.originals[is_anchor])
 

@@ -26,8 +26,8 @@ class Backbone:
         self._mean, self._deviation = (
             255 * torch.tensor(preprocessing.get(key, 0.5), device=self._device) for key in ("image_mean", "image_std")
         )
-        is_of_one_size = "interpolate_pos_encoding" in inspect.signature(self._network.forward).parameters
-        self._options = {"interpolate_pos_encoding": True} if is_of_one_size else {}
+        has_fixed_input_size = "interpolate_pos_encoding" in inspect.signature(self._network.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if has_fixed_input_size else {}
 
     @torch.inference_mode()
     def run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

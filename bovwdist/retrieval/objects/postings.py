@@ -14,7 +14,8 @@ from bovwdist.simd import kernel, simd
 # A frame's bytes are x and y as fractions of the image, then the logarithm of sigma, and the angle.
 _SMALLEST_LOG_SIGMA, _STEPS_PER_OCTAVE = -12, 21
 MOST_BITS_APART = 46
-_PROBES_AHEAD, _ENTRIES_PER_CACHE_LINE = 6, 4
+_PROBES_AHEAD = 6  # whose lists are prefetched
+_ENTRIES_PER_CACHE_LINE = 4
 _USUAL_MATCHES = 1 << 18  # if there are more, the scan is repeated
 _WEIGHTS = np.exp(-((np.arange(MOST_BITS_APART + 1) / 24) ** 2)).astype(np.float32)  # by the bits that differ
 
@@ -135,12 +136,14 @@ def _frame_bytes(points: np.ndarray) -> np.ndarray:
 @kernel
 def _append(starts: np.ndarray, source: _Columns, ends: np.ndarray, target: _Columns) -> None:
     """Add each word's entries to the end of its list."""
+    signatures, positions, frames = source
+    all_signatures, all_positions, all_frames = target
     for word in range(len(ends)):
         for entry in range(np.uint64(starts[word]), np.uint64(starts[word + 1])):
             place = np.uint64(ends[word])
-            target[0][place, 0], target[0][place, 1] = source[0][entry, 0], source[0][entry, 1]
-            target[1][place] = source[1][entry]
-            target[2][place] = source[2][entry]
+            all_signatures[place, 0], all_signatures[place, 1] = signatures[entry, 0], signatures[entry, 1]
+            all_positions[place] = positions[entry]
+            all_frames[place] = frames[entry]
             ends[word] += 1
 
 
