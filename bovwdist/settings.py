@@ -37,6 +37,7 @@ class VocabularySettings(Table):
     pca: Annotated[int, Field(ge=0)] = 80
     whiten: bool = False
     xy: NotNegative = 0
+    symmetric: bool = False  # closed under mirroring, if the extractor has a `mirror_order`
     rounds: Annotated[int, Field(ge=0)] = 50
     fit_on: Literal["training", "all"] = "training"
 

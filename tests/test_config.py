@@ -95,6 +95,7 @@ def test_every_setting_is_documented():
         ("photos", ["channels.colour.features.root=true"], "channels.colour.features.root applies to no channel"),
         ("photos", ["encoding.counts=true"], "not a setting of fisher or mean"),
         ("photos", ["channels.palette.vocabulary.words=8"], "not a setting of mean"),
+        ("photos", ["channels.palette.vocabulary.symmetric=true"], "not a setting of hsv"),
         ("objects", ["features.options={a=1}"], "features.options applies to no channel"),
         ({"features": {"kind": "orb", "contrast": 0.1}}, ["seed=1"], "features.contrast applies to no channel"),
         ("fisher-2017", ["features.kind=sift", "features.step=2"], "features.step applies to no channel"),
@@ -111,6 +112,8 @@ def test_a_setting_that_no_channel_takes_is_an_error(config, overrides, message)
         ("photos", ["features.root=false"], 1),  # two of its four channels take it
         ("fisher-2017", ["features.kind=sift"], 1),  # the preset's own `step` has lost its use
         ("photos", ["channels.colour.weight=0"], 1),
+        ("photos", ["channels.texture.features.kind=orb"], 1),  # which cannot be mirrored
+        ("photos", ["vocabulary.symmetric=[true,false]"], 2),
         ("fisher-2017", ["features.kind=[sift,dense-sift]", "features.max_points=[5,9]"], 3),
     ],
 )

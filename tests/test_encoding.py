@@ -50,6 +50,9 @@ def test_fisher_vector_and_likelihood_equal_their_formulas(seed):
     q, weights = softmax(logs, axis=1)[..., None], mixture.weights[:, None]
     expected = [(q * z).mean(axis=0) / np.sqrt(weights), (q * (z**2 - 1)).mean(axis=0) / np.sqrt(2 * weights)]
     assert encode(found, mixture, kind="fisher") @ unit(root(np.ravel(expected))) > 0.9995
+    roots = root(np.array(expected))
+    evened = roots / np.linalg.norm(roots, axis=(0, 2), keepdims=True) ** 0.75
+    assert encode(found, mixture, kind="fisher", intra_norm=0.75) @ unit(evened.ravel()) > 0.999
     np.testing.assert_allclose(mixture.posteriors(padded(found.rows[:100])), q[:100, :, 0], atol=0.02)
     likelihood = block_statistics(padded(found.rows), mixture).objective
     assert likelihood == pytest.approx(logsumexp(logs, axis=1).sum(), rel=1e-5)
@@ -111,6 +114,39 @@ def test_projection_is_pca(whiten):
     np.testing.assert_allclose(
         np.abs(projection.apply(Descriptors(rows, rows[:, :2]))[:, :7]), np.abs(expected), atol=1e-3 if whiten else 1e-2
     )
+
+
+def test_a_word_that_an_image_lacks_stays_zero_under_intra_normalisation():
+    mixture = Mixture(np.array([[0, 0], [99, 99]], "f4"), np.ones((2, 2), "f4"), np.full(2, 0.5, "f4"))
+    found = Descriptors(np.array([[1, 0], [3, 2]], "f4"), np.zeros((2, 2), "f4"))
+    by_word = encode(found, mixture, intra_norm=1).reshape(2, 2, 2).swapaxes(0, 1)
+    assert np.linalg.norm(by_word, axis=(1, 2)) == pytest.approx([1, 0])
+
+
+@pytest.mark.parametrize(("dimensions", "whiten", "xy"), [(7, False, 1), (7, True, 0), (0, False, 1)])
+def test_a_folding_projection_is_pca_of_both_mirror_images_and_picks_one(dimensions, whiten, xy):
+    random, order = np.random.default_rng(0), np.r_[np.arange(18)[::-1], 18, 19]
+    rows = (random.normal(size=(900, 20)) @ random.normal(size=(20, 20)) + np.arange(20)).astype(np.float32)
+    found = Descriptors(rows, random.random((900, 2), np.float32))
+    mirrored = Descriptors(rows[:, order], np.abs(found.points - np.float32([1, 0])))
+    both = Moments.of(found.rows) + Moments.of(mirrored.rows)
+    plain = Projection.fit(both, dimensions or 20, whiten, xy)
+    folding = Projection.fit(Moments.of(rows), dimensions, whiten, xy, order)
+
+    folded = folding.apply(found)
+    np.testing.assert_allclose(folding.apply(mirrored), folded, atol=0.01)
+    # An axis has no sign of its own, so the two are compared by what they make of each pair of rows.
+    first_odd = np.flatnonzero(folding.parities < 0)[0]
+    is_kept = (rows - folding.mean) @ folding.axes[:, first_odd] > 0
+    chosen = np.where(is_kept[:, None], plain.apply(found), plain.apply(mirrored))
+    np.testing.assert_allclose(unit(folded) @ unit(folded).T, unit(chosen) @ unit(chosen).T, atol=0.01)
+
+
+def test_axes_of_equal_variance_are_still_even_or_odd():
+    moments = Moments(count=1, total=np.zeros(6), products=np.eye(6))
+    projection = Projection.fit(moments, 0, False, 0, mirror_order=np.arange(6)[::-1])
+    assert sorted(projection.parities) == [-1, -1, -1, 1, 1, 1]
+    np.testing.assert_allclose(projection.axes[::-1], projection.axes * projection.parities, atol=1e-6)
 
 
 def test_held_out_likelihood_is_level_with_scikit_learns():

@@ -4,7 +4,7 @@ from fractions import Fraction
 import cv2
 import numpy as np
 import pytest
-from pictures import scene
+from pictures import scene, texture
 from scipy.ndimage import convolve1d
 
 from bovwdist.features import EXTRACTORS, function
@@ -142,6 +142,16 @@ def test_mirrored_keypoints_are_those_of_the_mirrored_image():
     ours, theirs = matches(mirrored(original), flipped)
     assert len(ours) > 0.6 * len(np.unique(original.points, axis=0))
     assert np.median(np.abs(ours - theirs)) < 0.005
+
+
+@pytest.mark.parametrize("kind", [DenseSift, DenseColour])
+def test_dense_descriptors_in_mirror_order_are_those_of_the_mirrored_image(kind):
+    extractor, image = kind(step=1, bin_size=3, scales=1), texture("rings", 0)
+    original, flipped = extractor.describe(image), extractor.describe(image[:, ::-1].copy())
+    by_place = flipped.rows.reshape(-1, len(np.unique(flipped.points[:, 0])), kind.width)
+    np.testing.assert_allclose(
+        original.rows[:, kind.mirror_order], by_place[:, ::-1].reshape(-1, kind.width), atol=2e-3
+    )
 
 
 def test_distance_between_orb_rows_is_hamming_distance():

@@ -220,3 +220,14 @@ def test_help_imports_nothing_heavy():
     ).stderr
     assert "typer" in imports
     assert not [name for name in ("numpy", "dask", "pydantic") if f" {name}" in imports]
+
+
+def test_a_symmetric_channel_gives_a_mirror_image_the_same_vector_and_another_does_not(run, images):
+    dense = SMALL["features"] | {"step": 1, "scales": 1}  # a grid that is its own mirror image
+    channels = {"either way": {"vocabulary": {"symmetric": True, "xy": 1}}, "one way": {"vocabulary": {"xy": 1}}}
+    model = bovwdist.load(run(images, config=SMALL | {"features": dense, "channels": channels}).store.root)
+    image = texture("stripes", 99)
+    original, mirrored = model.encode([image, image[:, ::-1]]).reshape(2, len(channels), -1)
+    either_way, one_way = len(channels) * np.vecdot(original, mirrored)
+    assert either_way > 0.99
+    assert one_way < 0.9

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from pydantic import Field
 
 from bovwdist.artifacts.classifier import Classifier
@@ -28,6 +29,11 @@ class Channel:
     vocabulary: VocabularySettings
     encoding: Encoding
     weight: float
+
+    @property
+    def mirror_order(self) -> np.ndarray | None:
+        """By which its descriptors are folded, if they are."""
+        return self.features.mirror_order if self.vocabulary.symmetric else None
 
 
 class RunSettings(Table):

@@ -61,7 +61,7 @@ def require_applicable(layers: Sequence[Tables], tables: Tables, variants: Seque
             table, setting = _within_channel(key)
             reached = [channel for name, channel in channels if key[0] != "channels" or name == key[1]]
             if reached and not any(_takes(channel, table, setting) for channel in reached):
-                kinds = sorted({_kind_for(channel, table).kind for channel in reached})
+                kinds = sorted({_kind_for(channel, table, setting).kind for channel in reached})
                 raise InputError(f"{'.'.join(key)} applies to no channel: it is not a setting of {' or '.join(kinds)}")
 
 
@@ -87,11 +87,14 @@ def _is_a_plugins(key: Key, tables: Tables, allowed: Allowed) -> bool:
     return key[1] != "kind" and any(registry.class_of(name, allowed).takes(key[1]) for name in names)
 
 
-def _kind_for(channel: Channel, table: str) -> Kind:
-    return channel.features if table == "features" else channel.encoding
+def _kind_for(channel: Channel, table: str, setting: str) -> Kind:
+    is_for_extractor = table == "features" or setting == "symmetric"
+    return channel.features if is_for_extractor else channel.encoding
 
 
 def _takes(channel: Channel, table: str, setting: str) -> bool:
+    if (table, setting) == ("vocabulary", "symmetric"):
+        return channel.features.mirror_order is not None
     if table == "vocabulary":
         return setting not in _FOR_WORDS_ONLY or channel.encoding.words_class is not None
-    return _kind_for(channel, table).takes(setting)
+    return _kind_for(channel, table, setting).takes(setting)

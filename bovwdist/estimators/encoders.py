@@ -211,6 +211,8 @@ class FisherVector(_EncoderTransformer):
     rounds : int, default 50
         The most rounds of EM.
     random_state : int or None, default 0
+    intra_norm : float, default 0
+        Divide each Gaussian's part by its length to this power, from 0 to 1.
     xy, pyramid, bits
         As for `BagOfWords`.
 
@@ -231,6 +233,7 @@ class FisherVector(_EncoderTransformer):
     sample_per_word: int = _FISHER["sample_per_word"]
     rounds: int = _FISHER["rounds"]
     random_state: int | None = 0
+    intra_norm: float = 0
 
     _encoding = Fisher
 

@@ -45,6 +45,7 @@ class Extractor(Kind):
     batch_size: ClassVar[int] = 8  # the most that `compute_batch` is given
     is_signed: ClassVar[bool] = False  # if so, the metrics for histograms do not suit the mean of its descriptors
     needs_files: ClassVar[bool] = False  # beside its settings, as a network needs its weights
+    mirror_order: ClassVar[np.ndarray | None] = None  # `rows[:, mirror_order]` describe the image flipped left to right
 
     def compute(self, rgb: np.ndarray) -> LazyDescriptors:
         """Describe an image.

@@ -15,6 +15,7 @@ class DenseColour(DenseExtractor):
     kind: str = "dense-colour"
 
     width: ClassVar[int] = 96
+    mirror_order: ClassVar = np.arange(96).reshape(4, 4, 6)[:, ::-1].ravel()
 
     def compute(self, rgb: np.ndarray) -> DenseDescriptors:
         lab = cv2.cvtColor(rgb, cv2.COLOR_RGB2Lab)

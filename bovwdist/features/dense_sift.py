@@ -34,6 +34,8 @@ class DenseSift(DenseExtractor):
     root: bool = False
 
     width: ClassVar[int] = WIDTH
+    # A mirror reverses each row of bins, and turns an angle into its supplement.
+    mirror_order: ClassVar = np.arange(WIDTH).reshape(4, 4, 8)[:, ::-1, (4 - np.arange(8)) % 8].ravel()
 
     def compute(self, rgb: np.ndarray) -> LazyDescriptors:
         gray = to_gray(rgb)

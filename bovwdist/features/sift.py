@@ -12,8 +12,6 @@ from bovwdist.settings import Positive
 
 _OCTAVE_LAYERS, _EDGE_THRESHOLD, _SIGMA = 3, 10, 1.6  # Lowe's
 STORED_LENGTH = 512  # OpenCV scales a descriptor to about this, so that bytes hold it
-# A descriptor is aligned with its keypoint, so a mirror reverses its rows of bins and negates its angles.
-_MIRROR_ORDER = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8) % 8].ravel()
 
 
 class Sift(KeypointExtractor):
@@ -23,6 +21,8 @@ class Sift(KeypointExtractor):
     mirror: bool = False
 
     width: ClassVar[int] = 128
+    # A descriptor is aligned with its keypoint, so a mirror reverses its rows of bins and negates its angles.
+    mirror_order: ClassVar = np.arange(128).reshape(4, 4, 8)[::-1, :, -np.arange(8) % 8].ravel()
 
     def compute(self, rgb: np.ndarray) -> Descriptors:
         detector = cv2.SIFT.create(self.max_points, _OCTAVE_LAYERS, self.contrast, _EDGE_THRESHOLD, _SIGMA)
@@ -50,7 +50,7 @@ class Sift(KeypointExtractor):
 
 def mirrored(sift: Descriptors) -> Descriptors:
     """The SIFT keypoints of the image flipped from left to right."""
-    return Descriptors(sift.rows[:, _MIRROR_ORDER], np.abs(sift.points - np.array([1, 0], np.float32)))
+    return Descriptors(sift.rows[:, Sift.mirror_order], np.abs(sift.points - np.array([1, 0], np.float32)))
 
 
 def sift_rows(stored: np.ndarray, root: bool) -> np.ndarray:

@@ -181,7 +181,9 @@ def _stand_in_encoder(channel: Channel, described: Sequence[Descriptors]) -> Enc
     """One of the right size, whose words start from descriptors that are merely drawn."""
     settings, words_class = channel.vocabulary, channel.encoding.words_class
     sample = Descriptors.joined([found.take(np.s_[::7]) for found in described])
-    projection = Projection.fit(Moments.of(sample.rows), settings.pca, settings.whiten, settings.xy)
+    projection = Projection.fit(
+        Moments.of(sample.rows), settings.pca, settings.whiten, settings.xy, channel.mirror_order
+    )
     if words_class is None:
         return Encoder(channel.encoding, projection, None)
     rows = projection.apply(sample)

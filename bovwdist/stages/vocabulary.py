@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bovwdist.artifacts.variant import SINGLE_CHANNEL
+from bovwdist.artifacts.variant import SINGLE_CHANNEL, Channel
 from bovwdist.engine.blocks import Blocks, SpreadBlocks
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
@@ -59,10 +59,17 @@ class _Request:
     """One channel's vocabulary."""
 
     channel_name: str
-    settings: VocabularySettings
-    words_class: type[Words] | None
+    channel: Channel
     sample: Sample
     seed: int
+
+    @property
+    def settings(self) -> VocabularySettings:
+        return self.channel.vocabulary
+
+    @property
+    def words_class(self) -> type[Words] | None:
+        return self.channel.encoding.words_class
 
     @property
     def is_small(self) -> bool:
@@ -94,7 +101,7 @@ class _Request:
 def fit_vocabularies(engine: Engine, samples: Mapping[Setup, Mapping[str, Sample]]) -> Vocabularies:
     requests = {
         setup: [
-            _Request(name, channel.vocabulary, channel.encoding.words_class, by_channel[name], setup.variant.seed)
+            _Request(name, channel, by_channel[name], setup.variant.seed)
             for name, channel in setup.variant.channels.items()
         ]
         for setup, by_channel in samples.items()
@@ -135,8 +142,8 @@ def _fit_all(
 
 def _fit_projections(engine: Engine, requests: Sequence[_Request]) -> dict[_Request, Output]:
     def task(request: _Request, blocks: type[Blocks]) -> Task:
-        settings = request.settings
-        return Task(_fit_projection, blocks(engine, request.loaders()), settings.pca, settings.whiten, settings.xy)
+        sample, settings = blocks(engine, request.loaders()), request.settings
+        return Task(_fit_projection, sample, settings.pca, settings.whiten, settings.xy, request.channel.mirror_order)
 
     small = engine.run_keyed(VOCABULARY, {request: task(request, Blocks) for request in requests if request.is_small})
     return {
@@ -189,8 +196,10 @@ def _load_projection(output: Output) -> Projection:
     return Projection.from_saved(output.read_all(), output.info)
 
 
-def _fit_projection(blocks: Blocks, dimensions: int, whiten: bool, xy: float) -> Result:
-    projection = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy)
+def _fit_projection(
+    blocks: Blocks, dimensions: int, whiten: bool, xy: float, mirror_order: np.ndarray | None
+) -> Result:
+    projection = Projection.fit(blocks.total(Moments.of), dimensions, whiten, xy, mirror_order)
     return Result(projection.arrays(), projection.info())
 
 
