@@ -1,13 +1,28 @@
 """Visual words, a network, and both together."""
 
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
-from benchmarks.harness import Finished, Unavailable, bovwdist, compile_kernels, dataset, measure, module_command, run
+from benchmarks.harness import (
+    Finished,
+    Unavailable,
+    compile_kernels,
+    dataset,
+    measure,
+    module_command,
+    run,
+    search_map,
+)
 
 _ALONE = [f"channels.{name}.weight=0" for name in ("texture", "colour", "shape", "palette")]
 _PATCHES = ["features.output=patches", "encoding.kind=vlad", "vocabulary.words=32", "vocabulary.pca=128"]
+# Classes of Corel-10K, model-labelled as such.
+# Pebbles, marbling, beads, skins, bark, cells, marble, foil, grains and fabric:
+_TEXTURES = (35, 57, 60, 62, 76, 77, 80, 85, 87, 96)
+# Glaciers, castles, bridges, waterfalls, fields, rooms, beaches, villages, deserts and lighthouses:
+_PLACES = (6, 14, 28, 29, 30, 31, 34, 45, 65, 82)
 
 
 def _scores(done: Finished) -> str:
@@ -33,12 +48,28 @@ def neural(scratch: Path) -> Iterator[str]:
 
 
 def patches(scratch: Path) -> Iterator[str]:
-    """On flowers: neural, the network's embedding alone, and its patches as VLAD and as Fisher vectors."""
+    """On flowers, textures and places: neural, the network's embedding alone, and its patches as VLAD and Fisher."""
     _prepare(scratch)
+    few_examples = ["split.train_per_class=10"]  # with more, every method is nearly always right
+    collections = {
+        "flowers": (dataset("flowers17"), []),
+        "textures": (_corel_classes(_TEXTURES, scratch / "textures"), few_examples),
+        "places": (_corel_classes(_PLACES, scratch / "places"), few_examples),
+    }
     as_vlad = [*_ALONE, *(f"channels.network.{setting}" for setting in _PATCHES)]
     as_fisher = [*as_vlad, "channels.network.encoding.kind=fisher"]
-    for name, settings in {"neural": [], "embedding": _ALONE, "VLAD": as_vlad, "Fisher": as_fisher}.items():
-        yield f"{name}: {_scores(run([dataset('flowers17')], scratch / 'flowers', 'neural', *settings))}"
+    methods = {"neural": [], "embedding": _ALONE, "VLAD": as_vlad, "Fisher": as_fisher}
+    for name, (images, split) in collections.items():
+        for method, settings in methods.items():
+            yield f"{name}, {method}: {_scores(run([images], scratch / f'{name}-store', 'neural', *split, *settings))}"
+
+
+def _corel_classes(numbers: Sequence[int], folder: Path) -> Path:
+    folder.mkdir()
+    for number in numbers:
+        for image in dataset("corel10k").glob(f"{number}_*"):
+            shutil.copy(image, folder)
+    return folder
 
 
 def neural_objects(scratch: Path) -> Iterator[str]:
@@ -46,5 +77,4 @@ def neural_objects(scratch: Path) -> Iterator[str]:
     _prepare(scratch)
     for folder in map(dataset, ("buildings", "logos")):
         indexed = run([folder / "images"], scratch / folder.name, "objects-neural", flags=("--labels", "none"))
-        asked = bovwdist("evaluate", scratch / folder.name, folder / "queries", "--truth", folder / "truth.csv")
-        yield f"{folder.name}: mAP {asked.output['retrieval'][0]['map']:.3f}; {indexed}"
+        yield f"{folder.name}: mAP {search_map(scratch / folder.name, folder):.3f}; {indexed}"
