@@ -7,7 +7,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from benchmarks.harness import bovwdist, compile_kernels, dataset, run
+from benchmarks.harness import bovwdist, compile_kernels, dataset, run, search_map
 from bovwdist import load
 
 _COUNT = 100_000
@@ -49,8 +49,7 @@ def distractors(scratch: Path) -> Iterator[str]:
         indexed = run([buildings / "images", *chosen], store, "objects", flags=("--labels", "none"))
         count = indexed.output["images"]["ok"]
         yield f"{count:,} images: {indexed}; {indexed.stages}"
-        asked = bovwdist("evaluate", store, buildings / "queries", "--truth", buildings / "truth.csv")
-        yield f"mAP {asked.output['retrieval'][0]['map']:.3f}"
+        yield f"mAP {search_map(store, buildings):.3f}"
         model = load(store)
         seconds = []
         for query in sorted((buildings / "queries").iterdir()):

@@ -138,6 +138,12 @@ def run(images: Sequence[Path], store: Path, config: str, *settings: str, flags:
     return bovwdist("run", *images, "--out", store, "--config", config, *overrides, *flags)
 
 
+def search_map(store: Path, folder: Path) -> float:
+    """The mean average precision for the folder's `queries`, by its `truth.csv`."""
+    asked = bovwdist("evaluate", store, folder / "queries", "--truth", folder / "truth.csv")
+    return asked.output["retrieval"][0]["map"]
+
+
 def compile_kernels(scratch: Path) -> None:
     subprocess.run([*COMMAND, "demo", "--out", scratch / "demo"], capture_output=True, check=True)
 

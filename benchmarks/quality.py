@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from benchmarks.clutter import objects_in_clutter
-from benchmarks.harness import bovwdist, compile_kernels, dataset, run, shuffled, size_of
+from benchmarks.harness import bovwdist, compile_kernels, dataset, run, search_map, shuffled, size_of
 from bovwdist import load
 from bovwdist import run as run_in_process
 from bovwdist.stages import streaming
@@ -78,10 +78,9 @@ def objects(scratch: Path) -> Iterator[str]:
     for folder in (dataset("buildings"), dataset("logos"), objects_in_clutter(scratch / "clutter", seed=1)):
         store = scratch / f"{folder.name}-store"
         indexed = run([folder / "images"], store, "objects", flags=("--labels", "none"))
-        asked = bovwdist("evaluate", store, folder / "queries", "--truth", folder / "truth.csv")
         postings = sum(path.stat().st_size for path in store.glob("data/postings/**/*") if path.is_file())
         kilobytes = postings / indexed.output["images"]["ok"] / 1000
-        yield f"{folder.name}: mAP {asked.output['retrieval'][0]['map']:.3f}; {kilobytes:.1f} kB an image; {indexed}"
+        yield f"{folder.name}: mAP {search_map(store, folder):.3f}; {kilobytes:.1f} kB an image; {indexed}"
 
 
 def leaks(scratch: Path) -> Iterator[str]:

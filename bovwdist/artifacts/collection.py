@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bovwdist.artifacts.status import PerShard, Statuses
+from bovwdist.artifacts.status import PerShard, Statuses, joined_shards
 from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.store.columns import Files
@@ -37,12 +37,17 @@ class Collection:
         return np.where(self.readable, self.manifest.labels, -1)
 
     def with_previews(self, previews: PerShard) -> "Collection":
-        return replace(self, previews=dict(sorted((self.previews | previews).items()))) if previews else self
+        return replace(self, previews=joined_shards(self.previews, previews)) if previews else self
 
     def shards(self, rows: np.ndarray | None = None) -> dict[int, Shard]:
         """Those that hold any of `rows`, which by default are the readable ones."""
         shards = self.manifest.shards(self.readable if rows is None else rows, self.limits)
         return {index: replace(shard, pixels=self.pixels.get(index)) for index, shard in shards.items()}
+
+    @property
+    def wanted_by_shard(self) -> dict[int, np.ndarray]:
+        """Masks of the positions that hold a readable image."""
+        return {index: shard.wanted for index, shard in self.shards().items()}
 
     def as_shard(self, rows: np.ndarray) -> Shard:
         """Any images, in the form in which a task reads them."""

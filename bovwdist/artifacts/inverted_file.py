@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from bovwdist.artifacts.status import PerShard
+from bovwdist.batches import batched
 from bovwdist.retrieval.objects.finder import ObjectFinder
 from bovwdist.retrieval.objects.postings import Postings
 from bovwdist.retrieval.objects.tree import WordTree
@@ -45,7 +46,7 @@ class InvertedFile:
 
     def load(self) -> ObjectFinder:
         """All of it, into memory."""
-        groups = [self.shards[start : start + _JOINED] for start in range(0, len(self.shards), _JOINED)]
+        groups = batched(self.shards, _JOINED)
         return ObjectFinder(load_tree(self.tree), overlapped(self.tree.root, _joined, groups), self.row_count)
 
 

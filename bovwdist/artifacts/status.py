@@ -18,6 +18,11 @@ PerShard = dict[int, Output]  # a stage's outputs; a shard that has lost all its
 _PATHS_PER_REASON = 1000
 
 
+def joined_shards(earlier: PerShard, later: PerShard) -> PerShard:
+    """In order of shard, whichever of the two had each."""
+    return dict(sorted((earlier | later).items()))
+
+
 class Status(enum.StrEnum):
     """What has become of a file."""
 

@@ -54,6 +54,11 @@ class Variant(RunSettings, arbitrary_types_allowed=True):
     search_modes: Mapping[str, SearchMode]  # all that the run offers
 
     @property
+    def is_per_class(self) -> bool:
+        """Whether its accuracy is the mean of the classes' recalls."""
+        return self.accuracy == "per-class"
+
+    @property
     def channel_scales(self) -> list[float]:
         """Scales under which the dot product of two joined vectors is the weighted mean over the channels."""
         weights = [channel.weight for channel in self.channels.values()]

@@ -9,6 +9,7 @@ import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.status import PerShard, Statuses
+from bovwdist.batches import evenly_batched
 from bovwdist.encoding.levels import EXACT_BITS, ShortChannel, packed
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.manifest import Manifest
@@ -148,7 +149,7 @@ class Vectors:
     def blocks(self, rows: np.ndarray, most_rows: int) -> list[Block]:
         """Ascending rows, cut evenly into blocks that fit in memory."""
         most_rows = max(1, min(most_rows, BLOCK_BYTES // (4 * self.width)))
-        return [self.block(part) for part in np.array_split(rows, -(-len(rows) // most_rows))] if len(rows) else []
+        return [self.block(part) for part in evenly_batched(rows, most_rows)]
 
     def shard_block(self, index: int) -> Block:
         """All slots of one shard, whatever has become of their files, so that work on it is never repeated."""

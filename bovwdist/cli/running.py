@@ -10,7 +10,6 @@ from bovwdist.cli import options as o
 
 commands = typer.Typer()
 _FAILED_PATHS_SHOWN = 20  # by `status`, for each reason
-_ALL_FAILED_PATHS = 1000  # as many as a summary holds
 
 
 @commands.command()
@@ -151,7 +150,7 @@ def status(
     if as_json:
         print_as_json(summary, current_run=current_run)
     else:
-        paths_shown = _ALL_FAILED_PATHS if everything else _FAILED_PATHS_SHOWN
+        paths_shown = None if everything else _FAILED_PATHS_SHOWN
         print_as_text(summary, paths_shown=paths_shown, with_stages=True, current_run=current_run)
 
 

@@ -33,15 +33,15 @@ def print_as_json(summary: RunSummary, **extra_keys: object) -> None:
 
 
 def print_as_text(
-    summary: RunSummary, paths_shown: int = 5, with_stages: bool = False, current_run: str | None = None
+    summary: RunSummary, paths_shown: int | None = 5, with_stages: bool = False, current_run: str | None = None
 ) -> None:
     """Print a summary for people.
 
     Parameters
     ----------
     summary : RunSummary
-    paths_shown : int
-        How many failed files to list for each reason.
+    paths_shown : int or None
+        How many failed files to list for each reason. `None` is all that the summary holds.
     with_stages : bool
         Also print each stage's progress.
     current_run : str, optional
@@ -89,7 +89,7 @@ def _listed(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
 
 
-def _print_failures(group: FilesWithReason, paths_shown: int, title: str = "Failed") -> None:
+def _print_failures(group: FilesWithReason, paths_shown: int | None, title: str = "Failed") -> None:
     say(f"{title}, {group['count']:,}: {group['reason']}")
     paths = group["paths"][:paths_shown]
     for path in paths:

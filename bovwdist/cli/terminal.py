@@ -49,7 +49,7 @@ def print_table(table: Table) -> None:
     """Print a table on stdout, with its title and its note."""
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for index, name in enumerate(table.header):
-        grid.add_column(printable(name), justify="right" if table.is_numeric(index) else "left", overflow="fold")
+        grid.add_column(printable(name), justify="right" if table.is_numeric[index] else "left", overflow="fold")
     for row in table.shown_rows():
         grid.add_row(*map(printable, row))
     console = _console()

@@ -26,7 +26,8 @@ def report(
     from bovwdist.serving.export import write_table
 
     model = load(store, run, plugins=plugins or ())
-    page, tables = Destination.checked(html, model.store), pages.all_tables(model.summary) if csv else []
+    page = Destination.checked(html, model.store)
+    tables = pages.all_tables(model.summary) if csv else []
     files = [Destination.checked(f"{csv}/{table.name}.csv", model.store) for table in tables]
     page.write(pages.report_page(model))
     for file, table in zip(files, tables, strict=True):

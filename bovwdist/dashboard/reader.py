@@ -11,7 +11,6 @@ from bovwdist.errors import BovwError, InputError
 from bovwdist.model import Model
 from bovwdist.report.pictures import GalleryImage, gallery_image
 from bovwdist.serving.originals import read_originals
-from bovwdist.storage import files
 from bovwdist.store import Store, current, layout, runs
 from bovwdist.store.summary import RunSummary
 
@@ -46,7 +45,7 @@ class Reader:
 
     def summary(self, run: str) -> RunSummary:
         """Return a run's summary, in whatever state it is."""
-        if run in self._finished and files.exists(f"{self.store.root}/runs/{run}/{layout.RESULT}"):
+        if run in self._finished and runs.has_result(self.store, run):
             return self._finished[run]
         self._finished.pop(run, None)
         summary = runs.read_summary(self.store, run) if layout.is_run_id(run) else None

@@ -10,7 +10,7 @@ import numpy as np
 
 from bovwdist.normalization import unit_rows
 from bovwdist.simd import aligned, kernel, padded, whole_lanes
-from bovwdist.simd.product import SLAB, Quantized, add_products, mirror
+from bovwdist.simd.product import SLAB, Quantized, add_products, symmetrize
 
 EXACT_BITS = 32
 _TOP_LEVEL = {4: 7, 8: 127}
@@ -96,7 +96,7 @@ def cosines(a: Sequence[ShortChannel], b: Sequence[ShortChannel]) -> np.ndarray:
     products *= _inverse_lengths(a)[:, None]
     products *= _inverse_lengths(b)
     if is_symmetric:
-        mirror(out)
+        symmetrize(out)
     return np.ascontiguousarray(products)
 
 

@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Call
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.outputs import fingerprint
+from bovwdist.vocabulary.training import Loader
 
 if TYPE_CHECKING:
     from distributed import Future
 
-Loader = Callable[[], np.ndarray]
 _FAN_IN = 16
 
 
@@ -54,8 +55,7 @@ class SpreadBlocks(Blocks):
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
         sums = self._dispatcher.map("sums", Call(function, *arguments), self._futures)
         while len(sums) > _FAN_IN:
-            groups = [sums[start : start + _FAN_IN] for start in range(0, len(sums), _FAN_IN)]
-            sums = self._dispatcher.map("add", _add, groups)
+            sums = self._dispatcher.map("add", _add, batched(sums, _FAN_IN))
         return _add(self._dispatcher.gather(sums))
 
     @cached_property

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from pydantic import Field
 
+from bovwdist.batches import batched
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.features.resizing import resized
 from bovwdist.kinds import Kind
@@ -133,14 +134,20 @@ class Extractor(Kind):
     def extract_prepared(self, images: Sequence[np.ndarray | None]) -> list[Descriptors]:
         """As `extract`, for any number of `prepared` images."""
         usable = [image for image in images if image is not None]
-        batches = (usable[start : start + self.batch_size] for start in range(0, len(usable), self.batch_size))
+        batches = batched(usable, self.batch_size)
         computed = (found for batch in batches for _, found in zip(batch, self.compute_batch(batch), strict=True))
         in_turn = (Descriptors.none(self.width) if image is None else next(computed) for image in images)
         return [self.pack(Descriptors(found.rows, found.points)) for found in in_turn]
 
-    def frames(self, image: np.ndarray) -> np.ndarray:
-        """The points of `describe`. Where they are known, two more columns hold each one's scale and angle."""
-        return self._computed(image, None).points
+    def describe_with_frames(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and points of `describe`. Where they are known, two more columns hold each one's scale and angle."""
+        found = self._computed(image, None)
+        computed = Descriptors(found.rows, found.points)
+        rows, _ = self.unpack(self.pack(computed)) if self.is_stored else computed
+        return rows, self._frames_of(found)
+
+    def _frames_of(self, computed: LazyDescriptors) -> np.ndarray:
+        return computed.points
 
     def at_working_size(self, image: np.ndarray) -> np.ndarray:
         if not self.side:

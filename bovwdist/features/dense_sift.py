@@ -16,14 +16,13 @@ import numpy as np
 
 from bovwdist.features.base import is_blank, to_gray
 from bovwdist.features.descriptors import Descriptors, LazyDescriptors
-from bovwdist.features.gradients import WHITE, octants
+from bovwdist.features.gradients import CLIP, WHITE, octants
 from bovwdist.features.grid import DenseDescriptors, DenseExtractor, Grid
 from bovwdist.simd import kernel, octet, simd, subroutine
 from bovwdist.simd.simd import LANES, load, store
 
 WIDTH = 128
 _ORIENTATIONS = octet.SIZE
-_CLIP = 0.2
 _FLAT = (WHITE * 1e-4) ** 2  # a smaller squared gradient is rounding noise from resizing
 
 
@@ -199,7 +198,7 @@ def _gather(
             values = two_bins * load(window, part * LANES)
             store(out, start + part * LANES, values)
             energy += values * values
-        ceiling = np.float32(_CLIP) * np.sqrt(simd.total(energy))
+        ceiling = np.float32(CLIP) * np.sqrt(simd.total(energy))
         mass = simd.splat(0)
         for part in range(WIDTH // LANES):
             values = simd.minimum(load(out, start + part * LANES), ceiling)

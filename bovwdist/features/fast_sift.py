@@ -10,7 +10,7 @@ import numpy as np
 
 from bovwdist.features.base import to_gray
 from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.gradients import octants
+from bovwdist.features.gradients import CLIP, octants
 from bovwdist.features.scale_space import SIGMA, STEPS, Octave, octaves
 from bovwdist.features.sift import STORED_LENGTH, Sift
 from bovwdist.simd import kernel, simd, subroutine
@@ -20,7 +20,6 @@ _SIDE = LANES  # of a patch, in gradients
 _ANGLE_BINS = 36
 _SECOND_PEAK = 0.8  # of the highest, from which a peak gives a keypoint too
 _MOST_ANGLES = 3
-_CLIP = 0.2
 # A patch's side, in deviations of the keypoint's blur. A descriptor has 4 bins of 3 and half a bin around them.
 _ANGLE_EXTENT, _DESCRIPTOR_EXTENT = 9, 15
 _CENTRES = (np.arange(_SIDE) + 0.5) / _SIDE - 0.5  # of the gradients, in sides of the patch
@@ -174,7 +173,7 @@ def _pool(gradients: np.ndarray, bins: np.ndarray, out: np.ndarray) -> None:
         values = load(bins, (part // 2 + 1) * 48 + 8 + part % 2 * LANES)
         store(kept, part * LANES, values)
         energy += values * values
-    ceiling = np.float32(_CLIP) * np.sqrt(simd.total(energy))
+    ceiling = np.float32(CLIP) * np.sqrt(simd.total(energy))
     energy = simd.splat(1e-30)
     for start in range(0, 128, LANES):
         values = simd.minimum(load(kept, start), ceiling)

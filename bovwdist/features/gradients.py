@@ -1,4 +1,4 @@
-"""What SIFT's kernels share: the angle of a gradient."""
+"""What SIFT's kernels share: the angle of a gradient, and the ceiling of a descriptor's values."""
 
 import math
 from typing import Any
@@ -8,6 +8,7 @@ import numpy as np
 from bovwdist.simd import inline, simd
 
 WHITE = 255
+CLIP = 0.2  # of a descriptor's length
 _EPSILON = WHITE * float(np.finfo(np.float32).eps)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from bovwdist.features.base import Extractor
-from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.features.resizing import shrunk
 from bovwdist.simd import aligned
 
@@ -38,12 +38,11 @@ class DenseExtractor(Extractor):
     def at_one_scale(self) -> Self:
         return self.model_copy(update={"scales": 1})
 
-    def frames(self, image: np.ndarray) -> np.ndarray:
-        found = self._computed(image, None)
-        if not isinstance(found, DenseDescriptors):
-            return found.points
-        scales = self.bin_size / _CELL_IN_SCALES / found.level_widths
-        return np.column_stack([found.points, scales, np.zeros(len(scales))])
+    def _frames_of(self, computed: LazyDescriptors) -> np.ndarray:
+        if not isinstance(computed, DenseDescriptors):
+            return computed.points
+        scales = self.bin_size / _CELL_IN_SCALES / computed.level_widths
+        return np.column_stack([computed.points, scales, np.zeros(len(scales))])
 
 
 class Grid(NamedTuple):

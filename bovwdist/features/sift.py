@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from bovwdist.features.base import to_gray
-from bovwdist.features.descriptors import Descriptors
+from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.features.keypoints import KeypointExtractor, detect, without_frames
 from bovwdist.settings import Positive
 
@@ -34,8 +34,8 @@ class Sift(KeypointExtractor):
             stored = Descriptors.joined([stored, mirrored(stored)])
         return Descriptors(sift_rows(stored.rows, self.root), stored.points)
 
-    def frames(self, image: np.ndarray) -> np.ndarray:
-        frames = super().frames(image)
+    def _frames_of(self, computed: LazyDescriptors) -> np.ndarray:
+        frames = computed.points
         if not (self.mirror and len(frames)):
             return frames
         x, y, scale, angle = frames.T

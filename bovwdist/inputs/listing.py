@@ -141,7 +141,7 @@ def _entry(url: str) -> Entry:
 def has_image_header(url: str) -> bool:
     """Whether a file starts as an image does, whatever its name."""
     with files.reading(url, ahead=False) as stream:
-        return decode.is_image(stream)
+        return decode.starts_as_image(stream)
 
 
 def _is_same_folder(path: str, earlier: Entry) -> bool:
@@ -337,7 +337,7 @@ class _Lister:
     def _looks_like_image(self, file: File) -> bool:
         try:
             if file.archive:
-                return decode.is_image(io.BytesIO(read_file(file, self._limits)))
+                return decode.starts_as_image(io.BytesIO(read_file(file, self._limits)))
             return has_image_header(file.path)
         except UnreadableFile:
             return False

@@ -69,9 +69,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
         _, _, _, root, mount, *_, kind, _, options = line.split(" ")
         if kind == "cgroup2" or (kind == "cgroup" and controller in options.split(",")):
             cgroup_path = paths.get("" if kind == "cgroup2" else controller)
-            if cgroup_path and cgroup_path.is_relative_to(
-                root
-            ):  # a container mounts only its cgroup_path part of the tree
+            if cgroup_path and cgroup_path.is_relative_to(root):  # a container mounts only its own part of the tree
                 below = cgroup_path.relative_to(root)
                 yield from (mount / group for group in (below, *below.parents))
 

@@ -11,7 +11,7 @@ from bovwdist.errors import InputError
 from bovwdist.inputs.survey import LabelRequest, Location
 from bovwdist.launch.connect import Placement, PlacementOptions
 from bovwdist.model.arrays import Arrays
-from bovwdist.model.labelling import Labelling
+from bovwdist.model.classifying import Classifying
 from bovwdist.model.searching import Searching
 from bovwdist.pipeline import run as running
 from bovwdist.pipeline import update as updating
@@ -114,7 +114,7 @@ def load(store: Location, run: str | None = None, *, plugins: Iterable[str] = ()
     return Model(opened, current.answering(opened, run), plugins, is_named=run is not None)
 
 
-class Model(Labelling, Searching, Arrays):
+class Model(Classifying, Searching, Arrays):
     """A finished run, which labels and searches. `run` and `load` make one.
 
     The methods that may need workers take `progress` and `**placement` as `run` does.

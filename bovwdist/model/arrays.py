@@ -115,10 +115,11 @@ class Arrays(FinishedRun):
         variant = self.fitted.variant
         variant.require_usable()
         pixels, size, _ = decoded(self.content_of(image), variant.images.max_side, variant.limits)
-        return {
-            name: Features(extractor.describe(pixels).rows, *in_pixels(extractor.frames(pixels), np.array(size)).T)
-            for name, extractor in zip(variant.channels, self.fitted.extractors(), strict=True)
-        }
+        by_channel = {}
+        for name, extractor in zip(variant.channels, self.fitted.extractors(), strict=True):
+            rows, frames = extractor.describe_with_frames(pixels)
+            by_channel[name] = Features(rows, *in_pixels(frames, np.array(size)).T)
+        return by_channel
 
     def export(
         self,

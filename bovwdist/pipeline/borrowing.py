@@ -8,7 +8,6 @@ import numpy as np
 from bovwdist.artifacts.extractor_files import as_result, read_files
 from bovwdist.artifacts.holdout import NO_CONTENTS, Holdout
 from bovwdist.artifacts.model import FittedModel
-from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Channel, Config, Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.config.loading import ConfigSource, config_of_saved, load_config
@@ -16,13 +15,11 @@ from bovwdist.config.tables import Tables
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import InputError
 from bovwdist.inputs.survey import Location
-from bovwdist.pipeline import notes
-from bovwdist.pipeline.description import Described, split_inspected, uninspected
+from bovwdist.pipeline.description import Described, split_inspected, under_earlier_vocabularies, uninspected
 from bovwdist.pipeline.saved import read_model, read_seen
 from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import FILES, extract
 from bovwdist.stages.inspection import report_images
-from bovwdist.stages.splitting import under_fitted_vocabularies
 from bovwdist.stages.vocabulary import VOCABULARY
 from bovwdist.store import Store, current
 from bovwdist.store.manifest import Manifest
@@ -86,10 +83,7 @@ def describe_with_borrowed_words(engine: Engine, manifest: Manifest, config: Con
     for setup in split_inspected(engine, collection, config):
         (variant, vocabularies), channels = by_encoding[_encoding_of(setup.variant)]
         vectors = Encoded.of(collection, channels, variant.channel_scales)
-        split = under_fitted_vocabularies(setup, manifest, seen, Holdout.none()).within(vectors.statuses.readable)
-        for text in notes.on_seen(manifest, split, seen):
-            engine.progress.note(text)
-        representations[setup] = Representation(split, vocabularies, vectors, seen)
+        representations[setup] = under_earlier_vocabularies(engine, setup, vocabularies, vectors, seen, Holdout.none())
     return Described(collection, descriptors, representations, {})
 
 

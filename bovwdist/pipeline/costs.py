@@ -33,7 +33,7 @@ from bovwdist.stages.inverted_file import POSTINGS, WORDS
 from bovwdist.stages.retrieval import OBJECT_QUERIES, RETRIEVAL
 from bovwdist.stages.sampling import SAMPLE
 from bovwdist.stages.vocabulary import VOCABULARY
-from bovwdist.store.columns import File
+from bovwdist.store.columns import File, in_reading_order
 from bovwdist.vocabulary.projection import Moments, Projection
 from bovwdist.vocabulary.words import block_statistics
 
@@ -70,7 +70,7 @@ class Workload(NamedTuple):
         listed, classes = survey.listing.files, survey.class_count
         chosen = [listed[index] for index in np.random.default_rng(0).permutation(len(listed))[:timed_images]]
         labelled = sum(map(bool, survey.labelling.labels)) if classes > 1 else 0
-        return cls(sorted(chosen, key=lambda file: (file.archive, file.offset)), len(listed), labelled, classes)
+        return cls(in_reading_order(chosen), len(listed), labelled, classes)
 
 
 class _Bench(NamedTuple):

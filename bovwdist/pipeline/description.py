@@ -14,12 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.split import Representation, Split
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import TooFewDescriptors
 from bovwdist.evaluation.splits import content_keys
+from bovwdist.pipeline import notes
 from bovwdist.pipeline.advice import name_cheaper_way
 from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
 from bovwdist.stages.copies import find_copies
@@ -27,11 +29,12 @@ from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted, extract, extraction_passes, store_files
 from bovwdist.stages.inspection import inspect, report_images
 from bovwdist.stages.sampling import draw_samples, sampled_rows
-from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_images, without_testing_sample
+from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_around_seen, split_images, without_testing_sample
 from bovwdist.stages.vocabulary import Vocabularies, fit_vocabularies
 from bovwdist.store.manifest import Manifest
+from bovwdist.store.outputs import Output
 
-INSPECT_FIRST_MAX_IMAGES = 3000  # images
+INSPECT_FIRST_MAX_IMAGES = 3000
 
 
 class Described(NamedTuple):
@@ -116,6 +119,17 @@ def split_inspected(engine: Engine, collection: Collection, config: Config) -> l
     evaluate = _has_classes(collection)
     originals = find_copies(engine, collection) if evaluate else collection.manifest.first_copy
     return split_images(collection, _comparable(collection, config), originals, evaluate)
+
+
+def under_earlier_vocabularies(
+    engine: Engine, setup: Setup, vocabularies: dict[str, Output], vectors: Encoded, seen: np.ndarray, earlier: Holdout
+) -> Representation:
+    """They have learned from the contents `seen`, so none of those is tested. Images keep their `earlier` sides."""
+    manifest = vectors.manifest
+    split = split_around_seen(setup, manifest, seen, earlier).within(vectors.statuses.readable)
+    for text in notes.on_seen(manifest, split, seen):
+        engine.progress.note(text)
+    return Representation(split, vocabularies, vectors, seen)
 
 
 def _settled_splits(

@@ -1,6 +1,6 @@
 """Finding copies under any preset: sketches, the pairs that they propose, a comparison of each, and groups."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -43,6 +43,15 @@ class _Images:
     owners: np.ndarray  # each one's collection
     rows: np.ndarray
 
+    @classmethod
+    def of(cls, collections: Sequence[Collection], shards_of_each: Sequence[Iterable[int]]) -> "_Images":
+        owners, rows = [], []
+        for owner, (collection, shards) in enumerate(zip(collections, shards_of_each, strict=True)):
+            for shard in shards:
+                rows.append(collection.manifest.rows_in(shard))
+                owners.append(np.full(len(rows[-1]), owner))
+        return cls(collections, np.concatenate(owners), np.concatenate(rows))
+
     def file(self, image: int) -> File:
         return self.collections[self.owners[image]].manifest.file(self.rows[image])
 
@@ -54,17 +63,7 @@ def find_duplicates(
     collections = [collection, *filter(None, [others])]
     by_collection = [each.shards(each.manifest.present) for each in collections]
     shards = [shard for of_one in by_collection for shard in of_one.values()]
-    images = _Images(
-        collections,
-        np.repeat(np.arange(len(collections)), [sum(map(len, of_one.values())) for of_one in by_collection]),
-        np.concatenate(
-            [
-                each.manifest.rows_in(index)
-                for each, of_one in zip(collections, by_collection, strict=True)
-                for index in of_one
-            ]
-        ),
-    )
+    images = _Images.of(collections, by_collection)
     if words is None or len(collection.manifest) > _LARGEST_GROWTH * words.info["images"]:
         words = fit_sketch_words(engine, collection)
     engine.inherit([words])

@@ -104,7 +104,7 @@ def _feasible(engine: Engine, config: Config, described: Described) -> tuple[lis
     """A variant whose vocabulary is too large for the images is skipped. If none is left, that is the error."""
     errors = {index: error for setup, error in described.too_large.items() for index in setup.variant_indices}
     trials = [
-        Trial(index, config.variants[index].classifier, data, per_class=config.variants[index].accuracy == "per-class")
+        Trial(index, config.variants[index].classifier, data, config.variants[index].is_per_class)
         for setup, data in described.representations.items()
         for index in setup.variant_indices
         if index not in errors

@@ -8,6 +8,7 @@ from typing import cast
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.model import Catalogue, FittedModel
+from bovwdist.artifacts.status import joined_shards
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
@@ -101,7 +102,7 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
     collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
     collection = inspect(engine, without_outdated_previews(collection) if request.refit else collection)
 
-    channels = [dict(sorted((old | new).items())) for old, new in zip(kept, added, strict=True)]
+    channels = [joined_shards(old, new) for old, new in zip(kept, added, strict=True)]
     vectors = Encoded.of(collection, channels, variant.channel_scales)
     report_images(engine, vectors.statuses)
     if not vectors.described.any():
@@ -118,9 +119,7 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
     }
     projected = project(engine, vectors, model.projection, model.smoothing, unchanged)
     if model.word_tree:
-        postings = dict(
-            sorted((postings | build_postings(engine, collection, descriptors, variant, model.word_tree)).items())
-        )
+        postings = joined_shards(postings, build_postings(engine, collection, descriptors, variant, model.word_tree))
     searchable = Searchable(model, projected, postings, before.index.quantizer)
 
     finish = _with_new_classifier if request.refit else _with_same_classifier

@@ -94,7 +94,7 @@ def hits_page(
         model,
         [hit["row"] for hit in shown_hits],
         queries=answered,
-        mode=mode or next(iter(model.searcher.modes)),
+        mode=mode or model.searcher.default_mode,
         size_of=model.searcher.size_of,
         matches=matches,
         checked=len(hits[:_MATCHED_HITS]),

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
@@ -61,9 +62,10 @@ class Table:
         short_title = self.title.partition(":")[0]
         return re.sub(r"\W+", "-", short_title.lower()).strip("-")
 
-    def is_numeric(self, column: int) -> bool:
-        """Return whether a column holds numbers. Booleans do not count."""
-        return any(type(row[column]) in (int, float) for row in self.rows)
+    @cached_property
+    def is_numeric(self) -> list[bool]:
+        """For each column, whether it holds numbers. Booleans do not count."""
+        return [any(type(row[column]) in (int, float) for row in self.rows) for column in range(len(self.header))]
 
     def shown_rows(self) -> Iterator[list[str]]:
         """Yield each row as text."""
@@ -173,17 +175,25 @@ def classes(summary: RunSummary) -> Table:
 
 def confusion(summary: RunSummary) -> Table:
     """Tabulate the confusion matrix, with a row for each cell that is not empty."""
-    names: dict[int, str | None] = {label: row["name"] for label, row in enumerate(summary.get("classes", []))}
-    names[-1] = None  # the prediction for an image without features
-    rows = [(names[true], names[predicted], count) for true, predicted, count in summary.get("confusion", [])]
-    return Table("Confusion matrix", ("class", "predicted", "images"), rows)
+    return _cells("Confusion matrix", summary, summary.get("confusion", []))
+
+
+def commonest_mistakes(summary: RunSummary, most: int) -> list[list[int]]:
+    """Return the fullest cells off the confusion matrix's diagonal."""
+    wrong = [[true, predicted, count] for true, predicted, count in summary.get("confusion", []) if true != predicted]
+    return sorted(wrong, key=itemgetter(2), reverse=True)[:most]
 
 
 def mistakes(summary: RunSummary, most: int = 10) -> Table:
     """Tabulate the commonest ones."""
-    matrix = confusion(summary)
-    wrong = sorted((row for row in matrix.rows if row[0] != row[1]), key=itemgetter(2), reverse=True)
-    return Table("Commonest mistakes", matrix.header, wrong[:most])
+    return _cells("Commonest mistakes", summary, commonest_mistakes(summary, most))
+
+
+def _cells(title: str, summary: RunSummary, cells: Sequence[Sequence[int]]) -> Table:
+    names: dict[int, str | None] = {label: row["name"] for label, row in enumerate(summary.get("classes", []))}
+    names[-1] = None  # the prediction for an image without features
+    rows = [(names[true], names[predicted], count) for true, predicted, count in cells]
+    return Table(title, ("class", "predicted", "images"), rows)
 
 
 def coverage(summary: RunSummary) -> Table:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.artifacts.vectors import Block, Vectors
+from bovwdist.batches import batched
 from bovwdist.serving.table import manifest_rows
 
 if TYPE_CHECKING:
@@ -41,10 +42,8 @@ def search_vectors_of(catalogue: Catalogue) -> Vectors:
 
 def pieces(vectors: Vectors, described: np.ndarray) -> Iterator[Piece]:
     """All but the last have one size."""
-    all_rows = manifest_rows(vectors.manifest)
     size = max(1, _PIECE_BYTES // (4 * vectors.width))
-    for start in range(0, len(all_rows), size):
-        rows = all_rows[start : start + size]
+    for rows in batched(manifest_rows(vectors.manifest), size):
         is_described = (rows >= 0) & described[rows]
         yield Piece(is_described, vectors.block(rows[is_described]) if is_described.any() else None, vectors.width)
 

@@ -75,7 +75,7 @@ def score_classifier(
     truth = np.array([numbers[label_of[path]] for path in paths])
     predicted, scores, confidences = _as_arrays([by_path[path].answer for path in paths], numbers)
 
-    per_class = model.variant.accuracy == "per-class"
+    per_class = model.variant.is_per_class
     found = report(truth, predicted, scores, confidences, per_class)
     recipe = {key: value for key, value in saved_row(summary).items() if key not in _RUNS_OWN_SCORES}
     is_old = np.isin(np.array([by_path[path].content for path in paths], np.uint64), trained_on)

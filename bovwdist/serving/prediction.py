@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 from bovwdist.artifacts.model import FittedModel
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Call, Stage, Step
 from bovwdist.errors import UnreadableFile
@@ -12,7 +13,7 @@ from bovwdist.inputs.contents import read_all
 from bovwdist.inputs.listing import list_each
 from bovwdist.serving.queries import Given
 from bovwdist.stages.listing import listing_progress
-from bovwdist.store.columns import File
+from bovwdist.store.columns import File, in_reading_order
 from bovwdist.text import natural_key
 
 Answer = TypeVar("Answer")
@@ -42,8 +43,8 @@ def answer_sources(
 
 def answer_files(engine: Engine, files: Sequence[File], model: FittedModel, work: Work[Answer]) -> dict[str, Answer]:
     """By path."""
-    files = sorted({file.path: file for file in files}.values(), key=lambda file: (file.archive, file.offset))
-    batches = [files[start : start + _IMAGES_PER_CALL] for start in range(0, len(files), _IMAGES_PER_CALL)]
+    files = in_reading_order({file.path: file for file in files}.values())
+    batches = batched(files, _IMAGES_PER_CALL)
     calls = [Call(_read_and_answer, batch, model, work, size=len(batch)) for batch in batches]
     if engine.placement.is_default and len(files) <= _IN_PROCESS_IMAGES:
         results = [call() for call in calls]

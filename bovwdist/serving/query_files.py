@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 from bovwdist.artifacts.status import by_reason, require_most_readable
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Call, Stage, Step
 from bovwdist.errors import BovwWarning, InputError, UnreadableFile
@@ -19,7 +20,7 @@ from bovwdist.serving.searching import Searcher
 from bovwdist.settings import Limits
 from bovwdist.storage import faults, files
 from bovwdist.store import Store, runs
-from bovwdist.store.columns import File
+from bovwdist.store.columns import File, in_reading_order
 from bovwdist.text import counted, examples, natural_key
 
 Answer = TypeVar("Answer")
@@ -71,17 +72,16 @@ def ask_all(
     engine: Engine, handle: RunHandle, searcher: Searcher, queries: Sequence[File], ask: Ask[Answer]
 ) -> dict[str, Answer]:
     """By the queries' names, in their order. One that fails is left out with a warning, unless most do."""
-    in_reading_order = sorted(queries, key=lambda file: (file.archive, file.offset))
+    ordered = in_reading_order(queries)
     if engine.placement.is_default and len(queries) <= _IN_PROCESS_QUERIES:
-        outcomes = _outcomes(searcher, in_reading_order, ask)
+        outcomes = _outcomes(searcher, ordered, ask)
     else:
-        starts = range(0, len(queries), _QUERIES_PER_CALL)
-        batches = [in_reading_order[start : start + _QUERIES_PER_CALL] for start in starts]
+        batches = batched(ordered, _QUERIES_PER_CALL)
         with engine:
             results = engine.call(SEARCH, [Call(_on_worker, handle, batch, ask, size=len(batch)) for batch in batches])
         outcomes = [outcome for batch in results for outcome in batch]
 
-    by_name = dict(zip(map(name_of, in_reading_order), outcomes, strict=True))
+    by_name = dict(zip(map(name_of, ordered), outcomes, strict=True))
     for caveat in dict.fromkeys(caveat for outcome in outcomes for caveat in outcome.caveats):
         warnings.warn(caveat, BovwWarning, stacklevel=3)
     if failures := {name: outcome.failure for name, outcome in by_name.items() if outcome.failure}:

@@ -101,6 +101,10 @@ class Searcher:
         usable = [mode for mode in variant.search_modes.values() if self._model.classifier or not mode.needs_classifier]
         return {mode.kind: mode for mode in sorted(usable, key=lambda mode: mode.kind != variant.search.mode)}
 
+    @property
+    def default_mode(self) -> str:
+        return next(iter(self.modes))
+
     def search(self, content: Content, path: str | None, options: SearchOptions) -> list[Hit]:
         """`path` is the query's own, if it is a file."""
         count = max(options.top, _FEWEST_VERIFIED) if options.verify else options.top
@@ -171,7 +175,7 @@ class Searcher:
         if options.label is not None and options.label not in self._manifest.classes:
             known = f"its labels are {examples(self._manifest.classes)}" if self._manifest.classes else "it has none"
             raise InputError(f"no image of the run has the label {options.label!r}; {known}")
-        name = options.mode or next(iter(self.modes))
+        name = options.mode or self.default_mode
         if name in self.modes:
             return self.modes[name]
         if name == ObjectSearch().kind:

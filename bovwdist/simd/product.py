@@ -142,7 +142,7 @@ def integer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         right = left if is_symmetric else Quantized.of(b, slab)
         add_products(left, right.panels(), padded(right.steps), is_symmetric, out)
     if is_symmetric:
-        mirror(out)
+        symmetrize(out)
     return np.ascontiguousarray(out[:, : len(b)])
 
 
@@ -194,7 +194,7 @@ def add_products(rows: Quantized, panels: np.ndarray, steps: np.ndarray, upper_o
 
 
 @kernel
-def mirror(square: np.ndarray) -> None:
+def symmetrize(square: np.ndarray) -> None:
     """Copy the upper triangle over the lower."""
     for left in range(0, len(square), LANES):
         for row in range(left, len(square)):

@@ -5,6 +5,7 @@ from itertools import groupby
 
 import numpy as np
 
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval.copies.comparison import compare
@@ -34,9 +35,7 @@ def confirm_copies(
     later, earlier = images[order].T
     order = order[is_compared[later] & is_compared[earlier] & (contents[later] != contents[earlier])]
     by_shard = np.split(order, np.searchsorted(images[order, 0], starts[1:-1]))
-    batches = [
-        pairs[start : start + _PAIRS_PER_TASK] for pairs in by_shard for start in range(0, len(pairs), _PAIRS_PER_TASK)
-    ]
+    batches = [batch for pairs in by_shard for batch in batched(pairs, _PAIRS_PER_TASK)]
 
     tasks = []
     for batch in batches:

@@ -4,6 +4,7 @@ import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.vectors import Block, Vectors
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.retrieval.copies import resaved
@@ -28,7 +29,7 @@ def find_copies(engine: Engine, collection: Collection) -> np.ndarray:
     groups = resaved.first_of_group(candidates, len(manifest))[candidates[:, 0]]
     ordered = candidates[np.argsort(groups, kind="stable")]
     size = int(np.clip(len(ordered) // _TASKS, *_PAIRS_PER_TASK))
-    batches = [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    batches = batched(ordered, size)
     outputs = engine.run(COPIES, [_comparison(collection, pairs) for pairs in batches])
     confirmed = [pairs[is_copy] for pairs, is_copy in zip(batches, read_from_each(outputs, "is_copy"), strict=True)]
     return resaved.first_of_group(np.concatenate([candidates[:0], *confirmed]), len(manifest))[manifest.first_copy]

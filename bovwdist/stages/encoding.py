@@ -54,8 +54,7 @@ def encode(
 
 def adopt_vectors(engine: Engine, collection: Collection, earlier: Encoded) -> list[PerShard]:
     """Each channel's outputs for the shards that an earlier run has encoded."""
-    wanted = {index: shard.wanted for index, shard in collection.shards().items()}
-    return engine.adopt(ENCODE, earlier.channels, wanted)
+    return engine.adopt(ENCODE, earlier.channels, collection.wanted_by_shard)
 
 
 @dataclass(frozen=True)

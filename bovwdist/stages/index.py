@@ -9,7 +9,7 @@ from bovwdist.artifacts.classifier import TrainedClassifier
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.index import Index, load_projection, load_smoothing
 from bovwdist.artifacts.model import FittedModel
-from bovwdist.artifacts.status import PerShard
+from bovwdist.artifacts.status import PerShard, joined_shards
 from bovwdist.artifacts.vectors import Block, Encoded, Vectors
 from bovwdist.classify.svm import floating_point
 from bovwdist.engine.executor import Engine
@@ -78,7 +78,7 @@ def project(
     if smoothing:
         tasks = {index: Task(_smooth, output, smoothing, wanted=is_filled[index]) for index, output in made.items()}
         made = engine.run_keyed(INDEX, tasks)
-    return dict(sorted((adopted | made).items()))
+    return joined_shards(adopted, made)
 
 
 def _project_shards(

@@ -62,8 +62,7 @@ def build_postings(
 
 
 def adopt_postings(engine: Engine, collection: Collection, earlier: PerShard) -> PerShard:
-    wanted = {index: shard.wanted for index, shard in collection.shards().items()}
-    return engine.adopt(POSTINGS, [earlier], wanted)[0]
+    return engine.adopt(POSTINGS, [earlier], collection.wanted_by_shard)[0]
 
 
 def _keypoints(descriptors: Extracted, variant: Variant) -> PerShard:

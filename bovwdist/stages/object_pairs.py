@@ -3,6 +3,7 @@
 import numpy as np
 
 from bovwdist.artifacts.inverted_file import InvertedFile, held_finder
+from bovwdist.batches import evenly_batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.evaluation.ranking import best_first
@@ -16,11 +17,9 @@ _IMAGES_PER_TASK = 128
 
 def object_graph(engine: Engine, inverted_file: InvertedFile, described: np.ndarray, k: int) -> Graph:
     """An image that matches fewer than `k` others has fewer neighbours. Its distances are minus the scores."""
-    rows = np.flatnonzero(described)
-    batches = np.array_split(rows, -(-len(rows) // _IMAGES_PER_TASK))
-    return engine.run(
-        PAIRS, [Task(_best_matches, inverted_file, described, batch, k, size=len(batch)) for batch in batches]
-    )
+    batches = evenly_batched(np.flatnonzero(described), _IMAGES_PER_TASK)
+    tasks = [Task(_best_matches, inverted_file, described, batch, k, size=len(batch)) for batch in batches]
+    return engine.run(PAIRS, tasks)
 
 
 def _best_matches(inverted_file: InvertedFile, allowed: np.ndarray, rows: np.ndarray, k: int) -> Result:

@@ -14,6 +14,7 @@ from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.status import PerShard
 from bovwdist.artifacts.vectors import Block, Vectors, colours_of
+from bovwdist.batches import batched
 from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
@@ -105,12 +106,12 @@ def score_retrieval(
     by_vector = [mode for mode in variant.search_modes.values() if mode is not variant.object_search]
     tasks = [
         Task(_ask, batch, searched, selection.details, by_vector, None, size=len(batch))
-        for batch in _batches(np.sort(queries), batch_size)
+        for batch in batched(np.sort(queries), batch_size)
     ]
     if inverted_file and inverted_file.entry_count > _MOST_SCORED_ENTRIES:
         engine.progress.note("Object search is not scored, since every worker would have to hold its index.")
     elif inverted_file and variant.object_search:
-        for batch in _batches(np.sort(queries[:OBJECT_QUERIES]), _FEWEST_PER_TASK):
+        for batch in batched(np.sort(queries[:OBJECT_QUERIES]), _FEWEST_PER_TASK):
             images = _ObjectQueries(
                 collection.as_shard(batch), variant.images.max_side, variant.object_search, inverted_file
             )
@@ -130,10 +131,6 @@ def mean_row(mode: str, sums: Sequence[ArrayLike], queries: int) -> RetrievalRow
     *at_cutoffs, mean_average_precision = (np.array(sums).sum(axis=0) / queries).tolist()
     precision_at = dict(zip(map(str, CUTOFFS), at_cutoffs, strict=True))
     return {"mode": mode, "precision_at": precision_at, "map": mean_average_precision, "queries": queries}
-
-
-def _batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
 def _is_in_graph(data: Representation, model: FittedModel) -> np.ndarray:

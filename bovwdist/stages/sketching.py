@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.inverted_file import load_tree
+from bovwdist.batches import evenly_batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.features.sift import sift_rows
@@ -32,10 +33,8 @@ def fit_sketch_words(engine: Engine, collection: Collection) -> Output:
     count = int(collection.readable.sum())
     most = int(np.clip(_SAMPLED_FRACTION * count, *_SAMPLED_IMAGES))
     rows = draw_distinct_rows(collection.manifest, collection.readable, most, seed=0)
-    batches = np.array_split(rows, -(-len(rows) // _IMAGES_PER_TASK))
-    samples = engine.run(
-        SAMPLE, [visit_task(collection.as_shard(batch), [_SampleRequest(_SOURCE)]) for batch in batches]
-    )
+    batches = map(collection.as_shard, evenly_batched(rows, _IMAGES_PER_TASK))
+    samples = engine.run(SAMPLE, [visit_task(batch, [_SampleRequest(_SOURCE)]) for batch in batches])
     return engine.run(WORDS, [Task(_fit_sketch_words, samples, count)])[0]
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from bovwdist.artifacts.vectors import Block
+from bovwdist.batches import evenly_batched
 from bovwdist.classify import svm, svm_kernels
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
@@ -110,7 +111,7 @@ def _with_weights(problem: Problem, solutions: Sequence[Output], blocks: Sequenc
     coefficients = np.concatenate(read_from_each(solutions, "coefficients"))
     weights = np.zeros((), np.float32)
     for block in blocks:
-        for vectors in np.array_split(block.read(), -(-len(block) // _MAPPED_ROWS)):
+        for vectors in evenly_batched(block.read(), _MAPPED_ROWS):
             features = svm_kernels.feature_map(vectors, problem.parameters.kernel)
             weights = weights + svm.weights_of(coefficients[:, start : start + len(vectors)], features)
             start += len(vectors)

@@ -75,7 +75,7 @@ def without_testing_sample(split: Split, subsets: np.ndarray, sampled: np.ndarra
     )
 
 
-def under_fitted_vocabularies(setup: Setup, manifest: Manifest, seen: np.ndarray, earlier: Holdout) -> Split:
+def split_around_seen(setup: Setup, manifest: Manifest, seen: np.ndarray, earlier: Holdout) -> Split:
     """The setup's split, changed so that it tests none of the contents `seen`, and keeps the `earlier` sides."""
     split = setup.split
     is_blind = any(is_blind_to_tests(split, channel.vocabulary) for channel in setup.variant.channels.values())

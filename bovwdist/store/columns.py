@@ -1,6 +1,6 @@
 """Texts and files as a few arrays. Millions of small objects would cost the driver gigabytes, and minutes to send."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -16,6 +16,11 @@ class File(NamedTuple):
     stamp: int  # changes whenever the content may have; 0 if the storage does not tell
     archive: str = ""
     offset: int = 0
+
+
+def in_reading_order(files: Iterable[File]) -> list[File]:
+    """A compressed tar is quick to read only from its start onwards."""
+    return sorted(files, key=lambda file: (file.archive, file.offset))
 
 
 @dataclass(frozen=True)

@@ -71,8 +71,12 @@ def read_result(store: Store, run: str) -> RunSummary:
     return cast(RunSummary, store.require_record(f"runs/{run}/{RESULT}"))
 
 
+def has_result(store: Store, run: str) -> bool:
+    return files.exists(f"{store.root}/runs/{run}/{RESULT}")
+
+
 def with_results(store: Store) -> list[str]:
-    return [run for run in store.run_ids() if files.exists(f"{store.root}/runs/{run}/{RESULT}")]
+    return [run for run in store.run_ids() if has_result(store, run)]
 
 
 def summaries(store: Store) -> Iterator[RunSummary]:

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
+from bovwdist.batches import evenly_batched
 from bovwdist.simd import aligned
 from bovwdist.vocabulary.candidates import Candidates
 from bovwdist.vocabulary.kmeans import Codebook
@@ -60,7 +61,7 @@ class Mixture(Words):
 
     def posteriors(self, rows: np.ndarray) -> np.ndarray:
         """(rows, words), from the E step itself: the mass of a cell that holds one row."""
-        chunks = np.array_split(rows, -(-len(rows) // _POSTERIOR_ROWS))
+        chunks = evenly_batched(rows, _POSTERIOR_ROWS)
         return np.concatenate([self.statistics(chunk, np.arange(len(chunk)), len(chunk)).mass for chunk in chunks])
 
     def nearest(self, rows: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from bovwdist.vocabulary.kmeans import seed_centres
 from bovwdist.vocabulary.words import SampleStatistics, Training, Words, refine
 
-BlockLoader = Callable[[], np.ndarray]  # gives a projected and shuffled block of the sample
+Loader = Callable[[], np.ndarray]  # gives a block of the sample
 MiniBatchPass = Callable[[Any, Iterator[np.ndarray]], np.ndarray]  # from a MiniBatchKMeans and batches to centres
 CHECKPOINT_ROUNDS = 10  # after which a large fit saves its state
 _BATCH_ROWS_PER_WORD = 12  # in a smaller first batch, many words win only their own row, and never another after it
@@ -27,12 +27,12 @@ def partial_fits(kmeans: Any, batches: Iterator[np.ndarray]) -> np.ndarray:
 
 def initial_centres(
     words_class: type[Words],
-    blocks: Sequence[BlockLoader],
+    blocks: Sequence[Loader],
     shape: tuple[int, int],
     seed: int,
     minibatch_pass: MiniBatchPass = partial_fits,
 ) -> np.ndarray:
-    """Centres of this (words, width) shape. One block is held at a time. Raises `TooFewDescriptors`."""
+    """(words, width) centres, from projected and shuffled blocks, one at a time. Raises `TooFewDescriptors`."""
     count, width = shape
     centres = seed_centres((load() for load in blocks), count, width, seed)
     if not words_class.starts_by_minibatch:
@@ -46,7 +46,7 @@ def initial_centres(
     return minibatch_pass(kmeans, _batches(blocks, _BATCH_ROWS_PER_WORD * count, width)).astype(np.float32)
 
 
-def _batches(blocks: Sequence[BlockLoader], fewest_rows: int, width: int) -> Iterator[np.ndarray]:
+def _batches(blocks: Sequence[Loader], fewest_rows: int, width: int) -> Iterator[np.ndarray]:
     """Blocks are joined until they have enough rows. What is left at the end is dropped, unless it is all there is."""
     pending, is_first = np.zeros((0, width), np.float32), True
     for load in blocks:

@@ -9,6 +9,7 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from bovwdist.batches import batched
 from bovwdist.vocabulary.statistics import SufficientStatistics
 
 BLOCK_ROWS = 16_384  # the sample is shuffled and summed in blocks of about this many rows
@@ -62,7 +63,7 @@ class Words(abc.ABC):
 
 def block_statistics(block: np.ndarray, words: Words) -> SufficientStatistics:
     """The E step over one block of the sample."""
-    chunks = [block[start : start + words.rows_at_once] for start in range(0, len(block), words.rows_at_once)]
+    chunks = batched(block, words.rows_at_once)
     return reduce(operator.add, (words.statistics(chunk, np.zeros(len(chunk), np.int64), 1) for chunk in chunks))
 
 

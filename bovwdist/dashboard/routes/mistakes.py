@@ -22,19 +22,20 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
         """Some test images of one class, in a group for each prediction, beside examples of that class."""
         model = reader.model(run)
         classes, paging = model.catalogue.collection.manifest.classes, Paging.of(len(rows), page, _IMAGES_PER_PAGE)
+        names = dict(enumerate(classes))  # and none for an image without features
         counts = Counter(predicted.tolist())
         group_sizes = np.array([counts[label] for label in predicted.tolist()])
         commonest_first = np.lexsort((predicted, -group_sizes))[paging.span]
         groups: dict[str | None, list[int]] = {}
         for row, label in zip(rows[commonest_first].tolist(), predicted[commonest_first].tolist(), strict=True):
-            groups.setdefault(None if label == _NO_FEATURES else classes[label], []).append(row)
+            groups.setdefault(names.get(label), []).append(row)
         return page_response(
             reader,
             "mistakes",
             run,
             true_class=classes[true],
             groups={name: reader.images(run, of_group) for name, of_group in groups.items()},
-            counts={None if label == _NO_FEATURES else classes[label]: count for label, count in counts.items()},
+            counts={names.get(label): count for label, count in counts.items()},
             examples=pictures.examples_of(model, set(filter(None, groups)), avoided=rows.tolist()),
             paging=paging,
         )

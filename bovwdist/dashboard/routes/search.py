@@ -83,7 +83,7 @@ def _answer_page(
 ) -> Response:
     """`image` is the query's entry in the run, unless it was uploaded. It is then left out of its own hits."""
     model, box = reader.model(run), _box_of(asked)
-    mode = asked.mode or next(iter(model.searcher.modes))
+    mode = asked.mode or model.searcher.default_mode
     found = model.search(query, _HITS + 1, mode, box=box)
     hits = [hit for hit in found if not image or hit["row"] != image["row"]][:_HITS]
     variant = model.fitted.variant

@@ -16,13 +16,13 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
         model = reader.model(run)
         channels = model.fitted.variant.channels
         frequencies = {
-            name: word_frequencies(model.fitted.vocabularies[name]).tolist()
+            name: dict(enumerate(word_frequencies(model.fitted.vocabularies[name]).tolist()))
             for name in channels
             if channels[name].encoding.words_class
         }
         patches = caveat = None
         if word is not None:
-            if not 0 <= word < len(frequencies.get(channel, ())):
+            if word not in frequencies.get(channel, ()):
                 raise Missing("This run has no such word.")
             sample = patches_for(model, channel)
             patches = sample.of(word)

@@ -17,7 +17,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from bovwdist.errors import BovwError, InputError, OutOfMemory, UnreadableImage
 from bovwdist.inputs.decoding import tiff
 from bovwdist.inputs.decoding.appearance import flattened, in_srgb
-from bovwdist.inputs.decoding.depth import eight_bits, usual_range
+from bovwdist.inputs.decoding.depth import to_display_range, usual_range
 from bovwdist.sizes import long_side_for
 
 pillow_heif.register_heif_opener(thumbnails=False)
@@ -46,7 +46,7 @@ def image_suffixes() -> set[str]:
     return {suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS} | {".mpo"}
 
 
-def is_image(file: IO[bytes]) -> bool:
+def starts_as_image(file: IO[bytes]) -> bool:
     """Whether Pillow knows the header."""
     try:
         _open(file)
@@ -210,7 +210,7 @@ def _orientation(image: Image.Image) -> int:
 
 def _deep_gray(image: Image.Image) -> Image.Image:
     values = np.asarray(image)
-    gray = eight_bits(values)
+    gray = to_display_range(values)
     if "transparency" in image.info:
         gray[values == image.info["transparency"]] = 255
     return Image.fromarray(gray)

@@ -13,7 +13,7 @@ _MARKS, _STRAY_SHARE = 2, 0.02  # at each end, the levels and then the share of 
 _NARROW = 1 / 8  # of its depth's range: a picture that uses less is stretched
 
 
-def eight_bits(values: np.ndarray) -> np.ndarray:
+def to_display_range(values: np.ndarray) -> np.ndarray:
     """Cameras save 10, 12 or 14 bits in 16-bit files, so white is the least such depth that holds the picture."""
     low, high = usual_range(values)
     is_float = values.dtype.kind == "f"

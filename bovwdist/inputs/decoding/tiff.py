@@ -10,7 +10,7 @@ from PIL import Image, TiffImagePlugin
 from PIL.ExifTags import Base as Tag
 
 from bovwdist.errors import UnreadableImage
-from bovwdist.inputs.decoding.depth import eight_bits
+from bovwdist.inputs.decoding.depth import to_display_range
 
 RAW = "a camera RAW file; export it as JPEG or TIFF"
 _SAMPLE_TYPES = {1: "unsigned integers", 2: "signed integers", 3: "floats", 5: "complex integers", 6: "complex floats"}
@@ -56,8 +56,8 @@ def decode_unusual(tags: Mapping[int, Any], data: bytes) -> Image.Image:
 def from_opencv(values: np.ndarray) -> Image.Image:
     """From deep grey, BGR or BGRA values."""
     if values.ndim == 2:
-        return Image.fromarray(eight_bits(values))
-    image = Image.fromarray(eight_bits(values[..., 2::-1]))
+        return Image.fromarray(to_display_range(values))
+    image = Image.fromarray(to_display_range(values[..., 2::-1]))
     if values.shape[2] == 4:
         alpha = values[..., 3]
         image.putalpha(Image.fromarray(cv2.convertScaleAbs(alpha, alpha=255 / max(float(alpha.max()), 1))))

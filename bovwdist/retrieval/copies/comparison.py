@@ -46,7 +46,7 @@ class _Overlay(NamedTuple):
 
 def compare(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, is_exact: bool = False) -> Likeness | None:
     """`mapping` is affine from `a` to `b`, in fractions of their sides. It is refined first, unless it `is_exact`."""
-    if abs(np.linalg.det(in_pixels(mapping, a, b))) > 1:  # compare in the frame that shows less detail
+    if abs(np.linalg.det(pixel_warp(mapping, a, b))) > 1:  # compare in the frame that shows less detail
         found = _compare_in_second(b, a, cv2.invertAffineTransform(mapping), is_exact)
         return found and Likeness(found.inside[::-1], found.is_marked[::-1])
     return _compare_in_second(a, b, mapping, is_exact)
@@ -56,7 +56,7 @@ def _compare_in_second(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, is_exa
     a = _at_scale_of(a, b, mapping)
     if not is_exact:
         mapping = _refined(a, b, mapping)
-    warp = in_pixels(mapping, a, b)
+    warp = pixel_warp(mapping, a, b)
     a_picture, b_picture = picture_mask(a), picture_mask(b)
     a_in_b = _warped(a_picture, warp, b, cv2.INTER_NEAREST, cv2.BORDER_CONSTANT)
     shared_area = np.count_nonzero(a_in_b & b_picture)
@@ -94,8 +94,8 @@ def _differs_in_margins(whole: _Overlay, pictures: _Overlay) -> bool:
     return bool(_detail_errors(whole if is_same_ground else pictures)[1].any())
 
 
-def in_pixels(mapping: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """(3, 3)"""
+def pixel_warp(mapping: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(3, 3): the mapping, from the pixels of `a` to those of `b`."""
     return _to_pixels(b) @ np.vstack([mapping, [0, 0, 1]]) @ np.linalg.inv(_to_pixels(a))
 
 
@@ -120,7 +120,7 @@ def _scaled(image: np.ndarray, across: float, down: float) -> np.ndarray:
 
 def _at_scale_of(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
     """So that warping `a` onto `b` skips none of its pixels."""
-    return _scaled(a, *np.linalg.norm(in_pixels(mapping, a, b)[:2, :2], axis=0))
+    return _scaled(a, *np.linalg.norm(pixel_warp(mapping, a, b)[:2, :2], axis=0))
 
 
 def _eroded(mask: np.ndarray, radius: int) -> np.ndarray:
@@ -131,7 +131,7 @@ def _refined(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
     """Keypoints place the map to about a pixel, and the enhanced correlation coefficient to a fraction of one."""
     factor = _COARSE_SIDE / max(b.shape[:2])
     a, b = (cv2.cvtColor(_scaled(image, factor, factor), cv2.COLOR_RGB2GRAY) for image in (a, b))
-    start = np.linalg.inv(in_pixels(mapping, a, b))[:2].astype(np.float32)
+    start = np.linalg.inv(pixel_warp(mapping, a, b))[:2].astype(np.float32)
     rounds = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, 8, 1e-4)
     # The outermost strokes of a document are what places it best. The edge of a turned photograph would mislead.
     mask = np.ones_like(a) if _is_document(a) else _eroded(picture_mask(a), 2).view(np.uint8)
@@ -139,7 +139,7 @@ def _refined(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
         _, found = cv2.findTransformECC(b, a, start, cv2.MOTION_AFFINE, rounds, mask, 3)
     except cv2.error:  # the two do not correlate, which comparing them will show
         return mapping
-    if not 0.5 < np.linalg.det(found[:, :2]) * np.linalg.det(in_pixels(mapping, a, b)) < 2:
+    if not 0.5 < np.linalg.det(found[:, :2]) * np.linalg.det(pixel_warp(mapping, a, b)) < 2:
         return mapping
     return (np.linalg.inv(_to_pixels(b)) @ np.linalg.inv(np.vstack([found, [0, 0, 1]])) @ _to_pixels(a))[:2]
 

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from bovwdist.features.base import to_gray
-from bovwdist.retrieval.copies.comparison import in_pixels
+from bovwdist.retrieval.copies.comparison import pixel_warp
 
 SIDE = 32
 _LEAST_AGREEMENT = 0.5
@@ -21,7 +21,7 @@ def may_be_copies(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> bool:
     area = abs(np.linalg.det(mapping[:, :2]))
     if area > 1:  # compare in the frame that shows less detail
         a, b, mapping, area = b, a, cv2.invertAffineTransform(mapping), 1 / area
-    warp = in_pixels(mapping, a, b)[:2]
+    warp = pixel_warp(mapping, a, b)[:2]
     softened = cv2.GaussianBlur(a.astype(np.float32), (0, 0), 0.3 / np.sqrt(area))
     shared = cv2.warpAffine(np.ones_like(softened), warp, (SIDE, SIDE)) > 0.99
     if shared.sum() < _FEWEST_PIXELS:

@@ -19,7 +19,7 @@ from bovwdist.serving.queries import Prediction, predictions_of, unless_unsure
 from bovwdist.serving.suspects import KnownSuspects, Suspect, described_suspects, record_suspects, recorded_suspects
 
 
-class Labelling(FinishedRun):
+class Classifying(FinishedRun):
     @property
     def classes(self) -> list[str]:
         """Those that the classifier knows."""
