@@ -129,7 +129,7 @@ def test_a_perfect_ranking_scores_exactly_one():
         assert precisions(np.arange(99.0), np.arange(99 - count, 99), (1, 3, 12)).tolist() == [1] * 4
 
 
-def test_calibration_recovers_the_true_sharpness():
+def test_calibration_recovers_the_true_temperature():
     random = np.random.default_rng(0)
     margins = random.normal(size=(5000, 6))
     labels = (3 * margins + random.gumbel(size=margins.shape)).argmax(axis=1)

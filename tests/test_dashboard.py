@@ -101,11 +101,24 @@ def test_a_token_guards_everything(model):
     assert web.get("/api/runs").status_code == 200
 
 
+def heartbeat_of_another_host(model, store, run, age):
+    """Of a driver that this machine cannot ask whether it lives."""
+    worker = {"name": 'node "7"\\a\t\n', "address": "tls://node7:1", "threads": 1, "memory": 5, "restarts": 0}
+    running = {
+        "run": run,
+        "state": "running",
+        "heartbeat": time.time() - age,
+        "seconds_left": 300.0,
+        "workers": [worker],
+    }
+    runs.write_heartbeat(store, model.summary | running | {"driver": {"host": "elsewhere", "boot": 0, "pid": 1}})
+    return worker
+
+
 def test_a_silent_driver_elsewhere_shows_as_stalled(model, tmp_path):
     store = Store(str(shutil.copytree(model.store.root, tmp_path / "store")))
     store.remove(f"runs/{model.run}/result.json")
-    silent = {"state": "running", "heartbeat": 0, "driver": {"host": "elsewhere", "boot": 0}}
-    runs.write_heartbeat(store, model.summary | silent)
+    heartbeat_of_another_host(model, store, model.run, age=100)
     assert "No heartbeat" in browser(tmp_path / "store").get(f"/runs/{model.run}").text
 
 
@@ -121,20 +134,6 @@ def test_a_poll_of_a_remote_store_is_one_request(minio, images, client, monkeypa
     )
     assert "Stages" in browser(model.store.root).get(f"/runs/{model.run}").text
     assert requests == ["get_object"]
-
-
-def heartbeat_of_another_host(model, store, run, age):
-    """Of a driver that this machine cannot ask whether it lives."""
-    worker = {"name": 'node "7"\\a\t\n', "address": "tls://node7:1", "threads": 1, "memory": 5, "restarts": 0}
-    running = {
-        "run": run,
-        "state": "running",
-        "heartbeat": time.time() - age,
-        "seconds_left": 300.0,
-        "workers": [worker],
-    }
-    runs.write_heartbeat(store, model.summary | running | {"driver": {"host": "elsewhere", "boot": 0, "pid": 1}})
-    return worker
 
 
 def scrape(web):

@@ -31,6 +31,7 @@ from bovwdist import (
 )
 from bovwdist.config.loading import load_config
 from bovwdist.encoding import ENCODINGS
+from bovwdist.encoding.encoder import Encoder
 from bovwdist.features import EXTRACTORS
 from bovwdist.stages.vocabulary import incremental_pass
 from bovwdist.vocabulary.gmm import Mixture
@@ -68,8 +69,10 @@ def test_the_manuals_pipeline_rebuilds_photos(run, images):
     assert list(names["photos"].predict([texture(kind, 99) for kind in CLASSES])) == list(CLASSES)
     # Under the run's own words, it gives the run's vectors.
     for (_, (_, encoder)), fitted in zip(union.transformer_list, model.fitted.encoders(), strict=True):
-        assert (encoder.encoder_.encoding.grids, encoder.encoder_.length) == (fitted.encoding.grids, fitted.length)
-        encoder.encoder_ = fitted
+        ours = encoder.encoder_
+        assert ours.length == fitted.length
+        assert ours.projection.arrays().keys() == fitted.projection.arrays().keys()  # so both fold, or neither
+        encoder.encoder_ = Encoder(ours.encoding, fitted.projection, fitted.words)
     np.testing.assert_allclose(union.transform(paths[:3]), model.encode(paths[:3]), atol=1e-6)
 
 
@@ -93,6 +96,19 @@ def test_any_width_and_type_and_empty_images(encoder, length):
     np.testing.assert_array_equal(clone(fitted).fit(rows).transform(rows[:1])[0], vectors[0])
 
 
+@pytest.mark.parametrize("encoder", [BagOfWords, VLAD, FisherVector])
+def test_with_a_mirror_order_an_image_has_its_mirror_images_vector(encoder):
+    sift = DenseSIFT(step=1, bin_size=4, scales=1)
+    *training, original, flipped = sift.transform(
+        [*(scene(seed, (80, 64)) for seed in range(4)), scene(3, (80, 64))[:, ::-1]]
+    )
+    plain, symmetric = (
+        np.vecdot(*clone(encoder(words=8, mirror_order=order)).fit(training).transform([original, flipped]))
+        for order in (None, sift.mirror_order)
+    )
+    assert plain < 0.995 < 0.999 < symmetric
+
+
 def test_grey_and_rgb_agree():
     gray = scene(0)[..., 0]
     first, second, blank = SIFT(root=True).transform([gray, np.dstack([gray] * 3), gray * 0])
@@ -111,6 +127,9 @@ def test_mistakes_are_named():
         VLAD(words=2).fit([rows[0] * np.nan])
     with pytest.raises(InputError, match="5 wide"):
         VLAD(words=2).fit(rows).transform([rows[0][:, :5]])
+    for order in (DenseSIFT().mirror_order, np.roll(np.arange(8), 1), np.arange(8.0), True):
+        with pytest.raises(InputError, match="mirror_order must list the descriptors' 8 columns"):
+            VLAD(words=2, mirror_order=order).fit(rows)
     with pytest.raises(InputError, match="uint8"):
         DenseSIFT().transform([np.zeros((50, 50))])
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 from distributed import Client, Event, LocalCluster, Status, Worker, WorkerPlugin
 from distributed.comm import connect
+from support import wait_for
 
 from bovwdist.launch import dask_internals
 from bovwdist.launch.dask_options import PRIVATE_HTTP
@@ -24,13 +24,6 @@ def cluster():
 def client(cluster):
     with Client(cluster, set_as_default=False) as client:
         yield client
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_a_worker_is_seen_to_be_busy_then_paused_and_retired(cluster, client):
@@ -68,9 +61,9 @@ def test_a_plugin_can_tell_a_joining_worker_and_be_removed_by_the_scheduler(clus
     client.register_plugin(Witness())
     assert not cluster.workers[0].plugins["witness"].was_joining
     assert cluster.sync(join_late)
-    wait_until(lambda: len(cluster.scheduler.workers) == 1)
+    wait_for(lambda: len(cluster.scheduler.workers) == 1)
     dask_internals.remove_worker_plugin(cluster.scheduler, "witness")
-    wait_until(lambda: "witness" not in cluster.workers[0].plugins)
+    wait_for(lambda: "witness" not in cluster.workers[0].plugins)
 
 
 def test_the_scheduler_calls_an_added_handler(cluster):

@@ -37,6 +37,7 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
     xy: float = 0
     pyramid: str = "1x1"
     bits: int = 32
+    mirror_order: np.ndarray | None = None
 
     _encoding: ClassVar[type[Encoding]]
 
@@ -50,6 +51,7 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
         y : ignored
         """
         parameters = self.get_params()
+        mirror_order = parameters.pop("mirror_order")
         seed = int(np.random.default_rng(parameters.pop("random_state", 0)).integers(2**32))
         encoding = checked(
             self._encoding, **{key: parameters.pop(key) for key in list(parameters) if self._encoding.takes(key)}
@@ -62,7 +64,7 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
         spans = np.array_split(np.arange(len(sample.rows)), max(1, round(len(sample.rows) / BLOCK_ROWS)))
         parts = [sample.take(span) for span in spans]
         moments = reduce(operator.add, (Moments.of(part.rows) for part in parts))
-        projection = Projection.fit(moments, settings.pca, settings.whiten, settings.xy)
+        projection = Projection.fit(moments, settings.pca, settings.whiten, settings.xy, mirror_order)
         words = None
         if encoding.words_class:
             blocks = [projection.apply(part) for part in parts]
@@ -131,6 +133,8 @@ class BagOfWords(_EncoderTransformer):
         Grids of regions, rows by columns, such as "1x1+2x2".
     bits : {4, 8, 32}, default 32
         Round the values as a run that stores them in so few bits does.
+    mirror_order : ndarray, optional
+        The extractor's own. It closes the vocabulary under mirroring, as a run's `vocabulary.symmetric` does.
 
     Attributes
     ----------
@@ -170,7 +174,7 @@ class VLAD(_EncoderTransformer):
     rounds : int, default 20
         The most rounds of Lloyd's algorithm, after a pass of mini-batch k-means.
     random_state : int or None, default 0
-    xy, pyramid, bits
+    xy, pyramid, bits, mirror_order
         As for `BagOfWords`.
 
     Attributes
@@ -213,7 +217,7 @@ class FisherVector(_EncoderTransformer):
     random_state : int or None, default 0
     intra_norm : float, default 0
         Divide each Gaussian's part by its length to this power, from 0 to 1.
-    xy, pyramid, bits
+    xy, pyramid, bits, mirror_order
         As for `BagOfWords`.
 
     Attributes
@@ -249,7 +253,7 @@ class MeanVector(_EncoderTransformer):
     ----------
     pca : int, optional
         Project the descriptors to so many dimensions first.
-    xy, pyramid, bits
+    xy, pyramid, bits, mirror_order
         As for `BagOfWords`.
 
     Examples

@@ -35,6 +35,11 @@ class _ExtractorTransformer(TransformerMixin, BaseEstimator):
 
     _extractor: ClassVar[type[Extractor]]
 
+    @property
+    def mirror_order(self) -> np.ndarray | None:
+        """The order of columns in which descriptors are those of the image flipped left to right, if there is one."""
+        return self._extractor.mirror_order
+
     def fit(self, X: Iterable[Any], y: object = None) -> Self:
         """Do nothing, since there is nothing to learn."""
         return self

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from bovwdist.errors import InputError
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.normalization import unit_rows
 from bovwdist.simd import aligned, kernel, padded
@@ -68,6 +69,7 @@ class Projection:
         if mirror_order is None:
             variances, axes = np.linalg.eigh(moments.covariance)
         else:
+            mirror_order = _checked_order(mirror_order, len(moments.total))
             moments += moments.permuted(mirror_order)
             variances, axes = _even_and_odd_axes(moments.covariance, mirror_order)
         needs_axes = whiten or mirror_order is not None
@@ -131,6 +133,14 @@ class Projection:
         if self.parities is not None:
             _fold(projected, self._mirror_signs, int(self._mirror_signs.argmin()))
         return projected
+
+
+def _checked_order(mirror_order: np.ndarray, width: int) -> np.ndarray:
+    order, columns = np.asarray(mirror_order), np.arange(width)
+    is_permutation = order.dtype.kind in "iu" and order.ndim == 1 and np.array_equal(np.sort(order), columns)
+    if not is_permutation or not np.array_equal(order[order], columns):
+        raise InputError(f"mirror_order must list the descriptors' {width} columns, so that mirroring twice undoes it")
+    return order
 
 
 def _even_and_odd_axes(covariance: np.ndarray, mirror_order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
