@@ -48,7 +48,7 @@ def neural(scratch: Path) -> Iterator[str]:
 
 
 def patches(scratch: Path) -> Iterator[str]:
-    """On flowers, textures and places: neural, the network's embedding alone, and its patches as VLAD and Fisher."""
+    """On flowers, textures and places: photos, neural, the embedding alone, and patches as VLAD and as Fisher."""
     _prepare(scratch)
     few_examples = ["split.train_per_class=10"]  # with more, every method is nearly always right
     collections = {
@@ -60,8 +60,10 @@ def patches(scratch: Path) -> Iterator[str]:
     as_fisher = [*as_vlad, "channels.network.encoding.kind=fisher"]
     methods = {"neural": [], "embedding": _ALONE, "VLAD": as_vlad, "Fisher": as_fisher}
     for name, (images, split) in collections.items():
+        store = scratch / f"{name}-store"
+        yield f"{name}, photos: {_scores(run([images], store, 'photos', *split))}"
         for method, settings in methods.items():
-            yield f"{name}, {method}: {_scores(run([images], scratch / f'{name}-store', 'neural', *split, *settings))}"
+            yield f"{name}, {method}: {_scores(run([images], store, 'neural', *split, *settings))}"
 
 
 def _corel_classes(numbers: Sequence[int], folder: Path) -> Path:
