@@ -6,6 +6,7 @@ import pytest
 from pictures import collection
 
 from bovwdist.engine.progress import Progress
+from bovwdist.engine.tally import Tally
 from bovwdist.engine.tasks import Stage, Step
 from bovwdist.pipeline import forecast
 from bovwdist.store.outputs import Output
@@ -54,6 +55,13 @@ def test_measured_rates_take_over_from_the_estimates_and_correct_the_later_ones(
         progress.count_reused(encode, 0)
         progress.count_computed(encode, 500, [Output("", "", "", "", "", {}, {}, [], {"seconds": 675})])
         assert progress.snapshot()["seconds_left"] == pytest.approx((675 + 1.5 * 450) / 9, abs=1)
+
+
+@pytest.mark.parametrize(("elapsed", "left"), [(10, 60), (14, 52), (500, 40)])
+def test_tasks_that_are_under_way_count_as_partly_done(elapsed, left):
+    two_of_eight = {"expected": 800, "computed": 200, "computed_tasks": 2, "spent_work": 20}
+    tally = Tally(Stage("encode", 1, Step.ENCODE, "images"), began=1, seconds=elapsed, **two_of_eight)
+    assert tally.work_left(pace=1, workers=2) == left
 
 
 def test_stages_count_the_images_that_there_are_and_not_their_slots(run, tmp_path):

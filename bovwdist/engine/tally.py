@@ -61,8 +61,13 @@ class Tally:
         if self.stage.unit == PERCENT:  # its tasks differ, and more may follow
             return max(by_rate, estimate * (1 - self._fraction(self.reused)) - self.spent_work) if self.is_active else 0
         if self.computed:
-            return by_rate
+            return max(by_rate - self._work_under_way(workers), 0)
         return max(estimate * self._fraction(self.remaining) - self.elapsed * workers, 0)
+
+    def _work_under_way(self, workers: int) -> float:
+        """The workers' time that no finished task accounts for, up to a task for each."""
+        unaccounted = max(self.elapsed * workers - self.spent_work, 0)
+        return min(unaccounted, workers * self.spent_work / max(self.computed_tasks, 1))
 
     def _fraction(self, size: int) -> float:
         return size / max(self.total, 1)
