@@ -99,14 +99,16 @@ def test_any_width_and_type_and_empty_images(encoder, length):
 @pytest.mark.parametrize("encoder", [BagOfWords, VLAD, FisherVector])
 def test_with_a_mirror_order_an_image_has_its_mirror_images_vector(encoder):
     sift = DenseSIFT(step=1, bin_size=4, scales=1)
-    *training, original, flipped = sift.transform(
-        [*(scene(seed, (80, 64)) for seed in range(4)), scene(3, (80, 64))[:, ::-1]]
-    )
-    plain, symmetric = (
-        np.vecdot(*clone(encoder(words=8, mirror_order=order)).fit(training).transform([original, flipped]))
-        for order in (None, sift.mirror_order)
-    )
-    assert plain < 0.995 < 0.999 < symmetric
+    images = [scene(seed, (80, 64)) for seed in range(4)]
+    training = sift.transform(images[:3])
+    both_ways = sift.transform([images[3], images[3][:, ::-1]])
+
+    def cosine(mirror_order):
+        original, flipped = encoder(words=8, mirror_order=mirror_order).fit(training).transform(both_ways)
+        return original @ flipped
+
+    assert cosine(None) < 0.995
+    assert cosine(sift.mirror_order) > 0.999
 
 
 def test_grey_and_rgb_agree():
