@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 import urllib.request
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ SECRET = "a secret that only these tests know, and long enough"
 
 def lacking(what):
     (pytest.fail if os.environ.get("BOVWDIST_REQUIRE_TOOLS") else pytest.skip)(f"needs {what}")
+
+
+def require_networks():
+    if not (find_spec("torch") and find_spec("transformers")):
+        lacking("the extra [neural]")
 
 
 def tool(name):

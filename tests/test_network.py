@@ -5,12 +5,11 @@ import json
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
 
 import numpy as np
 import pytest
 from pictures import CLASSES, save, scene, texture
-from support import COMMAND, SMALL, computed, free_port, is_listening, lacking, started, wait_for
+from support import COMMAND, SMALL, computed, free_port, is_listening, require_networks, started, wait_for
 
 import bovwdist
 from bovwdist import InputError, NeuralNetwork
@@ -20,8 +19,7 @@ from bovwdist.features.network import Network
 
 @pytest.fixture(scope="module")
 def transformers():
-    if not (find_spec("torch") and find_spec("transformers")):
-        lacking("the extra [neural]")
+    require_networks()
     return pytest.importorskip("transformers")
 
 

@@ -10,23 +10,32 @@ from released import (
     ARCHIVES,
     EXPORTED,
     HOME,
+    RELEASES,
     RUNS,
+    STORES,
     TWINS,
     answers_of_model,
     answers_of_store,
     answers_with_images,
     run_arguments,
 )
-from support import computed, contents_of
+from support import computed, contents_of, require_networks
 
 import bovwdist
 from bovwdist.storage import files
 from bovwdist.store import FORMAT, Store, migration
 
 
-@pytest.fixture(params=sorted(ARCHIVES.glob("*.tar.xz")), ids=lambda path: path.name.removesuffix(".tar.xz"))
-def home(request, tmp_path):
-    shutil.unpack_archive(request.param, tmp_path / "home")
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
+
+
+@pytest.fixture
+def home(release, request, tmp_path):
+    if "neural" in request.node.name:
+        require_networks()
+    shutil.unpack_archive(ARCHIVES / f"{release}.tar.xz", tmp_path / "home")
     return tmp_path / "home"
 
 
@@ -64,7 +73,7 @@ def at_new_place(home, name):
     return [home / source, *(["--labels", home / "labels.csv"] if options else [])]
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("release", "name"), STORES)
 def test_every_command_answers_as_the_release_did(command, home, name, on_cluster, tmp_path):
     store, queries, expected = home / "stores" / name, home / "queries", recorded(home, name)
     with_images = {key: expected.pop(key) for key in ("duplicates", "search --verify")}
@@ -79,7 +88,7 @@ def test_every_command_answers_as_the_release_did(command, home, name, on_cluste
     assert_holds(json.loads(command("predict", store, queries, "--json")), expected["predict"])
 
 
-@pytest.mark.parametrize("name", [name for name, (source, *_) in RUNS.items() if "." not in source])
+@pytest.mark.parametrize(("release", "name"), [store for store in STORES if "." not in RUNS[store[1]][0]])
 def test_update_encodes_only_new_images(command, home, name, on_cluster):
     store, new = home / "stores" / name, save(home / RUNS[name][0] / "rings/new.png", texture("rings", 70))
     summary = json.loads(command("update", store, *at_new_place(home, name), "--json", *on_cluster))
@@ -91,7 +100,7 @@ def test_update_encodes_only_new_images(command, home, name, on_cluster):
     command("verify", store)
 
 
-@pytest.mark.parametrize("name", RUNS)
+@pytest.mark.parametrize(("release", "name"), STORES)
 def test_a_released_store_is_audited_refitted_and_exported(command, home, name, on_cluster, tmp_path):
     store = home / "stores" / name
     command("update", store, *at_new_place(home, name), *on_cluster)
@@ -142,6 +151,7 @@ def test_commands_that_only_read_migrate_nothing(command, home):
     assert contents_of(store) == before
 
 
+@pytest.mark.parametrize("release", ["0.1.0"])
 def test_a_migration_may_be_stopped_at_any_write(command, home, monkeypatch):
     store, expected = Store(str(home / "stores/updated")), recorded(home, "updated")
     arrays, write, allowed = contents_of(home / "stores/updated/data"), files.write, 0
@@ -160,6 +170,7 @@ def test_a_migration_may_be_stopped_at_any_write(command, home, monkeypatch):
     assert contents_of(home / "stores/updated/data") == arrays
 
 
+@pytest.mark.parametrize("release", ["0.1.0"])
 def test_a_damaged_result_does_not_let_the_run_before_it_answer(cli, home):
     store, run = home / "stores/updated", recorded(home, "updated")["status"]["run"]
     (store / f"runs/{run}/progress.json").write_bytes(b"")

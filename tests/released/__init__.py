@@ -1,8 +1,8 @@
 """Stores that a released bovwdist wrote, and the answers that it gave from them.
 
-    python tests/released 0.1.0
+    python tests/released 0.2.0
 
-makes `0.1.0.tar.xz` with the `bovwdist` on the PATH. Run it once for each release, on a host with a neutral name.
+makes `0.2.0.tar.xz` with the `bovwdist` on the PATH. Run it once for each release, on a host with a neutral name.
 An archive is never made again: it stands for what users have on their disks.
 """
 
@@ -17,6 +17,8 @@ HOME = Path("/srv/bovwdist")  # where the stores believe that their images are
 
 _FEW_WORDS = ["vocabulary.words=4", "vocabulary.sample_per_word=40", "vocabulary.pca=8"]
 _SHORT_SWEEP = ["vocabulary.words=[8,12]", "knn.k=[1,3]", "knn.metric=[cosine,chi2]", "svm.kernel=[linear,rbf]"]
+_SMALL_OBJECTS = [*_FEW_WORDS, "features.max_points=40", "search.max_points=40", "search.words=64"]
+_TINY_NETWORK = [f"channels.network.features.model={HOME}/network", "channels.network.features.side=32"]
 # For each store: its source, preset, settings and further options.
 RUNS = {
     "photos": ("images", "photos", _FEW_WORDS, []),
@@ -25,7 +27,14 @@ RUNS = {
     "fisher-2017-tables": ("images.tar.gz", "fisher-2017-tables", _FEW_WORDS, []),
     "knn-2012": ("images", "knn-2012", [*_SHORT_SWEEP, "features.max_points=40"], []),
     "updated": ("growing", "photos", _FEW_WORDS, []),
+    "neural": ("images", "neural", [*_FEW_WORDS, *_TINY_NETWORK], []),
+    "objects-neural": ("images", "objects-neural", [*_SMALL_OBJECTS, *_TINY_NETWORK], []),
+    "refitted": ("growing", "photos", _FEW_WORDS, []),
+    "smoothed": ("many", "photos", [*_FEW_WORDS, "channels.palette.weight=0", "channels.shape.weight=0"], []),
 }
+_ADDED_IN = dict.fromkeys(("neural", "objects-neural", "refitted", "smoothed"), "0.2.0")
+RELEASES = sorted(path.name.removesuffix(".tar.xz") for path in ARCHIVES.glob("*.tar.xz"))
+STORES = [(release, name) for release in RELEASES for name in RUNS if _ADDED_IN.get(name, "") <= release]
 EXPORTED = "exported"
 TWINS = "twins"  # two copies of one file, which `duplicates` has found
 
@@ -56,7 +65,8 @@ def answers_of_model(command, store, queries):
 def answers_of_store(command, store, queries, out, placement):
     """Those that need no image of the collection."""
     answers = answers_of_model(command, store, queries)
-    for mode in ("similar", "class-colour", "blend"):
+    modes = [row["mode"] for row in answers["status"]["retrieval"]]
+    for mode in dict.fromkeys(["similar", "class-colour", "blend", *modes]):
         found = command("search", store, queries / "tiles.png", "--mode", mode, "--top", 4, "--json")
         answers[f"search {mode}"] = json.loads(found)
     answers["neighbors"] = json.loads(command("neighbors", store, "--k", 2, "--json", *placement))

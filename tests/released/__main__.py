@@ -44,6 +44,18 @@ def make_images():
     (HOME / "labels.csv").write_text("path,label\n" + "".join(rows))
     shutil.make_archive(HOME / "images", "gztar", images)
     shutil.copytree(images, HOME / "growing")
+    for kind in CLASSES:  # enough for the search vectors to be smoothed
+        for number in range(168):
+            save(HOME / f"many/{kind}/{number}.jpg", encoded(texture(kind, number, (32, 24)), "JPEG", quality=40))
+
+
+def make_network():
+    import transformers
+
+    transformers.set_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8, "image_size": 32}
+    transformers.AutoModel.from_config(transformers.Dinov2Config(**sizes)).save_pretrained(HOME / "network")
+    (HOME / "network/preprocessor_config.json").write_text('{"image_mean": 0.5, "image_std": 0.25}')
 
 
 def make_stores():
@@ -55,6 +67,8 @@ def make_stores():
     (HOME / "growing/tiles/1.png").rename(HOME / "growing/tiles/renamed.png")
     command("update", HOME / "stores/updated", *PLACEMENT)
     command("neighbors", HOME / "stores/updated", "--k", 2, *PLACEMENT)
+    command("update", HOME / "stores/refitted", "--refit", *PLACEMENT)
+    command("audit", HOME / "stores/refitted", *PLACEMENT)
     command("export", HOME / "stores/photos", "--model", HOME / "stores" / EXPORTED)
     twins = [save(HOME / f"twins/{name}.png", texture("tiles", 0)) for name in "ab"]
     command("run", *twins, *run_arguments("fisher-2017-tables", HOME)[3:], "--out", HOME / "stores" / TWINS, *PLACEMENT)
@@ -74,6 +88,7 @@ def record_answers():
 
 HOME.mkdir()
 make_images()
+make_network()
 make_stores()
 record_answers()
 with tarfile.open(ARCHIVES / f"{sys.argv[1]}.tar.xz", "x:xz") as archive:
