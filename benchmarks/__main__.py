@@ -19,6 +19,7 @@ from benchmarks import (
     runs,
     scale,
     tars,
+    trust,
 )
 from benchmarks.harness import Benchmark, Unavailable
 
@@ -37,6 +38,10 @@ OTHERS: list[Benchmark] = [
     quality.photos,
     quality.objects,
     quality.leaks,
+    trust.related,
+    trust.unknown,
+    trust.unknown_neural,
+    trust.few_labels,
     loop.loop,
     neural.neural,
     neural.patches,

@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 
 from benchmarks.clutter import objects_in_clutter
 from benchmarks.harness import bovwdist, compile_kernels, dataset, run, search_map, shuffled, size_of
+from benchmarks.trust import grouping_share
 from bovwdist import load
 from bovwdist import run as run_in_process
 from bovwdist.stages import streaming
@@ -100,7 +101,7 @@ def leaks(scratch: Path) -> Iterator[str]:
         done = run([images], scratch / str(planted), "photos")
         score = done.output["headline"]
         yield f"{planted} planted: accuracy {score['accuracy']:.2%} on {score['tested']} images"
-        yield f"the check took {done.stage('copies') / done.seconds:.1%} of {done}"
+        yield f"the check took {grouping_share(done):.1%} of {done}"
 
 
 def altered(data: bytes, how: str, random: np.random.Generator) -> bytes:

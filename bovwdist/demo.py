@@ -1,4 +1,6 @@
-"""A small labelled collection for the demo: random views of real photographs that our dependencies ship.
+"""A small labelled collection for the demo: simulated viewpoints of subjects in photographs that our dependencies ship.
+
+Each view has its own perspective and parallax. Plain crops would be versions of one photograph, which no run tests.
 
 scikit-learn's `china.jpg` and `flower.jpg` are by the Flickr users danielbuechele and vultilion, under CC BY 2.0.
 Matplotlib's `grace_hopper.jpg` is the US Navy's, and in the public domain.
@@ -18,6 +20,7 @@ from bovwdist.errors import InputError
 VIEWS_PER_CLASS = 24
 _VIEW_WIDTH = 192
 _VIEW_HEIGHT = 144
+_PARALLAX = 0.035  # of a view's width, by which its parts move against each other
 _QUERY_CLASS = "pagoda"
 
 
@@ -95,6 +98,11 @@ def _random_view(photograph: np.ndarray, subject: _Subject, random: np.random.Ge
     large_size = (2 * _VIEW_WIDTH, 2 * _VIEW_HEIGHT)
     warp = cv2.getRotationMatrix2D(centre.tolist(), degrees, large_size[0] / subject.width * zoom)
     warp[:, 2] += np.array(large_size) / 2 - centre  # moves the centre to the middle of the view
-    large = cv2.warpAffine(photograph, warp, large_size, borderMode=cv2.BORDER_REFLECT)
+    shifts = cv2.resize(
+        random.normal(0, _PARALLAX * large_size[0], (3, 4, 2)), large_size, interpolation=cv2.INTER_CUBIC
+    )
+    places = np.indices(large_size).T + shifts
+    sources = cv2.transform(places.astype(np.float32), cv2.invertAffineTransform(warp))
+    large = cv2.remap(photograph, sources, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
     view = cv2.resize(large, (_VIEW_WIDTH, _VIEW_HEIGHT), interpolation=cv2.INTER_AREA)
     return cv2.convertScaleAbs(view, alpha=brightness)

@@ -53,6 +53,7 @@ class SplitSettings(Table):
     train_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.7
     repeats: Annotated[int, Field(ge=1, le=100)] = 1
     folds: Annotated[int, Field(ge=2, le=100)] = 5
+    related: bool = True  # whether related images stay together, as copies always do
     non_exclusive_per_class: Annotated[int, Field(ge=0)] = 0
 
     @model_validator(mode="after")

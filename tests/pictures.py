@@ -1,11 +1,12 @@
 """Images that tests make for themselves."""
 
+import functools
 import io
 import struct
 
 import cv2
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, ImageDraw, TiffImagePlugin
 
 CLASSES = ("rings", "stripes", "tiles")
 
@@ -57,3 +58,80 @@ def collection(folder, per_class=12):
         for number in range(per_class):
             save(folder / kind / f"{number}.png", texture(kind, number))
     return folder
+
+
+def photo(seed, size=(200, 150)):
+    """A scene with a grain of its own all over, as a photograph has."""
+    grain = cv2.resize(np.random.default_rng([seed, 1]).normal(0, 14, (36, 48)), size, interpolation=cv2.INTER_CUBIC)
+    return (0.8 * scene(seed, size) + 25 + grain[..., None]).clip(0, 255).astype(np.uint8)
+
+
+def _turned(image, degrees):
+    return np.asarray(Image.fromarray(image).rotate(degrees, Image.BICUBIC))
+
+
+def _cropped(image, random, share):
+    height, width = (round(share * length) for length in image.shape[:2])
+    top, left = random.integers(image.shape[0] - height), random.integers(image.shape[1] - width)
+    return image[top : top + height, left : left + width]
+
+
+def _noisy(image, random, deviation):
+    return (image + random.normal(0, deviation, image.shape)).clip(0, 255).astype(np.uint8)
+
+
+def _next_frame(image, random):
+    moved = _cropped(_turned(image, 1), random, 0.95).copy()
+    moved[50:100, 70:130] = moved[44:94, 58:118]
+    return _noisy(moved, random, 4)
+
+
+# Each makes, from a photo and a random generator, an image that is related to it.
+VERSIONS = {
+    "mirrored": lambda image, random: image[:, ::-1].copy(),
+    "quarter turn": lambda image, random: np.rot90(image).copy(),
+    "rotated": lambda image, random: _turned(image, random.uniform(8, 40)),
+    "cropped": lambda image, random: _cropped(image, random, 0.75).copy(),
+    "noisy": lambda image, random: _noisy(image, random, 25),
+    "dark": lambda image, random: _noisy(image // 4, random, 1),
+    "bright": lambda image, random: cv2.convertScaleAbs(image, alpha=1.4),
+    "next frame": _next_frame,
+    "all at once": lambda image, random: _noisy(_cropped(_turned(image[:, ::-1], 100), random, 0.85), random, 8),
+}
+
+
+def viewpoint(image, random):
+    """The same scene from elsewhere: near and far parts have moved against each other."""
+    size = image.shape[1::-1]
+    shifts = cv2.resize(random.normal(0, 0.04 * size[0], (3, 4, 2)), size, interpolation=cv2.INTER_CUBIC)
+    places = (np.indices(size).T + shifts).astype(np.float32)
+    return cv2.remap(image, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
+
+
+@functools.cache
+def _digits():
+    from sklearn.datasets import load_digits
+
+    return load_digits()
+
+
+def digit(number):
+    """A handwritten digit of 28x28, from the UCI set that scikit-learn ships."""
+    ink = cv2.resize(_digits().images[number] * 255 / 16, (20, 20), interpolation=cv2.INTER_CUBIC)
+    return np.dstack([np.pad(ink.clip(0, 255).astype(np.uint8), 4)] * 3)
+
+
+def form(seed):
+    """An invoice on one template, with amounts of its own."""
+    page = Image.new("RGB", (620, 877), "white")
+    pen = ImageDraw.Draw(page)
+    pen.rectangle((40, 40, 580, 140), "navy")
+    for line, amount in enumerate(np.random.default_rng(seed).integers(10**9, size=12)):
+        pen.text((60, 200 + 40 * line), f"Item {line}        {amount:,}", "black", font_size=14)
+    return np.asarray(page)
+
+
+def product(seed):
+    """One outline on a white ground, with a pattern of its own."""
+    outline = cv2.ellipse(np.zeros((150, 200), np.uint8), (100, 80), (75, 42), -10, 0, 360, 1, -1)
+    return np.where(outline[..., None], photo(seed) // 2, 255).astype(np.uint8)

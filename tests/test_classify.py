@@ -146,7 +146,9 @@ def test_scores_equal_scikit_learns():
         scores.class_average_precisions(truth, margins),
         average_precision_score(np.eye(4)[truth], margins, average=None),
     )
-    interval = scores.accuracy_row(np.zeros(100, int), (np.arange(100) < 20).astype(int), False)["interval"]
+    interval = scores.accuracy_row(np.zeros(100, int), (np.arange(100) < 20).astype(int), np.arange(100), False)[
+        "interval"
+    ]
     assert interval == pytest.approx([0.7112, 0.8666], abs=1e-4)
 
 

@@ -36,7 +36,7 @@ def test_planted_errors_come_first(run, mislabelled, client, settings):
     }
     assert [row["score"] for row in suspects] == sorted((row["score"] for row in suspects), reverse=True)
     work = computed(progress.snapshot())
-    assert ("gram" in work, "stream" in work) == ("classifier" in settings, "svm.gram_limit" in settings)
+    assert ("gram" in work) == ("classifier" in settings)  # an SVM's run has made the tiles already
 
 
 def test_a_copy_does_not_vouch_for_a_wrong_label(run, tmp_path, client):
@@ -81,7 +81,7 @@ def trial(tmp_path_factory):
 def test_evaluate_agrees_with_scikit_learn_on_predicts_rows(cli, model, trial, on_cluster):
     outcome = cli("evaluate", model.store.root, trial, *on_cluster, "--json")
     scores, rows = outcome.json, [row for row in model.predict(trial) if row["status"] != "failed"]
-    truth, predicted = [row["path"].split("/")[-2] for row in rows], [row["label"] or "" for row in rows]
+    truth, predicted = [row["path"].split("/")[-2] for row in rows], [row["nearest"] or "" for row in rows]
     names = [row["name"] for row in scores["classes"]]
     assert scores["results"][0]["accuracy"] == pytest.approx(metrics.balanced_accuracy_score(truth, predicted), 1e-11)
     precision, recall, *_ = metrics.precision_recall_fscore_support(truth, predicted, labels=names, zero_division=0)
@@ -97,7 +97,9 @@ def test_evaluate_agrees_with_scikit_learn_on_predicts_rows(cli, model, trial, o
     assert "Accuracy against coverage" in cli("evaluate", model.store.root, trial).out
 
     for level in scores["coverage"]:
-        answers = cli("predict", model.store.root, trial, "--min-score", level["min_score"], "--json").json
+        answers = cli(
+            "predict", model.store.root, trial, "--min-score", level["min_score"], "--unknown-rate", 0, "--json"
+        ).json
         right = [row["label"] == row["path"].split("/")[-2] for row in answers if row["status"] == "ok"]
         assert (len(right) / len(rows), np.mean(right) if right else None) == (level["coverage"], level["accuracy"])
         assert all(
@@ -121,9 +123,9 @@ def test_labels_come_in_any_way_and_an_exported_model_serves(model, tmp_path):
         model.predict(tmp_path / "flat", min_score=80)
 
 
-def test_images_that_were_trained_on_are_counted_and_scored_apart(model, images, tmp_path):
+def test_images_that_were_trained_on_are_left_out_of_the_headline(model, images, tmp_path):
     save(tmp_path / "rings/old.png", (images / "rings/0.png").read_bytes())
     save(tmp_path / "tiles/new.png", texture("rings", 50))
-    with pytest.warns(BovwWarning, match="trained on 1 of these images"):
+    with pytest.warns(BovwWarning, match="leave out 1 image: 1 that the model was trained on"):
         scores = model.evaluate(tmp_path)
-    assert (scores["results"][0]["accuracy"], scores["comparable"]["accuracy"]) == (0.5, 0)
+    assert (scores["headline"]["accuracy"], scores["headline"]["as_given"]["accuracy"]) == (0, 0.5)

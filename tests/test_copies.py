@@ -12,8 +12,8 @@ from support import computed
 
 from bovwdist.engine.progress import Progress
 from bovwdist.inputs.decoding.decode import decode
+from bovwdist.matching.comparison import SAME_FRAME, compare
 from bovwdist.retrieval.copies import resaved
-from bovwdist.retrieval.copies.comparison import SAME_FRAME, compare
 from bovwdist.retrieval.copies.groups import Confirmed, grouped
 from bovwdist.retrieval.copies.sketch import draft
 from bovwdist.stages import confirmation

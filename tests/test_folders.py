@@ -89,7 +89,7 @@ def test_a_featureless_test_image_counts_as_an_error(run, tmp_path):
     save(tmp_path / "images/test/rings/copy.png", texture("rings", 0))
     summary = run(tmp_path / "images").summary
     assert summary["results"][0]["accuracy"] == 0.5
-    assert any("copies of training images" in note and "copy.png" in note for note in summary["notes"])
+    assert any("related to training ones" in note and "copy.png" in note for note in summary["notes"])
 
 
 def test_conflicting_labels_are_reported(run, tmp_path):

@@ -2,19 +2,14 @@
 
 import itertools
 
-import cv2
 import numpy as np
 import pytest
 from fastapi.testclient import TestClient
 from pictures import encoded, save, scene
-from PIL import Image, ImageDraw
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+from PIL import Image
 
 from bovwdist.artifacts.headline import headline
 from bovwdist.dashboard.app import create_app
-from bovwdist.inputs.decoding.decode import decode
-from bovwdist.retrieval.copies import resaved
 
 ALTERATIONS = {
     "png": lambda image: encoded(image, compress_level=1),
@@ -61,35 +56,7 @@ def test_copies_on_the_test_side_are_reported_and_change_no_score(run, tmp_path)
         save(tmp_path / f"images/test/{seed % 2}/{name}.jpg", alter(scene(seed)))
     leaky = run(tmp_path / "images").summary
     assert [leaky["results"][0][key] for key in ("accuracy", "tested")] == [clean["results"][0]["accuracy"], 8]
-    assert any("copies of training images: 4 images" in note for note in leaky["notes"])
-
-
-def form(seed):
-    page = Image.new("RGB", (620, 877), "white")
-    pen = ImageDraw.Draw(page)
-    pen.rectangle((40, 40, 580, 140), "navy")
-    for line, amount in enumerate(np.random.default_rng(seed).integers(10**9, size=12)):
-        pen.text((60, 200 + 40 * line), f"Item {line}        {amount:,}", "black", font_size=14)
-    return np.asarray(page)
-
-
-def test_look_alikes_are_not_copies():
-    moved = scene(0)
-    cv2.circle(moved, (90, 70), 7, (255, 255, 255), -1)
-    for first, second in (
-        (form(0), form(1)),
-        (scene(0), moved),
-        (scene(0), np.roll(scene(0), 3, axis=1)),
-        (scene(0), scene(0)[..., ::-1]),
-    ):
-        assert not resaved.is_resaved(*(decode(encoded(own), resaved.COMPARED_SIDE, 250) for own in (first, second)))
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_groups_are_the_connected_components(seed):
-    pairs = np.random.default_rng(seed).integers(200, size=(150, 2))
-    components = connected_components(coo_array((np.ones(150), pairs.T), (200, 200)), directed=False)[1]
-    assert resaved.first_of_group(pairs, 200).tolist() == [components.tolist().index(own) for own in components]
+    assert any("related to training ones: 4," in note for note in leaky["notes"])
 
 
 @pytest.mark.parametrize(

@@ -62,7 +62,7 @@ def test_the_scale_space_equals_plain_gaussian_filters(size):
     layers, width, _ = next(scale_space.octaves(gray, 0.04))
     doubled = cv2.resize(gray.astype(float), None, fx=2, fy=2)
     for index, layer in enumerate(layers):
-        expected = gaussian_filter(doubled, math.sqrt(scale_space.sigma_of(index) ** 2 - 1), mode="mirror")
+        expected = gaussian_filter(doubled, math.sqrt((1.6 * 2 ** (index / 3)) ** 2 - 1), mode="mirror")
         np.testing.assert_allclose(layer[:, :width], expected, atol=0.7)
 
 

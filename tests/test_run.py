@@ -131,7 +131,10 @@ def test_other_settings_score_and_predict(run, images, overrides):
 def test_keypoints_recognise_views_of_a_scene(run, tmp_path, kind):
     for number in range(18):
         save(tmp_path / f"views/{number % 3}_{number}.png", np.rot90(scene(number % 3)[number:, number:], number % 4))
-    fitted = run(tmp_path / "views", {"features.kind": kind, "encoding.kind": "vq", "vocabulary.words": 100})
+    fitted = run(
+        tmp_path / "views",
+        {"features.kind": kind, "encoding.kind": "vq", "vocabulary.words": 100, "split.related": False},
+    )
     assert fitted.summary["results"][0]["accuracy"] == 1
     assert fitted.predict(scene(2)[:120])[0]["label"] == "2"
 

@@ -128,12 +128,12 @@ def test_no_tested_picture_is_in_a_sample_that_was_drawn_first(
     monkeypatch.setattr(training, "select", lambda *given: splits.append(given[2][0].data.split) or real_select(*given))
     summary = run(tmp_path / "images", {"vocabulary.max_images": max_images}).summary
     [split] = splits
-    tested = split.originals[split.partition.tested]
-    assert not np.isin(tested, split.originals[samples[-1]]).any()
-    assert not np.isin(tested, split.originals[split.partition.trainable]).any()
+    tested = split.groups[split.partition.tested]
+    assert not np.isin(tested, split.groups[samples[-1]]).any()
+    assert not np.isin(tested, split.groups[split.partition.trainable]).any()
     assert len(np.unique(tested)) == (5 if given_split else 18)
     assert summary["images"]["failed"] == 6
-    was_redone = any("encoded again" in note for note in summary["notes"])
+    was_redone = any("drawn again" in note for note in summary["notes"])
     assert was_redone == (max_images > 60 and not given_split)
 
 

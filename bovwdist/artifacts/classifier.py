@@ -7,6 +7,7 @@ from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from bovwdist.artifacts.detector import UnknownDetector
 from bovwdist.artifacts.split import Representation
 from bovwdist.classify.calibration import probabilities
 from bovwdist.engine.executor import Engine
@@ -95,6 +96,10 @@ class Classifier(Kind):
         """Train on all of the trial's usable images, held-out ones too."""
         raise NotImplementedError
 
+    def fold_scores(self, engine: Engine, trial: Trial[Self], folds: np.ndarray) -> list[Output]:
+        """Return `class_scores` for the rows of each fold, from training on all the other usable rows."""
+        raise NotImplementedError
+
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
         """(vectors, classes), on the scale of those in `assess`. `vectors` may be overwritten."""
         raise NotImplementedError
@@ -117,20 +122,39 @@ class Classifier(Kind):
         return None
 
 
+class Answers(NamedTuple):
+    """What a classifier makes of some images."""
+
+    scores: np.ndarray  # (images, classes), on the classifier's own scale
+    probabilities: np.ndarray
+    familiarity: np.ndarray  # (images,), which is NaN if the model cannot tell unknown images
+
+
 @dataclass(frozen=True)
 class TrainedClassifier:
     method: Classifier
     fit: Fit
     classes: list[str]
     inverse_temperature: float  # of the softmax, fitted on held-out images
+    detector: UnknownDetector | None
 
-    def scores(self, vectors: np.ndarray) -> np.ndarray:
-        """(vectors, classes). `vectors` may be overwritten."""
-        return self.method.scores(vectors, _loaded(self.fit), len(self.classes))
+    @property
+    def outputs(self) -> list[Output]:
+        return [self.fit.parameters, *self.fit.references, *(self.detector.outputs if self.detector else ())]
+
+    def answer(self, vectors: np.ndarray) -> Answers:
+        """Classify vectors, which may be overwritten."""
+        cosines = self.detector.cosines(vectors) if self.detector else np.zeros(len(vectors))
+        scores = self._scores(vectors)
+        familiarity = self.detector.familiarity(scores, cosines) if self.detector else np.full(len(vectors), np.nan)
+        return Answers(scores, probabilities(scores, self.inverse_temperature), familiarity)
 
     def probabilities(self, vectors: np.ndarray) -> np.ndarray:
-        """As `scores`, calibrated."""
-        return probabilities(self.scores(vectors), self.inverse_temperature)
+        """Return only the probabilities of `answer`."""
+        return probabilities(self._scores(vectors), self.inverse_temperature)
+
+    def _scores(self, vectors: np.ndarray) -> np.ndarray:
+        return self.method.scores(vectors, _loaded(self.fit), len(self.classes))
 
 
 _loaded = lru_cache(maxsize=2)(LoadedFit)

@@ -24,6 +24,10 @@ class Headline(NamedTuple):
     selection : {"none", "validation", "nested", "seen"}
         How a sweep's variant was chosen: there was only one; within the training images; for each test image without
         that image; or on this very score.
+    groups : int
+        The number of groups that the test images are in. The interval counts those.
+    as_given : dict or None
+        The scores on all of a given test set, if some of its images are related to training ones.
     """
 
     accuracy: float
@@ -31,6 +35,8 @@ class Headline(NamedTuple):
     tested: int
     average: str
     selection: str
+    groups: int
+    as_given: Scores | None
 
     @property
     def meaning(self) -> str:
@@ -42,7 +48,8 @@ class Headline(NamedTuple):
         """All but the accuracy itself, in words."""
         low, high = map(percent, self.interval)
         caveat = _CAVEATS.get(self.selection, "")
-        return f"{self.meaning}; {low} to {high}, on {counted(self.tested, 'image')}{caveat}"
+        groups = f" in {counted(self.groups, 'group')}" if self.groups < self.tested else ""
+        return f"{self.meaning}; {low} to {high}, on {counted(self.tested, 'image')}{groups}{caveat}"
 
 
 def saved_row(summary: RunSummary) -> ResultRow:
@@ -65,7 +72,18 @@ def headline(summary: RunSummary) -> Headline | None:
         tested=scores["tested"],
         average=average_of(summary, saved),
         selection=_selection(summary, saved),
+        groups=scores.get("groups", scores["tested"]),
+        as_given=saved.get("as_given"),
     )
+
+
+def as_given(summary: RunSummary) -> str | None:
+    """Describe the score on all of a given test set, if some of its images are related to training ones."""
+    saved = saved_row(summary)
+    if not (given := saved.get("as_given")):
+        return None
+    related = counted(given["tested"] - saved.get("tested", 0), "image")
+    return f"on {counted(given['tested'], 'image')}, with the {related} related to training ones, which flatters it"
 
 
 def _selection(summary: RunSummary, saved: ResultRow) -> str:

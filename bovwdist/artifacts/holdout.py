@@ -22,7 +22,7 @@ class Holdout:
     """Each array has an entry for every image."""
 
     contents: np.ndarray  # their `content_keys`
-    pictures: np.ndarray  # the key of the first image that shows the same picture
+    pictures: np.ndarray  # the key of the first image of its group
     sides: np.ndarray  # `Subset`, which is NONE under cross-validation
     predicted: np.ndarray  # an index into `classes`, or -1
     scores: np.ndarray  # that class's probability, or NaN
@@ -61,13 +61,12 @@ class Holdout:
         distinct, first = np.unique(padded.contents, return_index=True)
         return padded.take(first[np.searchsorted(distinct, keys)])
 
-    def fill_in(self, assessment: Output) -> None:
+    def fill_in(self, assessment: Output, inverse_temperature: float) -> None:
         """Copy the predictions from an assessment, whose rows these entries are."""
         rows, predicted, scores = assessment.read_each("rows", "predicted", "scores")
         has_features = predicted >= 0
         rows, scores = rows[has_features], scores[has_features]
         self.predicted[rows] = predicted[has_features]
-        inverse_temperature = assessment.info.get("inverse_temperature") or assessment.info["sharpness"]  # format 1's
         self.scores[rows] = probabilities(scores, inverse_temperature).max(axis=1)
 
     def predicted_label(self, entry: int) -> str | None:

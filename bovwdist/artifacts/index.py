@@ -19,7 +19,7 @@ from bovwdist.store.outputs import Output, read_from_each
 @dataclass(frozen=True)
 class Index:
     shards: PerShard  # projected `vectors`, which are smoothed if the model does that
-    predicted: PerShard  # `classes` by the saved classifier, for shards that hold unlabelled images
+    predicted: PerShard  # `classes`, `scores` and `familiarity`, for shards that hold unlabelled images
     quantizer: Output | None  # of the compressed index, which a large collection has
     codes: PerShard
     packs: dict[str, PerShard] = field(default_factory=dict)  # by the name of an array that a search reads whole

@@ -38,7 +38,7 @@ class FittedModel:
     def outputs(self) -> list[Output]:
         outputs = [*self.vocabularies.values(), *self.files.values()]
         if self.classifier:
-            outputs += [self.classifier.fit.parameters, *self.classifier.fit.references]
+            outputs += self.classifier.outputs
         return [*outputs, *filter(None, [self.projection, self.smoothing, self.word_tree, self.seen])]
 
     @property

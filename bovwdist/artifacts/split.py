@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bovwdist.artifacts.grouping import Grouping
 from bovwdist.artifacts.vectors import Encoded
 from bovwdist.evaluation.splits import Partition
 from bovwdist.settings import SplitSettings
@@ -18,9 +19,14 @@ class Split:
     settings: SplitSettings
     seed: int  # of this repeat
     labels: np.ndarray  # -1 for a row that takes no part
-    originals: np.ndarray  # the first row that shows the same picture
-    split_hash: np.ndarray  # a random number that a picture's copies share
+    grouping: Grouping
+    split_hash: np.ndarray  # a random number that the images of a group share
     partition: Partition
+
+    @property
+    def groups(self) -> np.ndarray:
+        """For each row, the first row of its group."""
+        return self.grouping.groups
 
     def within(self, rows: np.ndarray) -> "Split":
         """Only the rows of this mask take part."""

@@ -30,7 +30,8 @@ class Status(enum.StrEnum):
     NO_FEATURES = "no_features"
     FAILED = "failed"
     IGNORED = "ignored"
-    UNSURE = "unsure"  # of a prediction only
+    UNSURE = "unsure"  # of a prediction whose score is too low
+    UNKNOWN = "unknown"  # of a prediction for an image that is unlike every class
 
 
 @dataclass(frozen=True)

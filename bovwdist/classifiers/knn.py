@@ -67,6 +67,12 @@ class Knn(Classifier):
             arrays["attribute_weights"] = weights
         return Fit(engine.save(REFERENCE, Result(arrays)), references)
 
+    def fold_scores(self, engine: Engine, trial: Trial["Knn"], folds: np.ndarray) -> list[Output]:
+        data = trial.data
+        request = GraphRequest(data.vectors, np.flatnonzero(data.usable), [self.measure], self.k, folds)
+        [graphs] = build_graphs(engine, [request])
+        return _vote_shares(engine, trial, graphs[self.measure])
+
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
         """Each class's share of the votes."""
         count, weights = len(vectors), fit.arrays.get("attribute_weights")
@@ -104,9 +110,10 @@ class Knn(Classifier):
 
 
 def _graph_request(data: Representation, classifiers: Sequence[Knn]) -> GraphRequest:
-    """No image finds its own copy, nor under k-fold an image of its own fold."""
+    """No image finds one of its own group, nor under k-fold one of its own fold. Only a leaked test image does."""
     split, k = data.split, max(knn.k for knn in classifiers)
-    groups = split.partition.folds if split.settings.kind == "k-fold" else split.originals
+    groups = split.partition.folds if split.settings.kind == "k-fold" else split.groups.copy()
+    groups[list(split.partition.leaked)] = -1
     set_aside_by_nesting = {"holdout": 0, "leave-one-out": 1, "k-fold": k + _SPARE_NEIGHBOURS}[split.settings.kind]
     measures = sorted({knn.measure for knn in classifiers})
     rows = np.flatnonzero(data.usable)
@@ -122,13 +129,15 @@ def _assessment(split: Split, poll: Output, column: int, details: Callable[[], O
 
 
 def _details(engine: Engine, trial: Trial[Knn], graph: Graph) -> Output | None:
-    knn, split = trial.classifier, trial.data.split
-    if not len(tested := tested_rows(split)):
+    if not len(tested := tested_rows(trial.data.split)):
         return None
-    class_count = len(trial.data.vectors.manifest.classes)
-    shares = engine.run(VOTE, [Task(vote_shares, graph, split.labels, class_count, knn.k, knn.highest_wins)])
-    [details] = engine.run(ASSESS, [assessment_task(trial, shares, tested)])
+    [details] = engine.run(ASSESS, [assessment_task(trial, _vote_shares(engine, trial, graph), tested)])
     return details
+
+
+def _vote_shares(engine: Engine, trial: Trial[Knn], graph: Graph) -> list[Output]:
+    knn, class_count = trial.classifier, len(trial.data.vectors.manifest.classes)
+    return engine.run(VOTE, [Task(vote_shares, graph, trial.data.split.labels, class_count, knn.k, knn.highest_wins)])
 
 
 def _scaled(block: Block, measure: Measure) -> Result:

@@ -50,7 +50,11 @@ class Svm(Classifier):
         for trial, group in folds.items():
             scores = [output for request in group for output in trained[request].outputs]
             split = trial.data.split
-            test_sets = {"held out": np.flatnonzero(split.partition.tested), "seen": _non_exclusive_rows(split)}
+            test_sets = {
+                "held out": np.flatnonzero(split.partition.tested),
+                "seen": _non_exclusive_rows(split),
+                "as given": split.partition.as_given,
+            }
             tasks |= {
                 (trial, name): assessment_task(trial, scores, rows) for name, rows in test_sets.items() if len(rows)
             }
@@ -61,6 +65,7 @@ class Svm(Classifier):
                 {request: trained[request] for request in group},
                 assessed.get((trial, "held out")),
                 assessed.get((trial, "seen")),
+                assessed.get((trial, "as given")),
             )
             for trial, group in folds.items()
         ]
@@ -73,20 +78,17 @@ class Svm(Classifier):
             return Fit(model)
         return Fit(model, keep_references(engine, trial.data, _normalised, self.kernel))
 
-    def fold_scores(self, engine: Engine, trial: Trial["Svm"], folds: np.ndarray) -> dict[int, list[Output]]:
-        """For each fold, its rows' `class_scores` from an SVM that has trained on all the other usable rows.
-
-        The trial's own split decides only how the Gram matrix is cut, so that the run's tiles serve again.
-        """
+    def fold_scores(self, engine: Engine, trial: Trial["Svm"], folds: np.ndarray) -> list[Output]:
+        """The trial's own split decides only how the Gram matrix is cut, so that the run's tiles serve again."""
         usable = trial.data.usable
         # Past the limit, each fold would need a Gram matrix of its own.
         solver = self.model_copy(update={"gram_limit": 0}) if usable.sum() > self.gram_limit else self
-        requests = {
-            fold: solver._request(trial, np.flatnonzero(usable & (folds != fold)), np.flatnonzero(folds == fold))
-            for fold in np.unique(folds[folds != NEVER]).tolist()
-        }
-        trained = train_svms(engine, list(requests.values()), validate=False)
-        return {fold: trained[request].outputs for fold, request in requests.items()}
+        requests = [
+            solver._request(trial, np.flatnonzero(usable & (folds != fold)), np.flatnonzero(folds == fold))
+            for fold in np.unique(folds[folds != NEVER])
+        ]
+        trained = train_svms(engine, requests, validate=False)
+        return [output for request in requests for output in trained[request].outputs]
 
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
         if self.kernel in svm_kernels.EXPLICIT:
@@ -149,7 +151,11 @@ def _non_exclusive_rows(split: Split) -> np.ndarray:
 
 
 def _assessment(
-    split: Split, folds: Mapping[SvmRequest, TrainedSvm], held_out: Output | None, seen: Output | None
+    split: Split,
+    folds: Mapping[SvmRequest, TrainedSvm],
+    held_out: Output | None,
+    seen: Output | None,
+    as_given: Output | None,
 ) -> Assessment:
     scores: Scores = held_out.info["scores"].copy() if held_out else {}
     if split.settings.kind == "holdout" and folds:
@@ -158,6 +164,8 @@ def _assessment(
     scores["converged"] = all(trained.converged for trained in folds.values())
     if seen:
         scores["non_exclusive"] = seen.info["scores"]
+    if as_given:
+        scores["as_given"] = as_given.info["scores"]
     if held_out is None:
         return Assessment(scores)
 

@@ -38,13 +38,13 @@ def vote_shares(neighbours: np.ndarray, class_count: int, highest_class_wins: bo
 
 
 def scores_without_each(
-    neighbour_rows: np.ndarray, labels: np.ndarray, originals: np.ndarray, credit: np.ndarray, highest_class_wins: bool
+    neighbour_rows: np.ndarray, labels: np.ndarray, groups: np.ndarray, credit: np.ndarray, highest_class_wins: bool
 ) -> np.ndarray:
     """Entry (i, k - 1) is the leave-one-out score at k of the collection without image i, for nested selection.
 
     `neighbour_rows` lists one neighbour more than the largest k, since removing an image promotes the next.
     `credit` is what each image adds to the score when it is labelled rightly. Images with the same entry in
-    `originals` are copies, and none of them is scored for another.
+    `groups` are related, and none of them is scored for another.
     """
     neighbours = np.where(neighbour_rows >= 0, labels[neighbour_rows], -1).astype(np.int32)
 
@@ -52,9 +52,9 @@ def scores_without_each(
         return (predictions(np.ascontiguousarray(voters), highest_class_wins) == labels[:, None]) * credit[:, None]
 
     with_all = earned(neighbours[:, :-1])
-    of_copies = np.zeros_like(with_all)
-    np.add.at(of_copies, originals, with_all)
-    scores = with_all.sum(axis=0) - of_copies[originals]
+    of_groups = np.zeros_like(with_all)
+    np.add.at(of_groups, groups, with_all)
+    scores = with_all.sum(axis=0) - of_groups[groups]
     for rank in range(neighbours.shape[1] - 1):
         change, removed = earned(np.delete(neighbours, rank, axis=1)) - with_all, neighbour_rows[:, rank]
         for k in range(rank, scores.shape[1]):

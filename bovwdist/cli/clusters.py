@@ -33,6 +33,8 @@ def submit(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    group_column: o.GroupColumn = None,
+    group_pattern: o.GroupPattern = None,
     nodes: Annotated[int, Option(min=1)] = 1,
     cpus: Annotated[int, Option(min=1, help="For each node; each is a worker.")] = 8,
     memory: Annotated[
@@ -81,10 +83,13 @@ def submit(
         arguments += ["--config", config if config in presets() else job_url(config)]
     if labels:
         arguments += ["--labels", labels if is_scheme(labels) else job_url(labels)]
-    if label_column:
-        arguments.append(f"--label-column={label_column}")
-    if path_column:
-        arguments.append(f"--path-column={path_column}")
+    named = {
+        "--label-column": label_column,
+        "--path-column": path_column,
+        "--group-column": group_column,
+        "--group-pattern": group_pattern,
+    }
+    arguments += [f"{option}={value}" for option, value in named.items() if value]
     for setting in settings or ():
         arguments += ["--set", setting]
 

@@ -18,6 +18,7 @@ def predict(
     min_score: Annotated[
         float, typer.Option(metavar="P", help="Leave an image that scores less unlabelled, with the status unsure.")
     ] = 0,
+    unknown_rate: o.UnknownRate = 0.02,
     csv: o.Csv = None,
     run: o.Run = None,
     workers: o.Workers = None,
@@ -26,7 +27,7 @@ def predict(
     plugins: o.Plugins = None,
     as_json: o.Json = False,
 ) -> None:
-    """Label new images."""
+    """Label new images, and call those that are unlike every class unknown."""
     from bovwdist.artifacts.status import Status, by_reason, require_most_readable
     from bovwdist.cli import terminal
     from bovwdist.model import load
@@ -38,7 +39,13 @@ def predict(
     csv_file = Destination.checked(csv, model.store, images) if csv else None
     with terminal.watched() as progress:
         rows = model.predict(
-            images, min_score=min_score, progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
+            images,
+            min_score=min_score,
+            unknown_rate=unknown_rate,
+            progress=progress,
+            workers=workers,
+            scheduler=scheduler,
+            cluster=cluster,
         )
     if csv_file:
         header = list(rows[0])
@@ -59,6 +66,9 @@ def evaluate(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    group_column: o.GroupColumn = None,
+    group_pattern: o.GroupPattern = None,
+    unknown_rate: o.UnknownRate = 0.02,
     truth: Annotated[
         str | None, typer.Option(metavar="FILE", help="Score search instead, by a table with columns query and match.")
     ] = None,
@@ -81,6 +91,9 @@ def evaluate(
             labels=labels,
             label_column=label_column,
             path_column=path_column,
+            group_column=group_column,
+            group_pattern=group_pattern,
+            unknown_rate=unknown_rate,
             truth=truth,
             mode=mode,
             progress=progress,

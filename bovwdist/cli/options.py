@@ -23,6 +23,16 @@ Labels = Annotated[
 ]
 LabelColumn = Annotated[str | None, Option(metavar="NAME", help="The label table's column of labels.")]
 PathColumn = Annotated[str | None, Option(metavar="NAME", help="The label table's column of paths or ids.")]
+GroupColumn = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The label table's column of groups, such as patients, that no split may part."),
+]
+GroupPattern = Annotated[
+    str | None, Option(metavar="REGEX", help="Its first capture in a path is a group that no split may part.")
+]
+UnknownRate = Annotated[
+    float, Option(metavar="R", help="The share of known images that may be called unknown. 0 turns that off.")
+]
 Workers = Annotated[int | None, Option(metavar="N", help="Start N workers here. By default, one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Use a running Dask scheduler.")]
 Cluster = Annotated[str | None, Option(metavar="FILE", help="Start the Slurm or Kubernetes cluster of a TOML file.")]

@@ -40,7 +40,7 @@ def demo(
     else:
         summary.print_as_text(fitted.summary)
         terminal.print_table(tables.hits(hits, f"Search for {query}, a new view of the pagoda"))
-    terminal.tell("The views of a class overlap, so these scores show that the parts work, and no more.")
+    terminal.tell("The scores are those on further simulated views of these five subjects.")
     terminal.tell(f"The hits as pictures: {folder / 'hits.html'}")
     terminal.tell(f"The dashboard: bovwdist dashboard {shlex.quote(fitted.store.root)}")
 
@@ -54,6 +54,8 @@ def run(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    group_column: o.GroupColumn = None,
+    group_pattern: o.GroupPattern = None,
     vocabulary: Annotated[
         str | None, typer.Option(metavar="STORE", help="Use the vocabularies of a store or of an exported model.")
     ] = None,
@@ -80,6 +82,8 @@ def run(
                 labels=labels,
                 label_column=label_column,
                 path_column=path_column,
+                group_column=group_column,
+                group_pattern=group_pattern,
                 vocabulary=vocabulary,
                 plugins=plugins or (),
                 progress=progress,
@@ -99,6 +103,8 @@ def plan(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    group_column: o.GroupColumn = None,
+    group_pattern: o.GroupPattern = None,
     workers: Annotated[int | None, typer.Option(metavar="N", min=1, help="Estimate for N workers.")] = None,
     as_json: o.Json = False,
 ) -> None:
@@ -115,7 +121,7 @@ def plan(
 
     loaded_config = load_config(config, settings or ()).pinned()
     store = Store.at(out)
-    label_request = LabelRequest.of(labels, path_column, label_column)
+    label_request = LabelRequest.of(labels, path_column, label_column, group_column, group_pattern)
     survey = prepare(images, loaded_config, label_request, Progress())
     result = planning.plan(store, survey, loaded_config, workers)
     if as_json:
@@ -170,6 +176,8 @@ def update(
     labels: o.Labels = None,
     label_column: o.LabelColumn = None,
     path_column: o.PathColumn = None,
+    group_column: o.GroupColumn = None,
+    group_pattern: o.GroupPattern = None,
     run: o.Run = None,
     workers: o.Workers = None,
     scheduler: o.Scheduler = None,
@@ -194,6 +202,8 @@ def update(
                 labels=labels,
                 label_column=label_column,
                 path_column=path_column,
+                group_column=group_column,
+                group_pattern=group_pattern,
                 progress=progress,
                 workers=workers,
                 scheduler=scheduler,

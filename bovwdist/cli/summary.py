@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 
-from bovwdist.artifacts.headline import headline, headline_row
+from bovwdist.artifacts.headline import as_given, headline, headline_row, saved_row
 from bovwdist.cli.terminal import print_json, print_table, say, tell
 from bovwdist.report import papers, tables
 from bovwdist.store.summary import FilesWithReason, RunSummary
@@ -108,6 +108,14 @@ def _print_scores(summary: RunSummary) -> None:
 
 
 def _print_headline(summary: RunSummary) -> None:
+    if not summary["results"]:
+        return
+    say()
+    if unknown := summary.get("unknown"):
+        say(tables.false_alarms_in_words(unknown))
+    if detail := as_given(summary):
+        say(f"As given: {percent(saved_row(summary)['as_given']['accuracy'])} ({detail})")
     if score := headline(summary):
-        say()
         say(f"Accuracy: {percent(score.accuracy)} ({score.detail})")
+    else:
+        say("There is no accuracy, since no image that is unrelated to the training images could be tested.")

@@ -2,7 +2,7 @@
 
 `truth` and `predicted` hold a class index for each test image. A prediction of -1 stands for an image without features,
 and is always wrong. With `per_class`, accuracy is the mean of the classes' recalls, and otherwise the fraction of all
-images that are right.
+images that are right. `groups` has a number for each image, which is equal for images that are not independent.
 """
 
 from typing import TypedDict
@@ -21,11 +21,13 @@ class Scores(TypedDict, total=False):
     accuracy: float
     interval: list[float]  # Wilson's, at 95%
     tested: int
+    groups: int  # that the tested images are in
     map: float  # the mean of the classes' average precisions
     validation: float | None  # the accuracy within the training images
     c: float
     converged: bool
     non_exclusive: "Scores"  # on images that were also trained on
+    as_given: "Scores"  # on all of a given test set, if some of it is related to training images
 
 
 class CoverageRow(TypedDict):
@@ -53,12 +55,17 @@ class Report(TypedDict):
 
 
 def report(
-    truth: np.ndarray, predicted: np.ndarray, scores: np.ndarray, confidences: np.ndarray, per_class: bool
+    truth: np.ndarray,
+    predicted: np.ndarray,
+    scores: np.ndarray,
+    confidences: np.ndarray,
+    groups: np.ndarray,
+    per_class: bool,
 ) -> Report:
     """`scores` is (images, classes), and `confidences` has the probability of each predicted class."""
     average_precisions = class_average_precisions(truth, scores)
     return {
-        "scores": accuracy_row(truth, predicted, per_class) | {"map": float(np.nanmean(average_precisions))},
+        "scores": accuracy_row(truth, predicted, groups, per_class) | {"map": float(np.nanmean(average_precisions))},
         "classes": _class_table(truth, predicted, average_precisions),
         "confusion": confusion(truth, predicted),
         "coverage": coverage_table(truth, predicted, confidences),
@@ -89,12 +96,14 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> float
     return round(float(credit(truth, per_class) @ is_right), 12)
 
 
-def accuracy_row(truth: np.ndarray, predicted: np.ndarray, per_class: bool) -> Scores:
-    """Return the accuracy, its 95% interval and the number of images tested."""
+def accuracy_row(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray, per_class: bool) -> Scores:
+    """Return the accuracy, its 95% interval, and the numbers of images and of groups that were tested."""
     estimate = accuracy(truth, predicted, per_class)
-    # Kish's effective sample size: unevenly weighted images are as noisy as this many evenly weighted ones.
-    effective_size = 1 / float(np.sum(credit(truth, per_class) ** 2))
-    return {"accuracy": estimate, "interval": _wilson_interval(estimate, effective_size), "tested": len(truth)}
+    # The images of a group are taken to be right or wrong together, so a group is one trial.
+    group_credits = np.bincount(np.unique(groups, return_inverse=True)[1], credit(truth, per_class))
+    # Kish's effective sample size: unevenly weighted trials are as noisy as this many evenly weighted ones.
+    interval = _wilson_interval(estimate, 1 / float(np.sum(group_credits**2)))
+    return {"accuracy": estimate, "interval": interval, "tested": len(truth), "groups": len(group_credits)}
 
 
 def _wilson_interval(p: float, n: float) -> list[float]:

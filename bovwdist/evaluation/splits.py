@@ -1,12 +1,14 @@
 """Which images are trained on and which are tested.
 
 Each image has a split hash, a random number made from its content and the seed. It takes the place of a shuffle, so a
-split does not depend on the files' names or order. Copies of one picture have the same hash, and so stay together.
+split does not depend on the files' names or order. The images of a group have one hash, and so stay together. A
+group is an image with its copies, its related images, and any that the user has put with it.
 """
 
 import enum
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +26,7 @@ class Subset(enum.IntEnum):
 
 
 class _Claim(enum.IntEnum):
-    """What is settled about a picture before a holdout is drawn. A class trains on the lowest claims first."""
+    """What is settled about a group before a holdout is drawn. A class trains on the lowest claims first."""
 
     TRAINED = 0
     SEEN = 1  # by a vocabulary
@@ -44,28 +46,36 @@ class Partition:
         The rows that are trained on, in every fold that does not test them.
     halved_classes : tuple of int
         The classes that are too small for `train_per_class` or `test_per_class`, and are split in half instead.
-    copies_across : tuple of int
-        The rows that came as test images but are copies of training images. They take no part.
+    leaked : tuple of int
+        The rows that came as test images but share a group with training images. Only the score as given counts them.
     """
 
     folds: np.ndarray
     trainable: np.ndarray
     halved_classes: tuple[int, ...] = ()
-    copies_across: tuple[int, ...] = ()
+    leaked: tuple[int, ...] = ()
 
     @property
     def tested(self) -> np.ndarray:
         """Mask of the rows that some fold tests."""
         return self.folds != NEVER
 
+    @property
+    def as_given(self) -> np.ndarray:
+        """The ascending rows that the images' own split tests, if some have leaked. Otherwise there are none."""
+        return np.union1d(np.flatnonzero(self.tested), self.leaked) if self.leaked else np.zeros(0, np.int64)
+
     def within(self, rows: np.ndarray) -> "Partition":
         """Return the partition in which only the rows of this mask take part."""
-        return replace(self, folds=np.where(rows, self.folds, NEVER), trainable=self.trainable & rows)
+        leaked = tuple(row for row in self.leaked if rows[row])
+        return replace(self, folds=np.where(rows, self.folds, NEVER), trainable=self.trainable & rows, leaked=leaked)
 
     def rounds(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield masks of the training rows and the test rows of each fold."""
-        for fold in np.unique(self.folds[self.tested]):
-            is_test = self.folds == fold
+        """Yield masks of the training rows and the rows to score in each fold, which include the leaked ones."""
+        folds = self.folds.copy()
+        folds[list(self.leaked)] = 0
+        for fold in np.unique(folds[folds != NEVER]):
+            is_test = folds == fold
             yield self.trainable & ~is_test, is_test
 
 
@@ -139,18 +149,37 @@ def _class_starts(labels: np.ndarray) -> np.ndarray:
     return (np.cumsum(sizes) - sizes)[labels]
 
 
-def stratified_folds(labels: np.ndarray, split_hash: np.ndarray, count: int) -> np.ndarray:
-    """Deal each class's images into `count` folds, and return each image's fold.
+class _Groups(NamedTuple):
+    """The groups of some labelled images, in order of their split hash."""
 
-    Copies get the same fold. The only picture of a class gets `NEVER`.
+    of_image: np.ndarray
+    first_images: np.ndarray
+    strata: np.ndarray  # for each group, the class that it is dealt with, or one more for the pooled groups
+
+
+def _groups_of(labels: np.ndarray, split_hash: np.ndarray) -> _Groups:
+    """A group with several labels, such as a patient's or a site's, is dealt with the class that is in fewest groups.
+
+    Groups that this would leave alone in a stratum are pooled, unless one holds a whole class.
     """
-    picture_hashes, first_copy, picture_of = np.unique(split_hash, return_index=True, return_inverse=True)
-    picture_labels = labels[first_copy]
-    ranks, class_sizes = ranks_in_class(picture_labels, picture_hashes)
+    _, first_images, of_image = np.unique(split_hash, return_index=True, return_inverse=True)
+    class_count = labels.max(initial=0) + 1
+    groups, classes = np.divmod(np.unique(of_image * class_count + labels), class_count)
+    group_counts = np.bincount(classes)
+    rarest_first = np.lexsort((classes, group_counts[classes], groups))
+    strata = classes[rarest_first[np.diff(groups[rarest_first], prepend=-1) > 0]]
+    is_pooled = (np.bincount(strata)[strata] == 1) & (group_counts[strata] > 1)
+    return _Groups(of_image, first_images, np.where(is_pooled, class_count, strata))
+
+
+def stratified_folds(labels: np.ndarray, split_hash: np.ndarray, count: int) -> np.ndarray:
+    """Deal each class's groups into `count` folds, and return each image's fold. A class's only group gets `NEVER`."""
+    groups = _groups_of(labels, split_hash)
+    ranks, stratum_sizes = ranks_in_class(groups.strata, np.arange(len(groups.strata)))
     # Each class starts at the fold where the last one stopped, which evens out the folds' sizes.
-    folds = (_class_starts(picture_labels) + ranks) % count
-    folds[class_sizes == 1] = NEVER
-    return folds[picture_of]
+    folds = (_class_starts(groups.strata) + ranks) % count
+    folds[stratum_sizes == 1] = NEVER
+    return folds[groups.of_image]
 
 
 def stratified_sample(labels: np.ndarray, split_hash: np.ndarray, most: int) -> np.ndarray:
@@ -161,7 +190,7 @@ def stratified_sample(labels: np.ndarray, split_hash: np.ndarray, most: int) -> 
 
 
 def partition(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarray, split: SplitSettings) -> Partition:
-    """Divide the labelled images into training and test images. No picture is both in one fold.
+    """Divide the labelled images into training and test images. No group is both in one fold.
 
     Parameters
     ----------
@@ -191,27 +220,27 @@ def partition_around(
     is_seen: np.ndarray,
     earlier: np.ndarray,
 ) -> Partition:
-    """As `partition`, for a holdout that is not free to put every picture anywhere.
+    """As `partition`, for a holdout that is not free to put every group anywhere.
 
     Parameters
     ----------
     is_seen : ndarray of bool, shape (rows,)
-        The images that a vocabulary has learned from. Neither they nor their copies are tested.
+        The images that a vocabulary has learned from. No group that holds one is tested.
     earlier : ndarray of int, shape (rows,)
         Each row's `Subset` in an earlier split. It stays there, unless the images come with a split of their own.
     """
     if split.kind != "holdout":
         return partition(labels, split_hash, subsets, split)
 
-    def with_copies(rows: np.ndarray) -> np.ndarray:
+    def with_groups(rows: np.ndarray) -> np.ndarray:
         return np.isin(split_hash, split_hash[rows])
 
-    is_seen = with_copies(is_seen)
+    is_seen = with_groups(is_seen)
     if np.any(subsets[labels >= 0] == Subset.TEST):
         given = _given_holdout(labels, split_hash, subsets)
         return replace(given, folds=np.where(is_seen, NEVER, given.folds))
     claims = np.select(
-        [with_copies(earlier == Subset.TRAIN), is_seen, with_copies(earlier == Subset.TEST)],
+        [with_groups(earlier == Subset.TRAIN), is_seen, with_groups(earlier == Subset.TEST)],
         [_Claim.TRAINED, _Claim.SEEN, _Claim.TESTED],
         _Claim.NONE,
     )
@@ -233,36 +262,39 @@ def _given_holdout(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarr
 
     folds = np.full(len(labels), NEVER, np.int32)
     folds[is_test & ~is_leak] = 0
-    return Partition(folds, is_training, copies_across=tuple(np.flatnonzero(is_leak).tolist()))
+    return Partition(folds, is_training, leaked=tuple(np.flatnonzero(is_leak).tolist()))
 
 
 def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSettings, claims: np.ndarray) -> Partition:
-    """In order of claim and split hash, a class's first pictures are for training and the next ones for testing."""
+    """In order of claim and split hash, a class's first groups are for training and the next ones for testing."""
     rows = np.flatnonzero(labels >= 0)
-    _, first_copy, picture_of = np.unique(split_hash[rows], return_index=True, return_inverse=True)
-    picture_labels, claims = labels[rows[first_copy]], claims[rows[first_copy]]
+    group_of, first_images, strata = _groups_of(labels[rows], split_hash[rows])
+    claims = claims[rows[first_images]]
     by_hash = np.arange(len(claims))
-    ranks, class_sizes = ranks_in_class(picture_labels, claims * len(claims) + by_hash)
-    training_counts, is_halved = _training_counts(class_sizes, split)
+    ranks, class_sizes = ranks_in_class(strata, claims * len(claims) + by_hash)
 
+    training_counts, is_halved = _training_counts(class_sizes, split)
     was_tested = claims == _Claim.TESTED
     is_training = (claims == _Claim.TRAINED) | ((ranks < training_counts) & ~was_tested)
+    # A class that lies only in other classes' groups may have been left with nothing to train on.
+    lacking = np.flatnonzero(~np.isin(labels[rows], labels[rows[is_training[group_of]]]) & ~was_tested[group_of])
+    is_training[group_of[lacking[np.unique(labels[rows[lacking]], return_index=True)[1]]]] = True
     is_test = ~is_training & (claims != _Claim.SEEN)
     if split.test_per_class:
         turns = np.select([was_tested, is_test], [0, 1], 2)
-        test_ranks, _ = ranks_in_class(picture_labels, turns * len(claims) + by_hash)
+        test_ranks, _ = ranks_in_class(strata, turns * len(claims) + by_hash)
         is_test &= was_tested | (test_ranks < split.test_per_class)
 
     trainable = np.zeros(len(labels), bool)
-    trainable[rows] = is_training[picture_of]
+    trainable[rows] = is_training[group_of]
     folds = np.full(len(labels), NEVER, np.int32)
-    folds[rows[is_test[picture_of]]] = 0
-    halved_classes = np.unique(picture_labels[is_halved])
+    folds[rows[is_test[group_of]]] = 0
+    halved_classes = np.intersect1d(strata[is_halved], labels)
     return Partition(folds, trainable, tuple(halved_classes.tolist()))
 
 
 def _training_counts(class_sizes: np.ndarray, split: SplitSettings) -> tuple[np.ndarray, np.ndarray]:
-    """How many pictures to train on in classes of these sizes, and which classes had to be split in half."""
+    """How many groups to train on in classes of these sizes, and which classes had to be split in half."""
     if split.train_per_class:
         counts = np.full(len(class_sizes), split.train_per_class)
     elif split.test_per_class:

@@ -6,6 +6,7 @@ The image is doubled first. Each octave then has six layers, whose blur doubles 
 import math
 from collections.abc import Iterator
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import cv2
@@ -34,33 +35,36 @@ class Octave(NamedTuple):
 
 def octaves(gray: np.ndarray, contrast: float) -> Iterator[Octave]:
     """From the finest. Pixel p of octave n is pixel p * 2**n of the doubled image. `contrast` is as OpenCV's."""
-    first = cv2.resize(gray.astype(np.float32), None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
-    is_finest = True
+    doubled = cv2.resize(gray.astype(np.float32), None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
+    return octaves_from(doubled, 2 * _CAMERA_SIGMA, SIGMA, contrast)
+
+
+def octaves_from(first: np.ndarray, blur: float, sigma: float, contrast: float) -> Iterator[Octave]:
+    """Yield the octaves of an image that has the finest one's size. Its `blur` is first raised to `sigma`."""
+    threshold = contrast * WHITE / STEPS
     while min(first.shape) > 2 * _BORDER + 2:
         height, width = first.shape
         stride = -(-width // _SPAN) * _SPAN + LANES  # the spare vector is read past a row's end
-        layers = aligned(_LAYERS, height, stride)
-        start = layers[1 if is_finest else 0]
-        start[:, :width] = first
-        start[:, width:] = 0
-        line = np.zeros(stride + 2 * LANES, np.float32)
-        if is_finest:
-            _blur(start, width, _filter(2 * _CAMERA_SIGMA, SIGMA), line, layers[0])
-        for layer in range(1, _LAYERS):
-            _blur(layers[layer - 1], width, _filter(sigma_of(layer - 1), sigma_of(layer)), line, layers[layer])
-
+        rows = aligned(_LAYERS * height + 3 * (STEPS + 2), stride)
+        layers = rows[: _LAYERS * height].reshape(_LAYERS, height, stride)
+        ring = rows[_LAYERS * height :].reshape(3, STEPS + 2, stride)
         found = np.empty((height * width // 8, 4), np.float32)
-        count = _find_extrema(layers, width, contrast * WHITE / STEPS, aligned(3, STEPS + 2, stride), found)
+        count = _fill_octave(np.ascontiguousarray(first), *_filters(blur, sigma), threshold, layers, ring, found)
         yield Octave(layers, width, found[:count])
-        first = layers[STEPS, ::2, :width:2]
-        is_finest = False
-
-
-def sigma_of(layer: float) -> float:
-    return SIGMA * 2 ** (layer / STEPS)
+        first, blur = layers[STEPS, ::2, :width:2], sigma
 
 
 @cache
+def _filters(blur: float, sigma: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return the taps of the filter that makes each layer, one after another, and where each filter starts and ends.
+
+    The first has no taps if the image already has its blur.
+    """
+    sigmas = [blur, *(sigma * 2 ** (layer / STEPS) for layer in range(_LAYERS))]
+    filters = [_filter(before, after) if before < after else np.zeros(0) for before, after in pairwise(sigmas)]
+    return np.concatenate(filters, dtype=np.float32), np.cumsum([0, *map(len, filters)])
+
+
 def _filter(before: float, after: float) -> np.ndarray:
     """The middle and one side of the Gaussian that takes one blur to the other."""
     sigma = math.sqrt(after**2 - before**2)
@@ -69,6 +73,29 @@ def _filter(before: float, after: float) -> np.ndarray:
 
 
 @kernel
+def _fill_octave(
+    image: np.ndarray,
+    taps: np.ndarray,
+    edges: np.ndarray,
+    threshold: float,
+    layers: np.ndarray,
+    ring: np.ndarray,
+    found: np.ndarray,
+) -> int:
+    """Blur the image into the layers, and list their extrema. Return how many there are."""
+    height, width = image.shape
+    needs_blur = edges[1] > 0
+    start = layers[int(needs_blur)]
+    for y in range(height):
+        for x in range(start.shape[1]):
+            start[y, x] = image[y, x] if x < width else 0
+    line = np.zeros(start.shape[1] + 2 * LANES, np.float32)
+    for layer in range(0 if needs_blur else 1, _LAYERS):
+        _blur(layers[abs(layer - 1)], width, taps[edges[layer] : edges[layer + 1]], line, layers[layer])
+    return _find_extrema(layers, width, threshold, ring, found)
+
+
+@subroutine
 def _blur(source: np.ndarray, width: int, taps: np.ndarray, line: np.ndarray, out: np.ndarray) -> None:
     """Each row is filtered down into the middle of `line`, and from there across. Edges are mirrored."""
     height, stride = source.shape
@@ -97,7 +124,7 @@ def _blur(source: np.ndarray, width: int, taps: np.ndarray, line: np.ndarray, ou
         store(out, (y + 1) * stride - LANES, simd.splat(0))
 
 
-@kernel
+@subroutine
 def _find_extrema(layers: np.ndarray, width: int, threshold: float, ring: np.ndarray, found: np.ndarray) -> int:
     """`ring` is room for the last three rows of each difference. Returns the number that were found."""
     _, height, stride = layers.shape

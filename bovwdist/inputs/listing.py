@@ -14,6 +14,7 @@ from bovwdist.inputs.contents import read_file, reason_for
 from bovwdist.inputs.decoding import decode
 from bovwdist.inputs.decoding.tiff import RAW
 from bovwdist.inputs.labels.labelling import Source
+from bovwdist.inputs.masks import find_masks
 from bovwdist.settings import Limits
 from bovwdist.storage import faults, files
 from bovwdist.storage.files import Entry
@@ -21,11 +22,13 @@ from bovwdist.storage.filesystems import is_session_based, overlapped
 from bovwdist.storage.folders import entries_in
 from bovwdist.store.columns import File
 from bovwdist.store.layout import MARKER
+from bovwdist.text import counted, examples
 
 # Why a file is ignored.
 HIDDEN = "hidden or system file"
 NOT_AN_IMAGE = "not an image"
 SEEN_ALREADY = "a link to something already listed"
+MASK = "a segmentation mask"
 LOOSE_ARCHIVE = "an archive beside loose images; name it as a source to read it"
 
 
@@ -79,7 +82,7 @@ def list_images(
     on_found: Callable[[int], None] = lambda count: None,
     of_archives: Collection[str] = (),
 ) -> Listing:
-    """List each image under the sources once.
+    """List each image under the sources once, without their segmentation masks.
 
     Parameters
     ----------
@@ -99,8 +102,16 @@ def list_images(
             lister.listing.ignored[root] = HIDDEN
         else:
             lister.add_source(root, entry)
-    _require_images(entries, [lister.listing])
-    return lister.listing
+    listing = lister.listing
+    _require_images(entries, [listing])
+    if masks := find_masks(listing.images, limits):
+        listing.ignored |= dict.fromkeys(sorted(masks), MASK)
+        photos = {root: [file for file in found if file.path not in masks] for root, found in listing.images.items()}
+        listing.images = {root: found for root, found in photos.items() if found or not listing.images[root]}
+        listing.notes.append(
+            f"Ignored as segmentation masks: {counted(len(masks), 'file')}, {examples(sorted(masks))}."
+        )
+    return listing
 
 
 def list_each(locations: Iterable[str], limits: Limits, on_found: Callable[[int], None]) -> dict[str, Listing]:

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from bovwdist.errors import InputError
 from bovwdist.inputs.contents import content_id
+from bovwdist.inputs.labels.groups import compile_pattern
 from bovwdist.inputs.labels.label_table import LabelTable
 from bovwdist.inputs.labels.labelling import Labelling
 from bovwdist.inputs.labels.schemes import is_scheme
-from bovwdist.inputs.labels.table_columns import ColumnNames
+from bovwdist.inputs.labels.table_columns import NO_GROUP_COLUMN, ColumnNames
 from bovwdist.inputs.listing import Listing
 from bovwdist.storage import faults, files
 from bovwdist.store.summary import TableIdentity
@@ -19,22 +20,35 @@ Location = str | os.PathLike[str]
 
 
 class LabelRequest(NamedTuple):
-    """Where the user says that the labels are."""
+    """Where the user says that the labels and the groups are."""
 
     where: str | None = None  # a scheme, or the location of a table
     columns: ColumnNames = ColumnNames()
+    group_pattern: str | None = None
 
     @classmethod
-    def of(cls, labels: Location | None, path_column: str | None, label_column: str | None) -> "LabelRequest":
-        """From the options `--labels`, `--path-column` and `--label-column`."""
-        return cls(os.fspath(labels) if labels else None, ColumnNames(path_column, label_column))
+    def of(
+        cls,
+        labels: Location | None,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        group_column: str | None = None,
+        group_pattern: str | None = None,
+    ) -> "LabelRequest":
+        """Make a request from the options of these names."""
+        if group_pattern:
+            compile_pattern(group_pattern)
+        columns = ColumnNames(path_column, label_column, group_column)
+        return cls(os.fspath(labels) if labels else None, columns, group_pattern)
 
     def read(self) -> str | LabelTable:
         """The scheme's name, or else the table with its bytes."""
         text = self.where or "auto"
         if is_scheme(text):
-            if any(self.columns):
+            if self.columns.path or self.columns.label:
                 raise InputError("--label-column and --path-column are for a table; name it with --labels FILE")
+            if self.columns.group not in (None, NO_GROUP_COLUMN):
+                raise InputError("--group-column is for a table; name it with --labels FILE, or give --group-pattern")
             return text
         url = files.absolute(text)
         location = files.without_query(url)
@@ -53,15 +67,16 @@ class Survey:
     scheme: str | LabelTable  # as asked for
     listing: Listing
     labelling: Labelling
+    group_pattern: str | None = None
 
     @property
     def request(self) -> LabelRequest:
         """The request for these labels, in the form that may be saved."""
         if not isinstance(self.scheme, LabelTable):
-            return LabelRequest(self.scheme)
+            return LabelRequest(self.scheme, group_pattern=self.group_pattern)
         table = self.scheme
         location = table.location + _QUERY_LEFT_OUT if table.had_query else table.location
-        return LabelRequest(location, table.columns)
+        return LabelRequest(location, table.columns, self.group_pattern)
 
     @property
     def class_count(self) -> int:

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from bovwdist.arguments import locations_in
+from bovwdist.classify.unknown import DEFAULT_UNKNOWN_RATE
 from bovwdist.config.loading import ConfigSource, load_config
-from bovwdist.engine.executor import Engine
 from bovwdist.engine.progress import Progress
+from bovwdist.engine.read_only import ReadOnlyEngine
 from bovwdist.errors import InputError
 from bovwdist.inputs.survey import LabelRequest, Location
 from bovwdist.launch.connect import Placement, PlacementOptions
@@ -29,6 +30,8 @@ def run(
     labels: Location | None = None,
     label_column: str | None = None,
     path_column: str | None = None,
+    group_column: str | None = None,
+    group_pattern: str | None = None,
     overrides: Iterable[str] | Mapping[str, Any] = (),
     vocabulary: Location | None = None,
     plugins: Iterable[str] = (),
@@ -50,6 +53,11 @@ def run(
         is safe.
     label_column, path_column : str, optional
         The table's columns, if they cannot be told by their headers.
+    group_column : str, optional
+        The table's column of groups, each of which stays on one side of every split. By default a column such as
+        `patient_id` is used if its values repeat, and "none" uses no column.
+    group_pattern : str, optional
+        A regular expression whose first capture in an image's path is such a group.
     overrides : dict or list of str
         Settings to change, as ``{"svm.kernel": "linear"}`` or ``["svm.kernel=linear"]``. A list as a value is a sweep.
     vocabulary : path or URL, optional
@@ -84,7 +92,7 @@ def run(
     else:
         lender, settings = None, load_config(config, overrides).pinned()
     store = Store.at(out)
-    label_request = LabelRequest.of(labels, path_column, label_column)
+    label_request = LabelRequest.of(labels, path_column, label_column, group_column, group_pattern)
     survey = running.prepare(locations_in(images), settings, label_request, progress)
     running.run(store, survey, settings, lender, where, progress)
     return Model(store, runs.read_result(store, progress.run), settings.kind_names)
@@ -142,6 +150,9 @@ class Model(Classifying, Searching, Arrays):
         labels: Location | None = None,
         label_column: str | None = None,
         path_column: str | None = None,
+        group_column: str | None = None,
+        group_pattern: str | None = None,
+        unknown_rate: float = DEFAULT_UNKNOWN_RATE,
         truth: Location | None = None,
         mode: str | None = None,
         progress: Progress | None = None,
@@ -153,8 +164,10 @@ class Model(Classifying, Searching, Arrays):
         ----------
         images : path or URL, or several
             Files, folders or archives.
-        labels, label_column, path_column : optional
+        labels, label_column, path_column, group_column, group_pattern : optional
             As for `run`. By default, the run's own scheme if it fits these images, and else a guess.
+        unknown_rate : float
+            As for `predict`. It decides the false alarms that are counted, and has no part in the accuracy.
         truth : path or URL, optional
             A table with the columns `query` and `match`, and a row for each right hit. A query that is among the run's
             files is no hit of its own, and one without a match is not asked.
@@ -164,27 +177,28 @@ class Model(Classifying, Searching, Arrays):
         Returns
         -------
         dict
-            `results`, `classes`, `confusion` and `coverage`, or else `retrieval`, as in the summary.
+            `results`, `classes`, `confusion`, `coverage` and `unknown`, or else `retrieval`, as in the summary. The
+            scores leave out the images that are related to training ones, and `as_given` has those too.
 
         Warns
         -----
         BovwWarning
-            If the model lacks some of the classes, or was trained on some of the images.
+            If the model lacks some of the classes, or some of the images are related to those it was trained on.
 
         Examples
         --------
         >>> model.evaluate("field-trial/")["results"][0]["accuracy"]
         >>> model.evaluate("queries/", truth="truth.csv")["retrieval"][0]["map"]
         """
-        engine = Engine(self.store, Placement(**placement), progress or Progress())
+        engine = ReadOnlyEngine(self.store, Placement(**placement), progress or Progress())
         if truth:
-            if labels or label_column or path_column:
+            if labels or label_column or path_column or group_column or group_pattern:
                 raise InputError("--truth scores search and --labels the classifier; give one of them")
             return self._evaluate_search(engine, locations_in(images), truth, mode)
         if mode:
             raise InputError("--mode is for scoring search, which needs --truth")
-        label_request = LabelRequest.of(labels, path_column, label_column)
-        return self._evaluate_classifier(engine, locations_in(images), label_request)
+        label_request = LabelRequest.of(labels, path_column, label_column, group_column, group_pattern)
+        return self._evaluate_classifier(engine, locations_in(images), label_request, unknown_rate)
 
     def update(
         self,
@@ -194,6 +208,8 @@ class Model(Classifying, Searching, Arrays):
         labels: Location | None = None,
         label_column: str | None = None,
         path_column: str | None = None,
+        group_column: str | None = None,
+        group_pattern: str | None = None,
         force: bool = False,
         refit: bool = False,
         progress: Progress | None = None,
@@ -207,7 +223,7 @@ class Model(Classifying, Searching, Arrays):
             All the sources, if they are not the run's own.
         add : path or URL, or several
             Sources to join the present ones.
-        labels, label_column, path_column : optional
+        labels, label_column, path_column, group_column, group_pattern : optional
             As for `run`. By default, images are labelled as the run labelled them.
         force : bool
             Remove images even if they are most of them, or their folder cannot be seen.
@@ -223,7 +239,7 @@ class Model(Classifying, Searching, Arrays):
         --------
         >>> model = model.update(add="more-photos/")
         """
-        label_request = LabelRequest.of(labels, path_column, label_column)
+        label_request = LabelRequest.of(labels, path_column, label_column, group_column, group_pattern)
         request = updating.UpdateRequest(
             locations_in(images), locations_in(add), label_request, force, refit, self._plugins
         )

@@ -36,9 +36,12 @@ if TYPE_CHECKING:
 class Arrays(FinishedRun):
     @property
     def table(self) -> "pandas.DataFrame":
-        """A row for each image: `path`, `label`, `status`, `split`, and its held-out `predicted` class and `score`."""
+        """A row for each image: `path`, `label`, `status`, `split`, `predicted`, `score`, `nearest` and `group`.
+
+        A prediction comes from a classifier that had not trained on the image.
+        """
         with self._revoking_damage():
-            return data_frame(self.catalogue, self.holdout)
+            return data_frame(self.catalogue, self.holdout, self.classes)
 
     @cached_property
     def vectors(self) -> "dask.array.Array":
@@ -151,7 +154,7 @@ class Arrays(FinishedRun):
             if vectors_file:
                 export.write_vectors(vectors_file, self.catalogue)
             if table_file:
-                export.write_table(table_file, ImageRow._fields, image_rows(self.catalogue, self.holdout))
+                export.write_table(table_file, ImageRow._fields, image_rows(self.catalogue, self.holdout, self.classes))
             if folder:
                 export.export_model(folder, self.fitted, self.summary)
         if group:

@@ -12,6 +12,7 @@ from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.engine.executor import Engine, Owner
 from bovwdist.engine.progress import Progress
+from bovwdist.engine.read_only import ReadOnlyEngine
 from bovwdist.errors import InputError
 from bovwdist.inputs.contents import read_named
 from bovwdist.inputs.decoding.pixels import Content
@@ -32,6 +33,11 @@ class FinishedRun:
         self._plugins = list(plugins)
         self._is_named = is_named  # the user chose this very run, by its id
         self.fitted = read_model(store, self.run, self._plugins)
+
+    @property
+    def classes(self) -> list[str]:
+        """The classes that the classifier knows."""
+        return self.fitted.classifier.classes if self.fitted.classifier else []
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -62,8 +68,8 @@ class FinishedRun:
                 return [(f"image {index}", answer) for index, answer in enumerate(answers)]
             if any(isinstance(image, Content) for image in given):
                 raise InputError("give either paths, or images in memory, not a mix")
-            engine = Engine(self.store, where, progress or Progress())
-            return answer_sources(engine, locations_in(given), self.fitted, work)
+            with ReadOnlyEngine(self.store, where, progress or Progress()) as engine:
+                return answer_sources(engine, locations_in(given), self.fitted, work)
 
     def _compute(
         self, purpose: str, work: Callable[[Engine], Value], where: Placement, progress: Progress | None

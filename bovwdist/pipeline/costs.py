@@ -18,8 +18,10 @@ from bovwdist.engine.tasks import Stage
 from bovwdist.errors import InputError, UnreadableImage
 from bovwdist.features.descriptors import Descriptors
 from bovwdist.inputs.contents import read_all
+from bovwdist.inputs.decoding.decode import gray_from_jpeg
 from bovwdist.inputs.decoding.pixels import pixels_of
 from bovwdist.inputs.survey import Survey
+from bovwdist.matching.regions import find_regions
 from bovwdist.pipeline.description import INSPECT_FIRST_MAX_IMAGES
 from bovwdist.retrieval.modes.objects import ObjectSearch
 from bovwdist.retrieval.objects.tree import SAMPLE_PER_WORD, words_for
@@ -28,8 +30,10 @@ from bovwdist.stages.assess import ASSESS
 from bovwdist.stages.encoding import ENCODE
 from bovwdist.stages.extraction import EXTRACT
 from bovwdist.stages.index import INDEX, MOST_ANCHORS, PROJECT, PROJECTION, SMOOTHING, is_smoothed
-from bovwdist.stages.inspection import INSPECT
+from bovwdist.stages.inspection import INSPECT, thumbnail_of
 from bovwdist.stages.inverted_file import POSTINGS, WORDS
+from bovwdist.stages.linking import ALIGN
+from bovwdist.stages.proposing import DESCRIBE, MATCH
 from bovwdist.stages.retrieval import OBJECT_QUERIES, RETRIEVAL
 from bovwdist.stages.sampling import SAMPLE
 from bovwdist.stages.vocabulary import VOCABULARY
@@ -89,6 +93,8 @@ def estimate(workload: Workload, config: Config, times_networks: bool = True) ->
     costs.add(INSPECT, 1.5 * count * bench.decode_seconds, stored=count * _PREVIEW_BYTES)
     if count > INSPECT_FIRST_MAX_IMAGES or first.images.max_side > PREVIEW_SIDE:  # or else inspection keeps the pixels
         costs.add(ENCODE, count * bench.decode_seconds)
+    if workload.labelled:
+        _add_grouping(costs, bench)
     channels = dict.fromkeys(channel for variant in config.variants for channel in variant.channels.values())
     lengths = {
         channel: _add_channel(costs, channel, bench) if times_networks or not channel.features.needs_files else 0
@@ -138,6 +144,16 @@ def _set_up_bench(workload: Workload, config: Config) -> _Bench:
     square = np.ones((1024, 1024), np.float32)
     _, product_seconds = _timed(square.copy().__matmul__, [square] * 3)
     return _Bench(images, workload.images, decode_seconds, product_seconds / 1024**3)
+
+
+def _add_grouping(costs: Costs, bench: _Bench) -> None:
+    """Add the finding of related images. Matching and aligning cost a share of what describing the regions does."""
+    thumbnails = [thumbnail_of(image) for image in bench.images]
+    regions, seconds = _timed(lambda jpeg: find_regions(gray_from_jpeg(jpeg)), thumbnails)
+    count, region_bytes = bench.image_count, sum(array.nbytes for array in regions[0])
+    costs.add(DESCRIBE, count * seconds, stored=count * region_bytes)
+    costs.add(MATCH, count * seconds / 5, stored=count * region_bytes)
+    costs.add(ALIGN, count * seconds / 2)
 
 
 def _add_channel(costs: Costs, channel: Channel, bench: _Bench) -> int:

@@ -1,7 +1,7 @@
 """From a manifest to each image's vector, in as few passes over the images as can be.
 
-A vocabulary must come before encoding, and must not see a test image or its copy. But only inspection tells which
-files decode, and which are copies. So there are two orders:
+A vocabulary must come before encoding, and must not see a test image or one related to it. But only inspection tells
+which files decode, and which are related. So there are two orders:
 
 - A small collection is inspected first. Its sample would take in most of its images anyway.
 - In a large one, the sample is drawn as if every file were a picture of its own. Each image is then decoded once, for
@@ -9,11 +9,13 @@ files decode, and which are copies. So there are two orders:
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.grouping import Grouping
 from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.split import Representation, Split
 from bovwdist.artifacts.variant import Config, Variant
@@ -21,12 +23,13 @@ from bovwdist.artifacts.vectors import Encoded
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import TooFewDescriptors
 from bovwdist.evaluation.splits import content_keys
+from bovwdist.matching.relation import Relation
 from bovwdist.pipeline import notes
 from bovwdist.pipeline.advice import name_cheaper_way
 from bovwdist.sizes import PREVIEW_SIDE, SMALLEST_PREVIEW_SIDE
-from bovwdist.stages.copies import find_copies
 from bovwdist.stages.encoding import encode
 from bovwdist.stages.extraction import Extracted, extract, extraction_passes, store_files
+from bovwdist.stages.grouping import group_images, group_unseen, level_of
 from bovwdist.stages.inspection import inspect, report_images
 from bovwdist.stages.sampling import draw_samples, sampled_rows
 from bovwdist.stages.splitting import Setup, is_blind_to_tests, split_around_seen, split_images, without_testing_sample
@@ -77,7 +80,8 @@ def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Des
     """If inspection shows that the presumption was too far off, the other order takes over."""
     nothing_stored = Extracted({})
     report_images(engine, presumed.statuses)
-    setups = split_images(presumed, _comparable(presumed, config), presumed.manifest.first_copy, _has_classes(presumed))
+    grouping = group_unseen(presumed.manifest)
+    setups = split_images(presumed, _comparable(presumed, config), lambda _: grouping, _has_classes(presumed))
     samples = draw_samples(engine, presumed, nothing_stored, setups)
     vocabularies = fit_vocabularies(engine, samples)
     if vocabularies.too_large:
@@ -87,7 +91,9 @@ def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Des
 
     splits = _settled_splits(engine, collection, config, presumed, setups)
     if splits is None:
-        engine.progress.note("The first sample held too many copies of test images, so the images were encoded again.")
+        engine.progress.note(
+            "Too many test images were related to the vocabularies' first sample, so it was drawn again."
+        )
         return _inspecting_first(engine, collection, config)
     return _described(collection, nothing_stored, vocabularies, vectors, splits, _seen_by(presumed, setups))
 
@@ -117,8 +123,14 @@ def _comparable(collection: Collection, config: Config) -> Sequence[Variant]:
 
 def split_inspected(engine: Engine, collection: Collection, config: Config) -> list[Setup]:
     evaluate = _has_classes(collection)
-    originals = find_copies(engine, collection) if evaluate else collection.manifest.first_copy
-    return split_images(collection, _comparable(collection, config), originals, evaluate)
+
+    @cache
+    def grouping_at(level: Relation) -> Grouping:
+        return group_images(engine, collection, level) if evaluate else group_unseen(collection.manifest)
+
+    return split_images(
+        collection, _comparable(collection, config), lambda split: grouping_at(level_of(split)), evaluate
+    )
 
 
 def under_earlier_vocabularies(
@@ -127,7 +139,7 @@ def under_earlier_vocabularies(
     """They have learned from the contents `seen`, so none of those is tested. Images keep their `earlier` sides."""
     manifest = vectors.manifest
     split = split_around_seen(setup, manifest, seen, earlier).within(vectors.statuses.readable)
-    for text in notes.on_seen(manifest, split, seen):
+    for text in notes.on_seen(manifest, setup.split, split, seen):
         engine.progress.note(text)
     return Representation(split, vocabularies, vectors, seen)
 

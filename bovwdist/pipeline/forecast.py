@@ -10,13 +10,15 @@ from bovwdist.errors import BovwError
 from bovwdist.inputs.survey import Survey
 from bovwdist.launch.local import default_workers
 from bovwdist.pipeline.costs import Workload, estimate
-from bovwdist.stages.copies import COPIES
+from bovwdist.stages.calibration import CALIBRATE
 from bovwdist.stages.encoding import ENCODE
 from bovwdist.stages.extraction import EXTRACT, extraction_passes
 from bovwdist.stages.holdout import HOLDOUT
 from bovwdist.stages.index import INDEX, PROJECT, PROJECTION, SMOOTHING, is_smoothed
 from bovwdist.stages.inspection import INSPECT
 from bovwdist.stages.inverted_file import POSTINGS, WORDS
+from bovwdist.stages.linking import ALIGN
+from bovwdist.stages.proposing import DESCRIBE, MATCH
 from bovwdist.stages.retrieval import RETRIEVAL
 from bovwdist.stages.sampling import SAMPLE
 from bovwdist.stages.scan import MANIFEST, SCAN
@@ -74,7 +76,15 @@ def _classifying(workload: Workload, variants: Sequence[Variant]) -> list[Stage]
         return []
     classifiers = dict.fromkeys(variant.classifier for variant in variants)
     costs = [classifier.cost(workload.labelled, 1, workload.classes) for classifier in classifiers]
-    return [COPIES, *(stage for cost in costs for stage in cost.multiply_adds), HOLDOUT, RETRIEVAL]
+    return [
+        DESCRIBE,
+        MATCH,
+        ALIGN,
+        *(stage for cost in costs for stage in cost.multiply_adds),
+        HOLDOUT,
+        CALIBRATE,
+        RETRIEVAL,
+    ]
 
 
 def _sizes(

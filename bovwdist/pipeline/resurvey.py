@@ -8,7 +8,7 @@ import posixpath
 
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.engine.progress import Progress
-from bovwdist.inputs.labels.labelling import Rule, Source, label_images
+from bovwdist.inputs.labels.labelling import Rule, Source, label_images, with_pattern
 from bovwdist.inputs.labels.schemes import is_scheme
 from bovwdist.inputs.labels.table_columns import ColumnNames
 from bovwdist.inputs.listing import Listing
@@ -21,10 +21,11 @@ def resurvey(before: Catalogue, used: str, sources: list[str], asked: LabelReque
     """`used` is the scheme that the run settled on. If another is `asked` for, the labels are decided anew."""
     scheme = _with_earlier_columns(asked, before.labels).read()
     listing = list_sources(sources, before.collection.limits, progress, _folders_of_archives(before))
-    if asked.where:
-        return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
-    found = Survey(sources, scheme, listing, label_images(listing.sources, scheme, _rules(before, used, listing)))
-    return _with_blocks_kept(found, before) if used.startswith("blocks:") else found
+    pattern = before.labels.group_pattern if asked.group_pattern is None else asked.group_pattern
+    rules = {} if asked.where else _rules(before, used, listing)
+    labelling = with_pattern(label_images(listing.sources, scheme, rules), listing.sources, pattern)
+    found = Survey(sources, scheme, listing, labelling, pattern)
+    return _with_blocks_kept(found, before) if not asked.where and used.startswith("blocks:") else found
 
 
 def _with_earlier_columns(asked: LabelRequest, earlier: LabelRequest) -> LabelRequest:

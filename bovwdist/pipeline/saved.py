@@ -7,6 +7,7 @@ import numpy as np
 
 from bovwdist.artifacts.classifier import Fit, TrainedClassifier
 from bovwdist.artifacts.collection import Collection
+from bovwdist.artifacts.detector import UnknownDetector
 from bovwdist.artifacts.holdout import Holdout
 from bovwdist.artifacts.index import Index
 from bovwdist.artifacts.model import Catalogue, FittedModel
@@ -33,6 +34,7 @@ def write_model(store: Store, run: str, model: FittedModel) -> None:
         "fit": model.classifier.fit.parameters,
         "references": model.classifier.fit.references,
         "sharpness": model.classifier.inverse_temperature,
+        "unknown": model.classifier.detector and vars(model.classifier.detector),
     }
     record = {
         "variant": tables_of(model.variant),
@@ -53,7 +55,9 @@ def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
     variant, classifier = variant_of(record["variant"], allowed), None
     if saved := record["classifier"]:
         fit = Fit(saved["fit"], tuple(saved["references"]))
-        classifier = TrainedClassifier(variant.classifier, fit, saved["classes"], saved["sharpness"])
+        unknown = saved.get("unknown")  # release 0.2.0 saved none
+        detector = UnknownDetector(tuple(unknown["prototypes"]), unknown["scale"]) if unknown else None
+        classifier = TrainedClassifier(variant.classifier, fit, saved["classes"], saved["sharpness"], detector)
     return FittedModel(
         variant,
         record["vocabularies"],
@@ -78,6 +82,7 @@ def write_catalogue(store: Store, run: str, catalogue: Catalogue) -> None:
         "sources": catalogue.sources,
         "labels": catalogue.labels.where,
         "columns": catalogue.labels.columns,
+        "group_pattern": catalogue.labels.group_pattern,
         "rules": [[root, dataclasses.asdict(rule)] for root, rule in catalogue.rules.items()],
     }
     store.write_record(f"runs/{run}/{CATALOGUE}", record)
@@ -109,7 +114,7 @@ def read_catalogue(store: Store, summary: RunSummary, variant: Variant) -> Catal
         record["assessment"],
         record.get("holdout"),
         record["sources"],
-        LabelRequest(record["labels"], ColumnNames(*record.get("columns", ()))),
+        LabelRequest(record["labels"], ColumnNames(*record.get("columns", ())), record.get("group_pattern")),
         {root: Rule.from_json(rule) for root, rule in record.get("rules", ())},
     )
 
@@ -122,7 +127,8 @@ def read_holdout(store: Store, summary: RunSummary, variant: Variant, catalogue:
     manifest = scored.collection.manifest
     holdout = Holdout.blank(content_keys(manifest.ids), manifest.classes)
     if scored.assessment:
-        holdout.fill_in(scored.assessment)
+        info = scored.assessment.info
+        holdout.fill_in(scored.assessment, info.get("inverse_temperature") or info["sharpness"])
         if variant.split.kind == "holdout":
             holdout.sides[:] = Subset.TRAIN
             holdout.sides[scored.assessment.read("rows")] = Subset.TEST

@@ -26,7 +26,7 @@ from bovwdist.stages.encoding import ENCODE, adopt_vectors, encode
 from bovwdist.stages.extraction import extract
 from bovwdist.stages.holdout import record_seen
 from bovwdist.stages.index import build_index, project
-from bovwdist.stages.inspection import adopt_previews, inspect, report_images, without_outdated_previews
+from bovwdist.stages.inspection import adopt_previews, inspect, report_images
 from bovwdist.stages.inverted_file import adopt_postings, build_postings
 from bovwdist.stages.scan import remember, scan
 from bovwdist.storage import files
@@ -35,7 +35,17 @@ from bovwdist.store.records import DamagedRecord
 from bovwdist.store.summary import Findings, RunSummary
 from bovwdist.text import counted
 
-_INHERITED_FINDINGS = ("results", "retrieval", "classes", "confusion", "coverage", "nested", "convergence")
+_INHERITED_FINDINGS = (
+    "results",
+    "retrieval",
+    "classes",
+    "confusion",
+    "coverage",
+    "nested",
+    "convergence",
+    "related",
+    "unknown",
+)
 
 
 @dataclass(frozen=True)
@@ -100,7 +110,7 @@ def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest
     collection, descriptors = extract(engine, collection, undone, [variant], model.files_by_extractor)
     new_shards = [index for index in collection.shards() if index not in encoded_shards]
     collection, [added] = encode(engine, collection, new_shards, descriptors, [(variant, model.vocabularies)])
-    collection = inspect(engine, without_outdated_previews(collection) if request.refit else collection)
+    collection = inspect(engine, collection)
 
     channels = [joined_shards(old, new) for old, new in zip(kept, added, strict=True)]
     vectors = Encoded.of(collection, channels, variant.channel_scales)

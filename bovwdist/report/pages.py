@@ -41,6 +41,7 @@ def all_tables(summary: RunSummary) -> list[tables.Table]:
         tables.classes(summary),
         tables.confusion(summary),
         tables.coverage(summary),
+        tables.false_alarms(summary),
     ]
     return [table for table in candidates if table.rows]
 

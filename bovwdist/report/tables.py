@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from bovwdist.artifacts.headline import average_of, meaning_of_accuracy, why_saved
 from bovwdist.serving.hits import Hit, ranked
-from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary, StageRow
+from bovwdist.store.summary import ResultRow, RetrievalRow, RunSummary, StageRow, UnknownRow
 from bovwdist.text import byte_size, counted, duration, percent
 
 if TYPE_CHECKING:  # `status` would otherwise import all of the pipeline
@@ -105,7 +105,7 @@ def results(summary: RunSummary, most: int | None = None) -> Table:
     records = [_recipe_columns(row) | _score_columns(summary, row) | _origin_column(summary) for row in rows]
     formats: Formats = {
         **{key: _show_setting for row in rows for key in row["settings"]},
-        **dict.fromkeys(("accuracy", "deviation", "class mAP", "validation"), percent),
+        **dict.fromkeys(("accuracy", "as given", "deviation", "class mAP", "validation"), percent),
     }
     return Table.of_records("Results", records, " ".join(notes), formats)
 
@@ -138,6 +138,7 @@ def _score_columns(summary: RunSummary, row: ResultRow) -> Record:
         "accuracy": row["accuracy"],
         "average": average_of(summary, row),
         "95% interval": " to ".join(map(percent, row["interval"])) if "interval" in row else None,
+        "as given": row["as_given"]["accuracy"] if "as_given" in row else None,
         "deviation": row.get("deviation"),
         "class mAP": row.get("map"),
         "validation": row.get("validation"),
@@ -153,7 +154,7 @@ def _origin_column(summary: RunSummary) -> Record:
 def retrieval(summary: RunSummary) -> Table:
     """Tabulate each search mode's scores."""
     records = [search_scores(row) | _origin_column(summary) for row in summary["retrieval"]]
-    note = "A hit is right if it has the query's label. The query is left out."
+    note = "A hit is right if it has the query's label. The query and its related images are left out."
     if len(records) > 1:
         note += " Modes that classify are asked held-out images only."
     return Table.of_records("Search", records, note)
@@ -200,11 +201,28 @@ def coverage(summary: RunSummary) -> Table:
     """Tabulate accuracy against coverage."""
     rows = [(row["min_score"], row["coverage"], row["accuracy"]) for row in summary.get("coverage", [])]
     note = (
-        "With `predict --min-score`: the share of all images that get a label, and the share of those labels that are "
-        "right. A score is a share among the known classes, so an image of none of them may score high."
+        "With `predict --min-score`: the share of held-out images that score enough, and the share of those that is "
+        "right. `predict` also leaves out the images that it calls unknown."
     )
     formats: Formats = {"min score": "{:g}".format, "labelled": percent, "right": percent}
     return Table("Accuracy against coverage", ("min score", "labelled", "right"), rows, note, formats)
+
+
+def false_alarms(summary: RunSummary) -> Table:
+    """Tabulate the classes whose images were called unknown."""
+    unknown = summary.get("unknown")
+    rows = list(unknown["by_class"].items()) or [("all", 0)] if unknown else []
+    return Table("False alarms", ("class", "called unknown"), rows, false_alarms_in_words(unknown) if unknown else "")
+
+
+def false_alarms_in_words(unknown: UnknownRow) -> str:
+    """Say how many images of the model's classes, and in an evaluation of other classes, were called unknown."""
+    start = f"At a rate of {unknown['rate']:g}, `predict` calls unknown"
+    own = f"{percent(unknown['false_alarms'] or 0)} of"
+    if "foreign" not in unknown:
+        return f"{start} {own} the {unknown['tested']:,} held-out images that its threshold was set on."
+    foreign = f", and {percent(unknown['caught'])} of {unknown['foreign']:,} others" if unknown["foreign"] else ""
+    return f"{start} {own} {counted(unknown['tested'], 'image')} of the model's classes{foreign}."
 
 
 def suspects(rows: Sequence["Suspect"], most: int) -> Table:
@@ -271,6 +289,7 @@ def predictions(rows: Sequence["Prediction"]) -> Table:
             "path": row["path"],
             "label": row["label"],
             "score": row["score"],
+            "nearest": None if row["label"] else row["nearest"],
             "runner-up": row["runner_up"],
             "status": row["status"],
             "reason": row["reason"],

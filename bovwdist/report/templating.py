@@ -10,7 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from bovwdist import text
-from bovwdist.artifacts.headline import headline
+from bovwdist.artifacts.headline import as_given, headline, saved_row
 from bovwdist.report import papers, tables
 from bovwdist.report.pictures import data_url
 
@@ -42,7 +42,13 @@ def templates(*packages: str) -> jinja2.Environment:
         "per_second": text.per_second,
         "percent": text.percent,
     }
-    environment.globals |= {"tables": tables, "papers": papers, "headline": headline}
+    environment.globals |= {
+        "tables": tables,
+        "papers": papers,
+        "headline": headline,
+        "as_given": as_given,
+        "saved_row": saved_row,
+    }
     return environment
 
 

@@ -43,7 +43,7 @@ class KnownCopies(NamedTuple):
 def search_copies(engine: Engine, collection: Collection, against: Sequence[str]) -> Duplicates:
     others = None
     if against:
-        survey = survey_images(against, LabelRequest.of("none", None, None), collection.limits, engine.progress)
+        survey = survey_images(against, LabelRequest("none"), collection.limits, engine.progress)
         others = Collection(scan(engine, survey, collection.limits, is_separate=True), {}, collection.limits)
     return find_duplicates(engine, collection, others, _earlier_words(engine.store))
 

@@ -37,6 +37,7 @@ _EXPORTED_KEYS = {
     "retrieval",
     "classes",
     "coverage",
+    "unknown",
 }
 
 

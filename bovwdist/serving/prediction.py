@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.batches import batched
-from bovwdist.engine.executor import Engine
+from bovwdist.engine.read_only import ReadOnlyEngine
 from bovwdist.engine.tasks import Call, Stage, Step
 from bovwdist.errors import UnreadableFile
 from bovwdist.inputs.contents import read_all
@@ -19,12 +19,11 @@ from bovwdist.text import natural_key
 Answer = TypeVar("Answer")
 Work = Callable[[Sequence[str | None], Iterable[Given], FittedModel], list[Answer]]  # given paths and their contents
 PREDICT = Stage("predict", 1, Step.CLASSIFY, "images")
-_IN_PROCESS_IMAGES = 200  # fewer are done before a cluster would have started
 _IMAGES_PER_CALL = 64
 
 
 def answer_sources(
-    engine: Engine, sources: Sequence[str], model: FittedModel, work: Work[Answer]
+    engine: ReadOnlyEngine, sources: Sequence[str], model: FittedModel, work: Work[Answer]
 ) -> list[tuple[str, Answer]]:
     """The images of each source in turn. One that is given twice is worked on once, and gets two answers."""
     with listing_progress(engine.progress) as on_found:
@@ -41,17 +40,15 @@ def answer_sources(
     return answers
 
 
-def answer_files(engine: Engine, files: Sequence[File], model: FittedModel, work: Work[Answer]) -> dict[str, Answer]:
+def answer_files(
+    engine: ReadOnlyEngine, files: Sequence[File], model: FittedModel, work: Work[Answer]
+) -> dict[str, Answer]:
     """By path."""
     files = in_reading_order({file.path: file for file in files}.values())
     batches = batched(files, _IMAGES_PER_CALL)
     calls = [Call(_read_and_answer, batch, model, work, size=len(batch)) for batch in batches]
-    if engine.placement.is_default and len(files) <= _IN_PROCESS_IMAGES:
-        results = [call() for call in calls]
-    else:
-        with engine:
-            results = engine.call(PREDICT, calls)
-    answers = (answer for batch in results for answer in batch)
+    engine.fit_to(len(files))
+    answers = (answer for batch in engine.call(PREDICT, calls) for answer in batch)
     return {file.path: answer for file, answer in zip(files, answers, strict=True)}
 
 

@@ -1,15 +1,15 @@
 """New images through a fitted model: the same steps as a run, without the store's shards."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from bovwdist.artifacts.classifier import TrainedClassifier
+from bovwdist.artifacts.classifier import Answers
 from bovwdist.artifacts.model import FittedModel
 from bovwdist.artifacts.status import Status
-from bovwdist.classify.calibration import probabilities
 from bovwdist.errors import OutOfMemory, UnreadableFile
 from bovwdist.features.base import Resizings
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
@@ -25,6 +25,8 @@ class Prediction(TypedDict):
     runner_up: str | None
     runner_up_score: float | None
     reason: str | None  # why it has failed
+    nearest: str | None  # the best class, whatever the status
+    familiarity: float | None  # the share of known images that look less familiar, if the model can tell
 
 
 class Classified(NamedTuple):
@@ -42,7 +44,7 @@ _BATCH_SIZE = 16
 def vectors_of(paths: Sequence[str | None], contents: Iterable[Given], model: FittedModel) -> list[Vector]:
     """Decode, describe and encode images."""
     images = (
-        _pixels(path or f"image {index}", content, model)
+        pixels_or_fault(path or f"image {index}", content, model)
         for index, (path, content) in enumerate(zip(paths, contents, strict=True))
     )
     vectors: list[Vector] = []
@@ -76,11 +78,11 @@ def classified(paths: Sequence[str | None], contents: Iterable[Given], model: Fi
     assert model.classifier
     vectors = vectors_of(paths, contents, model)
     described = [vector for vector in vectors if isinstance(vector, np.ndarray)]
-    scores = iter(model.classifier.scores(np.stack(described)) if described else ())
+    in_turn = zip(*model.classifier.answer(np.stack(described)), strict=True) if described else iter(())
     answers = []
     for path, vector in zip(paths, vectors, strict=True):
         if isinstance(vector, np.ndarray):
-            answers.append(_labelled(path, next(scores), model.classifier))
+            answers.append(_labelled(path, Answers(*next(in_turn)), model.classifier.classes))
         elif vector is None:
             answers.append(Classified(unlabelled(path, Status.NO_FEATURES), None))
         else:
@@ -88,11 +90,17 @@ def classified(paths: Sequence[str | None], contents: Iterable[Given], model: Fi
     return answers
 
 
-def unless_unsure(prediction: Prediction, min_score: float) -> Prediction:
-    """It keeps its score, and the runner-up."""
-    if prediction["score"] is None or prediction["score"] >= min_score:
-        return prediction
-    return prediction | {"label": None, "status": Status.UNSURE.value}
+def unless_in_doubt(prediction: Prediction, min_score: float, unknown_rate: float) -> Prediction:
+    """Take the label from an image that is unknown, or that scores too little. It keeps all else."""
+    if is_unknown(prediction, unknown_rate):
+        return prediction | {"label": None, "status": Status.UNKNOWN.value}
+    if prediction["score"] is not None and prediction["score"] < min_score:
+        return prediction | {"label": None, "status": Status.UNSURE.value}
+    return prediction
+
+
+def is_unknown(prediction: Prediction, unknown_rate: float) -> bool:
+    return prediction["familiarity"] is not None and prediction["familiarity"] < unknown_rate
 
 
 def unlabelled(path: str | None, status: Status, reason: str | None = None) -> Prediction:
@@ -104,10 +112,12 @@ def unlabelled(path: str | None, status: Status, reason: str | None = None) -> P
         "runner_up": None,
         "runner_up_score": None,
         "reason": reason,
+        "nearest": None,
+        "familiarity": None,
     }
 
 
-def _pixels(name: str, content: Given, model: FittedModel) -> np.ndarray | UnreadableFile:
+def pixels_or_fault(name: str, content: Given, model: FittedModel) -> np.ndarray | UnreadableFile:
     if isinstance(content, UnreadableFile):
         return content
     try:
@@ -118,11 +128,15 @@ def _pixels(name: str, content: Given, model: FittedModel) -> np.ndarray | Unrea
         raise OutOfMemory(f"{name}: {error}") from None
 
 
-def _labelled(path: str | None, scores: np.ndarray, classifier: TrainedClassifier) -> Classified:
-    [shares] = probabilities(scores[None], classifier.inverse_temperature)
+def _labelled(path: str | None, answer: Answers, classes: Sequence[str]) -> Classified:
+    """Make a prediction from the answer for one image."""
+    shares = answer.probabilities
     best, second = np.argsort(-shares, kind="stable")[:2]
     prediction = unlabelled(path, Status.OK)
-    prediction["label"], prediction["score"] = classifier.classes[best], round(float(shares[best]), 6)
-    prediction["runner_up"] = classifier.classes[second]
+    prediction["label"] = prediction["nearest"] = classes[best]
+    prediction["score"] = round(float(shares[best]), 6)
+    prediction["runner_up"] = classes[second]
     prediction["runner_up_score"] = round(float(shares[second]), 6)
-    return Classified(prediction, scores)
+    if not math.isnan(answer.familiarity):
+        prediction["familiarity"] = float(f"{answer.familiarity:.4g}")
+    return Classified(prediction, answer.scores)

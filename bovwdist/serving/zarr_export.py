@@ -49,7 +49,7 @@ def export_zarr(
 ) -> None:
     described = catalogue.vectors.described
     parts = [
-        _table(list(image_rows(catalogue, holdout))),
+        _table(list(image_rows(catalogue, holdout, model.classifier.classes if model.classifier else []))),
         _vectors(group, "vectors", "component", catalogue.vectors, described),
         _vectors(group, "search_vectors", "search_component", search_vectors_of(catalogue), described),
         *_stored_descriptors(engine, group, model, catalogue),
@@ -66,12 +66,10 @@ def export_zarr(
 
 def _table(rows: Sequence[ImageRow]) -> _Part:
     """An empty cell is an empty string, or NaN."""
-    *texts, scores = zip(*rows, strict=True)
-    values = {
-        name: np.array([encodable(cell or "") for cell in column], object)
-        for name, column in zip(ImageRow._fields, texts, strict=False)
-    }
-    values["score"] = np.array(scores, np.float32)
+    columns = dict(zip(ImageRow._fields, zip(*rows, strict=True), strict=True))
+    scores = np.array(columns.pop("score"), np.float32)
+    values = {name: np.array([encodable(cell or "") for cell in column], object) for name, column in columns.items()}
+    values["score"] = scores
     forms = [
         ArrayForm(name, (len(rows),), np.float32 if name == "score" else str, _TABLE_CHUNK_ROWS, ("image",))
         for name in values

@@ -10,7 +10,7 @@ from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.evaluation.scores import report
 from bovwdist.store.outputs import Output, Result
 
-ASSESS = Stage("assess", 4, Step.CLASSIFY)
+ASSESS = Stage("assess", 5, Step.CLASSIFY)
 _CALIBRATION_IMAGES = 20_000
 
 
@@ -22,7 +22,8 @@ def class_scores(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> R
 def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray) -> Task:
     """`parts` are `class_scores` results that together cover the `tested` rows, each for some classes."""
     class_count = len(trial.data.vectors.manifest.classes)
-    return Task(_assess, parts, tested, trial.data.split.labels[tested], class_count, trial.per_class)
+    split = trial.data.split
+    return Task(_assess, parts, tested, split.labels[tested], split.groups[tested], class_count, trial.per_class)
 
 
 def _class_scores_in(part: Output) -> list[np.ndarray]:
@@ -40,7 +41,9 @@ def joined_scores(parts: Sequence[Output], rows: np.ndarray, class_count: int) -
     return np.where(np.isnan(scores), floors[:, None], scores)
 
 
-def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_count: int, per_class: bool) -> Result:
+def _assess(
+    parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, groups: np.ndarray, class_count: int, per_class: bool
+) -> Result:
     """An image without features counts as an error."""
     scores = joined_scores(parts, rows, class_count)
     has_features = np.isfinite(scores[:, 0])
@@ -49,5 +52,6 @@ def _assess(parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, class_
     inverse_temperature = fit_inverse_temperature(scores[calibrating], truth[calibrating])
     confidences = np.zeros(len(rows))
     confidences[has_features] = probabilities(scores[has_features], inverse_temperature).max(axis=1)
-    info = {**report(truth, predicted, scores, confidences, per_class), "inverse_temperature": inverse_temperature}
+    found = report(truth, predicted, scores, confidences, groups, per_class)
+    info = {**found, "inverse_temperature": inverse_temperature}
     return Result({"rows": rows, "predicted": predicted, "scores": scores}, info)

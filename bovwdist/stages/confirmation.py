@@ -8,7 +8,7 @@ import numpy as np
 from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
-from bovwdist.retrieval.copies.comparison import compare
+from bovwdist.matching.comparison import compare
 from bovwdist.retrieval.copies.groups import Confirmed
 from bovwdist.retrieval.copies.proposals import proposals
 from bovwdist.retrieval.copies.sketch import Sketches

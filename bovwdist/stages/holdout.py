@@ -21,21 +21,29 @@ def record_seen(engine: Engine, contents: np.ndarray) -> Output:
 
 
 def record_holdout(
-    engine: Engine, manifest: Manifest, split: Split, assessment: Output | None, earlier: Holdout
+    engine: Engine,
+    manifest: Manifest,
+    split: Split,
+    assessment: Output | None,
+    inverse_temperature: float,
+    earlier: Holdout,
 ) -> Output:
     """An image that has lost its label or its file keeps its `earlier` side, in case it comes back."""
     keys, is_labelled = content_keys(manifest.ids), split.labels >= 0
-    holdout = replace(Holdout.blank(keys, manifest.classes), pictures=keys[split.originals])
+    holdout = replace(Holdout.blank(keys, manifest.classes), pictures=keys[split.groups])
     if split.settings.kind == "holdout":
         holdout.sides[split.partition.tested] = Subset.TEST
-        holdout.sides[np.isin(split.originals, split.originals[split.partition.trainable])] = Subset.TRAIN
+        holdout.sides[np.isin(split.groups, split.groups[split.partition.trainable])] = Subset.TRAIN
     left = earlier.take(~np.isin(earlier.contents, keys[is_labelled]))
     remembered = replace(Holdout.blank(left.contents, []), sides=left.sides)
-    return engine.run(HOLDOUT, [Task(_with_predictions, holdout, assessment, is_labelled, remembered)])[0]
+    task = Task(_with_predictions, holdout, assessment, inverse_temperature, is_labelled, remembered)
+    return engine.run(HOLDOUT, [task])[0]
 
 
-def _with_predictions(holdout: Holdout, assessment: Output | None, is_kept: np.ndarray, others: Holdout) -> Result:
+def _with_predictions(
+    holdout: Holdout, assessment: Output | None, inverse_temperature: float, is_kept: np.ndarray, others: Holdout
+) -> Result:
     holdout = holdout.take(np.arange(len(is_kept)))  # a copy, which may be written to
     if assessment:
-        holdout.fill_in(assessment)
+        holdout.fill_in(assessment, inverse_temperature)
     return holdout.take(is_kept).followed_by(others).saved()

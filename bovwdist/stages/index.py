@@ -29,7 +29,7 @@ INDEX = Stage("index", 3, Step.INDEX, "images")
 PROJECT = Stage("project", 1, Step.INDEX, "images")  # where INDEX has the smoothed vectors
 SMOOTHING = Stage("smoothing", 2, Step.INDEX)
 COMPRESS = Stage("compress", 1, Step.INDEX, "images")
-LABEL = Stage("label", 1, Step.INDEX, "images")
+LABEL = Stage("label", 2, Step.INDEX, "images")
 _SAMPLE_BYTES = 512 << 20
 _SAMPLE_PER_DIMENSION, _MOST_SAMPLED = 10, 10_000
 _QUANTIZER_ROWS = 100_000
@@ -161,7 +161,8 @@ def _smooth(projected: Output, smoothing: Output) -> Result:
 
 
 def _label(block: Block, classifier: TrainedClassifier) -> Result:
-    return Result({"classes": classifier.probabilities(block.read()).argmax(axis=1)})
+    _, shares, familiarity = classifier.answer(block.read())
+    return Result({"classes": shares.argmax(axis=1), "scores": shares.max(axis=1), "familiarity": familiarity})
 
 
 def _train_quantizer(sample: Block, collection_size: int, seed: int) -> Result:

@@ -1,19 +1,20 @@
-"""The first look at every image: does it decode, what are its colours, a thumbnail, and its signature."""
+"""The first look at every image: does it decode, what are its colours and its size, and a thumbnail."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
+import cv2
 import numpy as np
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.status import Statuses, by_reason, require_most_readable
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step
+from bovwdist.features.base import to_gray
 from bovwdist.features.paper_colour import PAPER_BINS, paper_histogram
 from bovwdist.features.resizing import no_larger_than, resized
 from bovwdist.inputs.decoding.decode import jpeg_bytes
-from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.settings import Limits
 from bovwdist.sizes import PREVIEW_SIDE
 from bovwdist.stages.reading import ImageFacts, PixelSource
@@ -22,7 +23,7 @@ from bovwdist.store.arrays import pack_ragged
 from bovwdist.store.manifest import Manifest, Shard
 from bovwdist.store.outputs import Output, Result
 
-INSPECT = Stage("inspect", 4, Step.READ, "images")
+INSPECT = Stage("inspect", 5, Step.READ, "images")
 PIXELS = Stage("pixels", 1, Step.READ, "images", is_scratch=True)
 THUMBNAIL_SIDE = 128
 _LARGE_FILE_BYTES = 8 * PREVIEW_SIDE**2  # over three times its pixels at that side
@@ -73,7 +74,7 @@ def adopt_previews(engine: Engine, manifest: Manifest, earlier: Collection) -> C
 
 
 def without_outdated_previews(collection: Collection) -> Collection:
-    """Those of format 1 have neither signatures nor sizes. `inspect` makes them anew."""
+    """Drop the previews of format 1, which have no sizes, so that `inspect` makes them anew."""
     previews = {index: output for index, output in collection.previews.items() if "sizes" in output.specs}
     return replace(collection, previews=previews)
 
@@ -92,16 +93,20 @@ def report_images(engine: Engine, statuses: Statuses) -> None:
     require_most_readable(int(statuses.readable.sum()), failures)
 
 
+def thumbnail_of(rgb: np.ndarray) -> np.ndarray:
+    """Return an image's thumbnail as JPEG. A dim one gets a higher quality, or its faint detail would be lost."""
+    thumbnail = resized(rgb, THUMBNAIL_SIDE) if max(rgb.shape) > THUMBNAIL_SIDE else rgb
+    contrast = cv2.meanStdDev(to_gray(thumbnail))[1].item()
+    return np.frombuffer(jpeg_bytes(thumbnail, round(min(max(100 - 0.6 * contrast, 75), 95))), np.uint8)
+
+
 class _Preview(NamedTuple):
     colours: np.ndarray
-    signature: np.ndarray
     jpeg: np.ndarray
     size: tuple[int, int]
 
 
-_NO_PREVIEW = _Preview(
-    np.zeros(PAPER_BINS, np.float32), np.zeros(SIGNATURE_WIDTH, np.float32), np.zeros(0, np.uint8), (0, 0)
-)
+_NO_PREVIEW = _Preview(np.zeros(PAPER_BINS, np.float32), np.zeros(0, np.uint8), (0, 0))
 
 
 @dataclass(frozen=True)
@@ -113,15 +118,13 @@ class _PreviewRequest(Request[_Preview]):
 
     def of_image(self, found: np.ndarray, image: ImageFacts) -> _Preview:
         preview = no_larger_than(found, PREVIEW_SIDE)
-        thumbnail = resized(preview, THUMBNAIL_SIDE) if max(preview.shape) > THUMBNAIL_SIDE else preview
-        jpeg = np.frombuffer(jpeg_bytes(thumbnail), np.uint8)
-        return _Preview(paper_histogram(preview), signature(thumbnail), jpeg, image.size)
+        return _Preview(paper_histogram(preview), thumbnail_of(preview), image.size)
 
     def of_shard(self, items: Mapping[int, _Preview], shard: Shard) -> Result:
         by_slot = [items.get(position, _NO_PREVIEW) for position in range(len(shard))]
-        colours, signatures, jpegs, sizes = zip(*by_slot, strict=True)
+        colours, jpegs, sizes = zip(*by_slot, strict=True)
         thumbnails, offsets = pack_ragged(jpegs)
-        arrays = {"colours": np.stack(colours), "signatures": np.stack(signatures), "sizes": np.array(sizes, np.int32)}
+        arrays = {"colours": np.stack(colours), "sizes": np.array(sizes, np.int32)}
         return Result(arrays | {"thumbnails": thumbnails, "offsets": offsets})
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from bovwdist.engine.progress import Progress
 from bovwdist.engine.tasks import Stage, Step
-from bovwdist.inputs.labels.labelling import label_images
+from bovwdist.inputs.labels.labelling import label_images, with_pattern
 from bovwdist.inputs.listing import Listing, list_images
 from bovwdist.inputs.survey import LabelRequest, Location, Survey
 from bovwdist.settings import Limits
@@ -19,7 +19,8 @@ def survey_images(images: Iterable[Location], labels: LabelRequest, limits: Limi
     sources = [files.recordable(location) for location in images]
     scheme = labels.read()
     listing = list_sources(sources, limits, progress)
-    return Survey(sources, scheme, listing, label_images(listing.sources, scheme))
+    labelling = with_pattern(label_images(listing.sources, scheme), listing.sources, labels.group_pattern)
+    return Survey(sources, scheme, listing, labelling, labels.group_pattern)
 
 
 def list_sources(

@@ -8,6 +8,7 @@ import numpy as np
 
 from bovwdist.evaluation.splits import Subset
 from bovwdist.inputs.contents import ID_BYTES
+from bovwdist.inputs.labels.groups import group_keys
 from bovwdist.inputs.labels.labelling import Labelling
 from bovwdist.inputs.labels.layout import TEST, TRAIN
 from bovwdist.inputs.listing import Listing
@@ -49,6 +50,8 @@ def build_manifest(listing: Listing, labelling: Labelling, found: Identified, pr
         "storage": files.storage,
         "paths": files.paths.packed,
     }
+    if labelling.groups:
+        columns["groups"] = group_keys(labelling.groups, len(labels))[listed]
     columns |= _assign_slots(columns["ids"], found.earlier[listed], previous)
     texts = {"classes": classes, "archives": list(files.archives.values())}
     for kind, reasons in (("ignored", listing.ignored), ("failed", listing.failed)):

@@ -16,7 +16,7 @@ from bovwdist.retrieval.metrics import column_weights, prepare
 from bovwdist.retrieval.neighbours import Neighbours, TileEdge, nearest_in_tile, tile_pairs
 from bovwdist.store.outputs import Output, Result, fingerprint, read_from_each
 
-NEIGHBOURS, MERGE = Stage("neighbors", 1, Step.CLASSIFY, "tiles"), Stage("merge", 1, Step.CLASSIFY)
+NEIGHBOURS, MERGE = Stage("neighbors", 1, Step.CLASSIFY), Stage("merge", 1, Step.CLASSIFY)
 _TILE_ROWS = (2560, 16_384)  # larger tiles for larger collections, since their number grows with the square
 
 

@@ -14,6 +14,7 @@ from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Task
 from bovwdist.evaluation.scores import Scores, accuracy_row
 from bovwdist.stages.assess import ASSESS
+from bovwdist.stages.voting import tested_rows
 from bovwdist.store.outputs import Output, Result
 
 
@@ -22,7 +23,8 @@ def nested_estimate(engine: Engine, saved: Trial, assessments: Mapping[Trial, As
     split = saved.data.split
     if assessments[saved].without_each:
         polls = dict.fromkeys(found.without_each for found in assessments.values() if found.without_each)
-        task = Task(_over_images, list(polls), split.labels[split.labels >= 0], saved.per_class)
+        tested = tested_rows(split)
+        task = Task(_over_images, list(polls), split.labels[tested], split.groups[tested], saved.per_class)
         return cast(Scores, engine.run(ASSESS, [task])[0].info)
 
     by_fold = [found.by_fold for found in assessments.values() if found.by_fold]
@@ -38,10 +40,10 @@ def _over_folds(split: Split, variants: Sequence[FoldScores], per_class: bool) -
     for fold in np.unique(folds).tolist():
         winner = max(variants, key=lambda variant: variant.validation.get(fold) or 0)
         predicted[folds == fold] = winner.predictions()[folds == fold]
-    return accuracy_row(split.labels[tested], predicted, per_class)
+    return accuracy_row(split.labels[tested], predicted, split.groups[tested], per_class)
 
 
-def _over_images(polls: Sequence[Output], truth: np.ndarray, per_class: bool) -> Result:
+def _over_images(polls: Sequence[Output], truth: np.ndarray, groups: np.ndarray, per_class: bool) -> Result:
     """A poll has a column for each of its variants: its score `without` each image, and what it `predicted`."""
     best_score, predicted = np.full(len(truth), -1.0), np.full(len(truth), -1)
     for poll in polls:
@@ -49,4 +51,4 @@ def _over_images(polls: Sequence[Output], truth: np.ndarray, per_class: bool) ->
         for score, prediction in zip(scores.T, predictions.T, strict=True):
             predicted = np.where(score > best_score, prediction, predicted)
             best_score = np.maximum(best_score, score)
-    return Result(info=dict(accuracy_row(truth, predicted, per_class)))
+    return Result(info=dict(accuracy_row(truth, predicted, groups, per_class)))

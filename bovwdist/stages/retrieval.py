@@ -1,4 +1,4 @@
-"""Scoring the search modes, at a cost that is linear in the collection. A query and its copies are no hits."""
+"""Scoring the search modes, at a cost that is linear in the collection. No image of a query's group is a hit."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class _Searched:
 
     rows: np.ndarray
     labels: np.ndarray
-    originals: np.ndarray  # equal for copies
+    groups: np.ndarray
     projected: Sequence[Block]
     colours: Sequence[Block]
 
@@ -97,11 +97,11 @@ def score_retrieval(
     searched = _Searched(
         rows,
         labels[rows],
-        data.split.originals[rows],
+        data.split.groups[rows],
         Vectors(manifest, [projected]).blocks(rows, _BLOCK_ROWS),
         colours_of(collection).blocks(rows, _BLOCK_ROWS),
     )
-    queries = _query_rows(data, np.where(_is_in_graph(data, model), -1, labels), searched)
+    queries = _query_rows(data, np.where(_may_be_asked(data, model), labels, -1), searched)
     batch_size = max(_FEWEST_PER_TASK, _PAIRS_PER_TASK // max(len(rows), 1))
     by_vector = [mode for mode in variant.search_modes.values() if mode is not variant.object_search]
     tasks = [
@@ -133,20 +133,27 @@ def mean_row(mode: str, sums: Sequence[ArrayLike], queries: int) -> RetrievalRow
     return {"mode": mode, "precision_at": precision_at, "map": mean_average_precision, "queries": queries}
 
 
-def _is_in_graph(data: Representation, model: FittedModel) -> np.ndarray:
-    """Mask of the anchors of smoothing, and their copies. They would flatter it as queries."""
+def _may_be_asked(data: Representation, model: FittedModel) -> np.ndarray:
+    """Return a mask without the anchors of smoothing and their copies, which would flatter it as queries.
+
+    No blank image is an anchor. So those are thinned at the same rate, or they could make up most of the queries.
+    """
     anchors = model.smoothing.read("contents") if model.smoothing else NO_CONTENTS
-    is_anchor = np.isin(content_keys(data.vectors.manifest.ids), anchors)
-    return np.isin(data.split.originals, data.split.originals[is_anchor])
+    copies, described = data.split.grouping.copies, data.vectors.described
+    is_free = ~np.isin(copies, copies[np.isin(content_keys(data.vectors.manifest.ids), anchors)])
+    blank = np.flatnonzero(~described & (data.split.labels >= 0))
+    kept = np.linspace(0, len(blank), round(len(blank) * is_free[described].mean()), endpoint=False, dtype=int)
+    is_free[np.delete(blank, kept)] = False
+    return is_free
 
 
 def _query_rows(data: Representation, labels: np.ndarray, searched: _Searched) -> np.ndarray:
-    """Labelled images whose class has another picture to find, in random order. One without features finds nothing."""
+    """Labelled images whose class has another group to find, in random order. One without features finds nothing."""
     manifest = data.vectors.manifest
-    labels_of_pictures, _ = np.unique([searched.labels, searched.originals], axis=1)  # copies count once
-    pictures_in_class = np.bincount(labels_of_pictures, minlength=len(manifest.classes))
-    other_pictures = pictures_in_class[labels] - data.vectors.described
-    eligible = np.flatnonzero((labels >= 0) & (other_pictures > 0))
+    labels_of_groups, _ = np.unique([searched.labels, searched.groups], axis=1)
+    groups_in_class = np.bincount(labels_of_groups, minlength=len(manifest.classes))
+    other_groups = groups_in_class[labels] - data.vectors.described
+    eligible = np.flatnonzero((labels >= 0) & (other_groups > 0))
 
     most = max(_FEWEST_QUERIES, _PAIRS // max(len(searched.rows), 1))
     draw = data.split.split_hash[eligible] << np.uint64(32)  # its high bits have decided the split
@@ -171,21 +178,21 @@ def _ask(
     for index, (row, place, similarities) in enumerate(zip(queries.tolist(), places, all_similarities, strict=True)):
         if searched.rows[place] != row:  # it has no features, and so no hits
             continue
-        is_copy = searched.originals == searched.originals[place]
+        is_related = searched.groups == searched.groups[place]
         query = Query(
             similarities=partial(Scored, every_place, similarities),
             probabilities=partial(held_out.__getitem__, row),
             colours=partial(lambda place: gallery.colours[place], place),
-            objects=partial(_evidence, objects, keypoints.get(index), searched.rows, is_copy),
+            objects=partial(_evidence, objects, keypoints.get(index), searched.rows, is_related),
         )
         classmates = gallery.members_of(searched.labels[place])
-        relevant = classmates[~is_copy[classmates]]
+        relevant = classmates[~is_related[classmates]]
         for mode in modes:
             if row in held_out or not mode.needs_classifier:
                 hits = mode.score(query, gallery)
                 scores = np.full(len(every_place), -np.inf, np.float32)
                 scores[hits.rows] = hits.scores
-                scores[is_copy] = -np.inf
+                scores[is_related] = -np.inf
                 sums[mode.kind] += precisions(scores, relevant, CUTOFFS)
 
     asked = {mode.kind: len(held_out if mode.needs_classifier else queries) for mode in modes}
@@ -193,14 +200,14 @@ def _ask(
 
 
 def _evidence(
-    objects: _ObjectQueries | None, keypoints: Keypoints | None, rows: np.ndarray, is_copy: np.ndarray
+    objects: _ObjectQueries | None, keypoints: Keypoints | None, rows: np.ndarray, is_related: np.ndarray
 ) -> np.ndarray:
     """For each of the searched `rows`. A query whose file has gone since it was encoded has no keypoints."""
     assert objects
     if keypoints is None:
         return np.zeros(len(rows), np.float32)
     allowed = np.zeros(objects.inverted_file.row_count, bool)
-    allowed[rows[~is_copy]] = True
+    allowed[rows[~is_related]] = True
     return held_finder(objects.inverted_file).find(keypoints, allowed, objects.mode.expansions).scores[rows]
 
 

@@ -7,11 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from bovwdist.artifacts.classifier import Assessment, Fit, TrainedClassifier, Trial
+from bovwdist.artifacts.classifier import Assessment, Trial
 from bovwdist.artifacts.split import Representation
 from bovwdist.artifacts.variant import Config, Variant
 from bovwdist.artifacts.vocabulary import word_count
-from bovwdist.classify.calibration import DEFAULT_INVERSE_TEMPERATURE
 from bovwdist.engine.executor import Engine
 from bovwdist.evaluation.scores import Scores
 from bovwdist.stages.nesting import nested_estimate
@@ -49,14 +48,6 @@ def select(engine: Engine, config: Config, trials: Sequence[Trial]) -> Selection
         remedy = " The headline is a nested estimate, which does not." if findings["nested"] else ""
         engine.progress.note(f"The saved variant was picked on the score in its row, which flatters it.{remedy}")
     return Selection(saved, details, findings)
-
-
-def calibrated(selection: Selection, fit: Fit) -> TrainedClassifier:
-    """The saved variant's classifier, from its `fit` on all labelled images, the held-out ones too."""
-    trial, data = selection.saved, selection.saved.data
-    classes = [data.vectors.manifest.classes[label] for label in np.unique(data.split.labels[data.usable])]
-    calibration = selection.details.info["inverse_temperature"] if selection.details else DEFAULT_INVERSE_TEMPERATURE
-    return TrainedClassifier(trial.classifier, fit, classes, calibration)
 
 
 def _is_comparable(trial: Trial) -> bool:
@@ -102,7 +93,7 @@ def _result_row(variant: Variant, data: Representation, repeats: Sequence[Scores
 
 
 def _mean_scores(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The number tested and the chosen C are the first repeat's."""
+    """The numbers tested and the chosen C are the first repeat's."""
     means = dict(repeats[0])
     for name, first in repeats[0].items():
         values = [scores.get(name) for scores in repeats]
@@ -110,7 +101,7 @@ def _mean_scores(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             means[name] = _mean_scores([scores[name] for scores in repeats])
         elif isinstance(first, bool):
             means[name] = all(values)
-        elif name not in ("tested", "c") and None not in values:
+        elif name not in ("tested", "groups", "c") and None not in values:
             means[name] = np.mean(np.array(values), axis=0).tolist()
     return means
 
@@ -122,4 +113,4 @@ def _class_findings(data: Representation, details: Output | None) -> Findings:
     if details is None:
         return {"classes": classes, "confusion": []}
     classes = [row | scores for row, scores in zip(classes, details.info["classes"], strict=True)]
-    return {"classes": classes, "confusion": details.info["confusion"], "coverage": details.info["coverage"]}
+    return {"classes": classes, "confusion": details.info["confusion"]}

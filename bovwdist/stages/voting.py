@@ -13,23 +13,25 @@ from bovwdist.stages.assess import class_scores
 from bovwdist.stages.neighbours import Graph, read_graph
 from bovwdist.store.outputs import Result
 
-VOTE = Stage("vote", 2, Step.CLASSIFY)
+VOTE = Stage("vote", 3, Step.CLASSIFY)
 
 
 def tested_rows(split: Split) -> np.ndarray:
-    return np.flatnonzero(split.labels >= 0 if split.settings.kind == "leave-one-out" else split.partition.tested)
+    """Return the rows that are scored. The 2012 paper's leave-one-out also scores a class's only picture."""
+    scores_all = split.settings.kind == "leave-one-out" and not split.settings.related
+    return np.flatnonzero(split.labels >= 0 if scores_all else split.partition.tested)
 
 
 def poll_task(graph: Graph, split: Split, ks: Sequence[int], highest_wins: bool, per_class: bool) -> Task:
     """Its output has the `scores` for each of `ks`, and what nested selection needs under that kind of split."""
-    poll = _Poll(graph, split.labels, tested_rows(split), ks, highest_wins, per_class)
+    poll = _Poll(graph, split.labels, split.groups, tested_rows(split), ks, highest_wins, per_class)
     match split.settings.kind:
         case "holdout":
-            return Task(_poll_holdout, poll, np.flatnonzero(split.partition.trainable))
+            return Task(_poll_holdout, poll, np.flatnonzero(split.partition.trainable), split.partition.as_given)
         case "k-fold":
             return Task(_poll_folds, poll, split.partition.folds)
         case "leave-one-out":
-            return Task(_poll_leaving_one_out, poll, split.originals)
+            return Task(_poll_leaving_one_out, poll)
 
 
 def vote_shares(graph: Graph, labels: np.ndarray, class_count: int, k: int, highest_wins: bool) -> Result:
@@ -45,6 +47,7 @@ def vote_shares(graph: Graph, labels: np.ndarray, class_count: int, k: int, high
 class _Poll:
     graph: Graph
     labels: np.ndarray
+    groups: np.ndarray
     tested: np.ndarray
     ks: Sequence[int]
     highest_wins: bool
@@ -65,24 +68,29 @@ class _Poll:
         """(rows, ks)"""
         return voting.predictions(_labels_of(neighbours, self.labels), self.highest_wins)[:, self.columns]
 
-    def scores(self, predicted: np.ndarray) -> list[Scores]:
-        """For each k, on the tested rows."""
-        if not len(self.tested):
+    def scores(self, predicted: np.ndarray, rows: np.ndarray) -> list[Scores]:
+        """Score these rows for each k."""
+        if not len(rows):
             return [{} for _ in self.ks]
-        return [accuracy_row(self.labels[self.tested], column, self.per_class) for column in predicted[self.tested].T]
+        return [
+            accuracy_row(self.labels[rows], column, self.groups[rows], self.per_class) for column in predicted[rows].T
+        ]
 
     def accuracies(self, rows: np.ndarray, predicted: np.ndarray) -> list[float]:
         """For each k, given the predictions of just these rows."""
         return [accuracy(self.labels[rows], column, self.per_class) for column in predicted.T]
 
 
-def _poll_holdout(poll: _Poll, training: np.ndarray) -> Result:
+def _poll_holdout(poll: _Poll, training: np.ndarray, as_given: np.ndarray) -> Result:
     """Training images find one another, and that is the validation."""
     predicted = poll.predictions(poll.neighbours())
-    scores = poll.scores(predicted)
+    scores = poll.scores(predicted, poll.tested)
     if len(training):
         for row, validation in zip(scores, poll.accuracies(training, predicted[training]), strict=True):
             row["validation"] = validation
+    if len(as_given):
+        for row, given in zip(scores, poll.scores(predicted, as_given), strict=True):
+            row["as_given"] = given
     return Result(info={"scores": scores})
 
 
@@ -95,18 +103,20 @@ def _poll_folds(poll: _Poll, folds: np.ndarray) -> Result:
         others = poll.tested[folds[poll.tested] != fold]
         voters = _without(neighbours[others], folds == fold)
         by_fold.append((fold, poll.accuracies(others, poll.predictions(voters))))
-    return Result({"predicted": predicted[poll.tested]}, {"scores": poll.scores(predicted), "by_fold": by_fold})
+    return Result(
+        {"predicted": predicted[poll.tested]}, {"scores": poll.scores(predicted, poll.tested), "by_fold": by_fold}
+    )
 
 
-def _poll_leaving_one_out(poll: _Poll, originals: np.ndarray) -> Result:
+def _poll_leaving_one_out(poll: _Poll) -> Result:
     """`without` has, for each tested image and k, the accuracy that the others reach without it."""
     neighbours = poll.neighbours()
     predicted = poll.predictions(neighbours)
     credits = np.zeros(len(poll.labels))
     credits[poll.tested] = credit(poll.labels[poll.tested], poll.per_class)
-    without = voting.scores_without_each(neighbours, poll.labels, originals, credits, poll.highest_wins)
+    without = voting.scores_without_each(neighbours, poll.labels, poll.groups, credits, poll.highest_wins)
     arrays = {"without": without[np.ix_(poll.tested, poll.columns)].round(10), "predicted": predicted[poll.tested]}
-    return Result(arrays, {"scores": poll.scores(predicted)})
+    return Result(arrays, {"scores": poll.scores(predicted, poll.tested)})
 
 
 def _labels_of(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -110,6 +110,11 @@ class Manifest:
         return self._column("sides")
 
     @cached_property
+    def named_groups(self) -> np.ndarray:
+        """For each row and each kind of group that the user has named, a hash of its group, or 0 for none."""
+        return self._column("groups") if "groups" in self.output.specs else np.zeros((len(self), 0), np.uint64)
+
+    @cached_property
     def present(self) -> np.ndarray:
         """Mask of the rows that have a file. Only in format 1 does a removed image keep its row."""
         return np.diff(self.paths.edges) > 1
@@ -138,7 +143,7 @@ class Manifest:
     @property
     def digests(self) -> CollectionDigests:
         specs = self.output.specs
-        labels = fingerprint([specs[name].digest for name in ("labels", "classes", "sides")])
+        labels = fingerprint([specs[name].digest for name in ("labels", "classes", "sides", "groups") if name in specs])
         return {"images": specs["ids"].digest, "labels": labels}
 
     def filled_in(self, shard: int) -> np.ndarray:

@@ -113,6 +113,25 @@ class Output:
         return output
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOutput(Output):
+    """A result that was never saved. It is read like an output, and travels with the tasks that read it."""
+
+    held: Mapping[str, np.ndarray]
+
+    @classmethod
+    def of(cls, result: Result) -> "HeldOutput":
+        specs = {name: arrays.spec_of(array) for name, array in result.arrays.items()}
+        digest = content_digest(specs, result.info, result.gaps)
+        return cls("", "", "", "", digest, specs, result.info, result.gaps, {}, result.arrays)
+
+    def read(self, name: str) -> np.ndarray:
+        return self.held[name]
+
+    def read_rows(self, name: str, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        return self.held[name].take(rows, axis=0, out=out)
+
+
 def read_from_each(outputs: Sequence[Output], name: str) -> list[np.ndarray]:
     return overlapped(outputs[0].root, lambda output: output.read(name), outputs) if outputs else []
 

@@ -73,11 +73,13 @@ class ResultRow(TypedDict, total=False):
     accuracy: float | None
     interval: list[float]
     tested: int
+    groups: int
     map: float
     validation: float | None
     c: float
     converged: bool
     non_exclusive: Scores
+    as_given: Scores
     repeats: int
     deviation: float
     settings: dict[str, Any]  # its value for each swept key
@@ -111,6 +113,28 @@ class HeadlineRow(TypedDict):
     tested: int
     average: str
     selection: str
+    groups: int
+    as_given: Scores | None
+
+
+class RelatedImages(TypedDict):
+    """The images that share a group with another, and so their side of every split."""
+
+    images: int
+    groups: int
+    largest: list[list[str]]  # the paths of the largest groups
+    background_share: float  # as in `Grouping`
+
+
+class UnknownRow(TypedDict):
+    """What calling images unknown at some rate costs, and what it gains."""
+
+    rate: float
+    tested: int  # images of the model's classes
+    false_alarms: float | None  # the share of those that is called unknown
+    by_class: dict[str, int]  # how many of each class are
+    foreign: NotRequired[int]  # in an evaluation, images of other classes
+    caught: NotRequired[float | None]  # the share of those that is called unknown
 
 
 class Findings(TypedDict, total=False):
@@ -124,6 +148,8 @@ class Findings(TypedDict, total=False):
     coverage: list[CoverageRow]
     retrieval: list[RetrievalRow]
     copies: list[list[str]]
+    related: RelatedImages
+    unknown: UnknownRow | None
     skipped: list[SkippedVariant]
     changes: dict[str, int]
     convergence: dict[str, list[float]]  # by vocabulary, its objective in each round

@@ -236,6 +236,11 @@ def from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
     return np.asarray(Image.open(io.BytesIO(thumbnail.tobytes()), formats=["JPEG"]))
 
 
+def gray_from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
+    """Decode one of the store's own thumbnails in grey."""
+    return cv2.imdecode(thumbnail, cv2.IMREAD_GRAYSCALE | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
 def from_memory(image: object, max_side: int = sys.maxsize) -> np.ndarray:
     """Check pixels that a caller holds. A PIL image is treated as its file would be, and reduced to `max_side`."""
     return from_memory_with_size(image, max_side).pixels

@@ -3,13 +3,14 @@
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, product
 from typing import NamedTuple
 
 from bovwdist.errors import InputError
 from bovwdist.inputs.labels import table_columns
 from bovwdist.inputs.labels.finder import Finder
-from bovwdist.inputs.labels.table_columns import HEADER_WITHIN, ColumnNames, Grid
+from bovwdist.inputs.labels.groups import NamedGroups
+from bovwdist.inputs.labels.table_columns import HEADER_WITHIN, ColumnNames, Columns, Grid
 from bovwdist.inputs.labels.table_formats import SEVERAL_VALUES, readings
 from bovwdist.text import counted, examples, plain_label
 
@@ -29,6 +30,7 @@ class _Row(NamedTuple):
     path: str
     label: str
     subset: str
+    groups: tuple[str, ...]  # one of each kind
 
 
 class TableLabels(NamedTuple):
@@ -36,13 +38,15 @@ class TableLabels(NamedTuple):
 
     labels: list[str]
     subsets: list[str]
+    groups: NamedGroups
     notes: list[str]  # on the rows and the images that were left over
 
 
 def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -> TableLabels:
     """Look up each image of `paths` in the table. `roots` are the images' sources."""
     finder = Finder(paths, [*roots, posixpath.dirname(table.location)])
-    rows, notes = _read_rows(table, finder)
+    rows, columns = _read_rows(table, finder)
+    notes = list(columns.notes)
     found = [finder.find(row.path) for row in rows]
     if not any(found):  # perhaps written on another machine, under other folders
         found = [finder.find_moved(row.path) for row in rows]
@@ -50,10 +54,13 @@ def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -
         raise InputError(f"no row of {table.location} names one of the images; its first is {rows[0].path!r}")
 
     chosen: dict[int, _Row] = {}
+    groups = {kind: [""] * len(paths) for kind in columns.groups}
     for row, images in zip(rows, found, strict=True):
         where = f"{table.location}, line {row.line}"
         if len(images) > 1:
             raise InputError(f"{where}: {row.path!r} could be {examples([paths[i] for i in images])}; add its folder")
+        for image, (of_kind, group) in product(images, zip(groups.values(), row.groups, strict=True)):
+            of_kind[image] = of_kind[image] or group
         if not images or not row.label:
             continue
         earlier = chosen.setdefault(images[0], row)
@@ -66,11 +73,11 @@ def match_table(table: LabelTable, paths: Sequence[str], roots: Sequence[str]) -
         notes.append(f"No image matches {counted(len(unmatched), 'row')} of the label table: {examples(unmatched)}.")
     if unlisted := [path for index, path in enumerate(paths) if index not in chosen]:
         notes.append(f"The label table has no label for {counted(len(unlisted), 'image')}: {examples(unlisted)}.")
-    image_rows = [chosen.get(index, _Row(0, "", "", "")) for index in range(len(paths))]
-    return TableLabels([row.label for row in image_rows], [row.subset for row in image_rows], notes)
+    image_rows = [chosen.get(index, _Row(0, "", "", "", ())) for index in range(len(paths))]
+    return TableLabels([row.label for row in image_rows], [row.subset for row in image_rows], groups, notes)
 
 
-def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], list[str]]:
+def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], Columns]:
     grid = _grid(table, finder)
     columns = table_columns.choose_columns(grid, table.columns, finder)
     rows = []
@@ -84,10 +91,11 @@ def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], list[str]
                 f"{table.location}: the value that ends on line {line.number} holds a line break; is a quote left open?"
             )
         if path:
-            rows.append(_Row(line.number, path, plain_label(label), columns.subset(line)))
+            groups = tuple(group_of(line) for group_of in columns.groups.values())
+            rows.append(_Row(line.number, path, plain_label(label), columns.subset(line), groups))
     if not any(row.label for row in rows):
         raise InputError(f"the label column of {table.location} is empty")
-    return rows, list(columns.notes)
+    return rows, columns
 
 
 def _grid(table: LabelTable, finder: Finder) -> Grid:

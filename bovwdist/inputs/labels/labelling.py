@@ -12,6 +12,7 @@ from typing import Any
 
 from bovwdist.errors import InputError
 from bovwdist.inputs.labels import layout, schemes
+from bovwdist.inputs.labels.groups import BY_PATTERN, NamedGroups, groups_by_pattern
 from bovwdist.inputs.labels.label_table import LabelTable, match_table
 from bovwdist.inputs.labels.layout import TEST, TRAIN, VALIDATION, Folders, Layout, Place
 from bovwdist.inputs.labels.schemes import Images
@@ -56,6 +57,7 @@ class Labelling:
     subsets: list[str]  # TRAIN, TEST or ""
     notes: list[str] = field(default_factory=list)
     rules: dict[str, Rule] = field(default_factory=dict)  # by source
+    groups: NamedGroups = field(default_factory=dict)
 
 
 def label_images(
@@ -81,7 +83,7 @@ def label_images(
         table = match_table(scheme, paths, [source.root for source in sources])
         if any(table.subsets):
             subsets = table.subsets
-        result = Labelling(scheme.location, table.labels, subsets, table.notes, rules)
+        result = Labelling(scheme.location, table.labels, subsets, table.notes, rules, table.groups)
     else:
         collections = _collections(sources, rules, places)
         rules, notes = _with_schemes(collections, scheme, rules, kept)
@@ -100,6 +102,14 @@ def label_images(
     if not kept:
         result.notes += _notes_on_unseen_classes(result, is_guess=scheme == "auto")
     return result
+
+
+def with_pattern(labelling: Labelling, sources: Sequence[Source], group_pattern: str | None) -> Labelling:
+    """Add the groups that a value of `--group-pattern` finds in the paths."""
+    if not group_pattern:
+        return labelling
+    groups, note = groups_by_pattern(group_pattern, {source.root: source.paths for source in sources})
+    return replace(labelling, groups=labelling.groups | {BY_PATTERN: groups}, notes=[*labelling.notes, note])
 
 
 def _rules_with_layouts(sources: Sequence[Source], kept: Mapping[str, Rule], skips_shards: bool) -> dict[str, Rule]:

@@ -1,17 +1,18 @@
-"""Which columns of a label table hold the path, the label and the split. Where that is unclear, it asks."""
+"""Which columns of a label table hold the path, the label, the split and groups. Where that is unclear, it asks."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from bovwdist.errors import InputError
 from bovwdist.inputs.labels.finder import Finder
 from bovwdist.inputs.labels.layout import TEST, TRAIN, VALIDATION, is_split, subset_named
 from bovwdist.inputs.labels.table_formats import Line
-from bovwdist.text import examples
+from bovwdist.text import counted, examples, plain_label
 
 HEADER_WITHIN = 50  # lines; a title and notes may come first
 _SAMPLE_ROWS = 200  # that are looked at to find the column of paths
@@ -25,6 +26,13 @@ _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
 _NO_SUBSET = ("unassigned", "unlabeled", "unlabelled", "none")
 _SUBSET_HEADERS = ("split", "subset")
 _POSSIBLE_SUBSET_HEADER = re.compile(r".*(split|fold|partition|subset|holdout).*|(data)?set|usage|phase|stage|mode")
+_GROUP_HEADER = re.compile(
+    r"(?P<kind>group|patient|subject|participant|person|individual|user|case|study|lesion|specimen|slide"
+    r"|video|clip|sequence|seq|burst|session)(id|uid|no|nr|num|number|name|code|key)?"
+)
+NO_GROUP_COLUMN = "none"  # as the value of --group-column
+_NO_GROUP = ("", "na", "nan", "null", "none", "unknown")  # as `_key` spells them
+_WHOLE_FLOAT = re.compile(r"^([0-9]+)\.0+$")
 _FLAG_HEADER = re.compile(r"(?:is|in)?(train|training|val|valid|validation|test|testing)(?:image|img|set)?")
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 _FLAG_AS_FLOAT = re.compile(r"^([01])(\.0*)?(e[+-]?0+)?$")
@@ -32,10 +40,11 @@ _ANSWERS = _FLAGS | dict.fromkeys(("yes", "y", "t"), True) | dict.fromkeys(("no"
 
 
 class ColumnNames(NamedTuple):
-    """The headers of the columns of paths and of labels, if the user gives them."""
+    """The headers of the columns of paths, of labels and of groups, if the user gives them."""
 
     path: str | None = None
     label: str | None = None
+    group: str | None = None
 
 
 @dataclass(frozen=True)
@@ -61,12 +70,13 @@ class Grid:
 
 @dataclass(frozen=True)
 class Columns:
-    """The index of the column of paths, and how to read a row's label and subset."""
+    """The index of the column of paths, and how to read a row's label, subset and groups."""
 
     path: int
     label: Callable[[Line], str]
     subset: Callable[[Line], str]  # TRAIN, VALIDATION, TEST or ""
-    notes: list[str] = field(default_factory=list)
+    groups: dict[str, Callable[[Line], str]]  # by the kind of group
+    notes: list[str]
 
 
 def _key(header: str) -> str:
@@ -127,28 +137,77 @@ def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
 
 
 def choose_columns(grid: Grid, named: ColumnNames, finder: Finder) -> Columns:
-    """Decide which columns hold the paths, the labels and the split. Raises `InputError` if that is unclear."""
+    """Decide which columns hold the paths, labels, split and groups. Raises `InputError` if that is unclear."""
     label = _named(grid, named.label) if named.label else _usual_label(grid)
     path = _named(grid, named.path) if named.path else _path_column(grid, finder, label)
     others = [column for column in range(len(grid.header)) if column not in (path, label)]
     if any(grid.header):  # a column with no name among named ones is pandas's index
         others = [column for column in others if not re.fullmatch(r"|unnamed\d+", _key(grid.header[column]))]
 
-    one_hot = [] if label is not None else _one_hot(grid, others)  # a class may be called "train"
+    named_group = _named_group_column(grid, named.group)
+    others = [column for column in others if column != named_group]
+    usual_groups = [column for column in others if _GROUP_HEADER.fullmatch(_key(grid.header[column]))]
+    one_hot = [] if label is not None else _one_hot(grid, others, usual_groups)  # a class may be called "train"
     subset_column, subset = _subset_column(grid, [column for column in others if column not in one_hot])
     others = [column for column in others if column != subset_column and column not in one_hot]
     unused = [grid.header[column] for column in others if _may_be_split(grid.header[column])]
     notes = [
         f"The column {name!r} may be a split, but does not hold train and test, so it is not used." for name in unused
     ]
-    if one_hot:
-        return Columns(path, lambda row: _hot_class(grid, row, one_hot), subset, notes)
-    if label is None:
+    if label is None and not one_hot:
         candidates = [column for column in others if grid.header[column] not in unused]
+        candidates = [column for column in candidates if column not in usual_groups] or candidates
         if len(candidates) != 1:
             raise grid.question(f"it is not clear which column holds the labels{_why_not_one_hot(grid, candidates)}")
         [label] = candidates
-    return Columns(path, lambda row: row.cells[label], subset, notes)
+
+    def label_of(row: Line) -> str:
+        return _hot_class(grid, row, one_hot) if label is None else row.cells[label]
+
+    if named.group:
+        group_columns = [] if named_group is None else [named_group]
+    else:
+        spare = [column for column in usual_groups if column in others and column != label]
+        group_columns = [column for column in spare if _holds_groups(grid, column, label_of)]
+    groups = {_kind_of_group(grid.header[column]): partial(_group_of, column) for column in group_columns}
+    for column in group_columns:
+        count = counted(len({_group_of(column, row) for row in grid.rows} - {""}), "group")
+        choice = "" if named.group else " `--group-column` names another column, or none."
+        notes.append(f"The column {grid.header[column]!r} puts the images in {count}.{choice}")
+    return Columns(path, label_of, subset, dict(groups), notes)
+
+
+def _named_group_column(grid: Grid, name: str | None) -> int | None:
+    if not name or (name == NO_GROUP_COLUMN and name not in grid.header):
+        return None
+    if not any(_key(header) == _key(name) for header in grid.header):
+        raise InputError(
+            f"{grid.location} has no column {name!r} for --group-column; "
+            f"its columns are {examples(list(map(repr, grid.header)), 20)}"
+        )
+    return _named(grid, name)
+
+
+def _holds_groups(grid: Grid, column: int, label_of: Callable[[Line], str]) -> bool:
+    """Whether a column with a usual header has values that repeat. A `group` of whole classes is a coarser label."""
+    rows = [row for row in grid.rows if _group_of(column, row)]
+    names = {_group_of(column, row) for row in rows}
+    if not 1 < len(names) < len(rows):
+        return False
+    pairs = {(label_of(row), _group_of(column, row)) for row in rows if label_of(row)}
+    return _key(grid.header[column]) != "group" or len(pairs) > len({label for label, _ in pairs})
+
+
+def _kind_of_group(header: str) -> str:
+    """Name a column's groups so that `Patient` in one table and `patient_id` in another are of one kind."""
+    usual = _GROUP_HEADER.fullmatch(_key(header))
+    return usual["kind"] if usual else _key(header)
+
+
+def _group_of(column: int, row: Line) -> str:
+    """Read a row's group. A spreadsheet may have written 101 as 101.0, and a missing value as NA."""
+    cell = row.cells[column]
+    return "" if _key(cell) in _NO_GROUP else _WHOLE_FLOAT.sub(r"\1", plain_label(cell))
 
 
 def _named(grid: Grid, name: str) -> int:
@@ -258,12 +317,13 @@ def _why_not_one_hot(grid: Grid, columns: Sequence[int]) -> str:
     return f" (columns of 0 and 1 would be a class each, but line {number} has {value!r} under {grid.header[column]!r})"
 
 
-def _one_hot(grid: Grid, columns: Sequence[int]) -> list[int]:
-    """The classes' columns, if all but the split hold only 0 and 1."""
+def _one_hot(grid: Grid, columns: Sequence[int], usual_groups: Sequence[int]) -> list[int]:
+    """The classes' columns, if all but the split and the groups hold only 0 and 1."""
     flags = [column for column in columns if grid.header[column] and _holds_only(grid, column, _FLAGS)]
     if any(sum(_FLAGS[_flag_text(row.cells[column])] for column in flags) > 1 for row in grid.rows):
         flags = [column for column in flags if not _may_be_split(grid.header[column])]
     rest = [column for column in columns if column not in flags and not _may_be_split(grid.header[column])]
+    rest = [column for column in rest if column not in usual_groups]
     return flags if len(flags) > 1 and all(_holds_subsets(grid.values(column)) for column in rest) else []
 
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bovwdist.retrieval.copies.comparison import WHOLE
-from bovwdist.retrieval.copies.resaved import first_of_group
+from bovwdist.matching.comparison import WHOLE
+from bovwdist.matching.groups import first_of_group
 
 
 class CopyKind(enum.StrEnum):

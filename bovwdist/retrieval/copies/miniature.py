@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from bovwdist.features.base import to_gray
-from bovwdist.retrieval.copies.comparison import pixel_warp
+from bovwdist.matching.comparison import pixel_warp
 
 SIDE = 32
 _LEAST_AGREEMENT = 0.5

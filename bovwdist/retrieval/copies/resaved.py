@@ -9,14 +9,11 @@ import cv2
 import numpy as np
 
 from bovwdist.normalization import unit_rows
-from bovwdist.retrieval.copies.comparison import SAME_FRAME, compare
 
 _FREQUENCIES = 5  # along each axis
 SIGNATURE_WIDTH = _FREQUENCIES**2 - 1
 RADIUS = 0.12  # between signatures, which have unit length; a copy is typically 0.01 away
-_NEIGHBOURS = 4  # larger groups join up through their members
 SLACK = 2  # the tree is only sure to find pairs within a third of the radius, and so prunes far more
-COMPARED_SIDE = 384  # where the words on two copies of one form differ
 
 
 def signature(rgb: np.ndarray) -> np.ndarray:
@@ -46,31 +43,3 @@ def turn_mapping(turn: int) -> np.ndarray:
 def _cosines(length: int) -> np.ndarray:
     centres = (np.arange(length) + 0.5) / length
     return (np.cos(np.pi * np.arange(_FREQUENCIES)[:, None] * centres) / length).astype(np.float32)
-
-
-def closest_pairs(signatures: np.ndarray) -> np.ndarray:
-    """(pairs, 2) indices, each pair once."""
-    from scipy.spatial import KDTree
-
-    indices = np.flatnonzero(signatures.any(axis=1))
-    indices = indices[KDTree(signatures[indices]).indices]  # in the tree's own order, queries stay in cache
-    points = signatures[indices]
-    _, nearest = KDTree(points).query(points, _NEIGHBOURS + 1, eps=SLACK, distance_upper_bound=RADIUS)
-    first, rank = np.nonzero((nearest < len(points)) & (nearest != np.arange(len(points))[:, None]))
-    return np.unique(np.sort(indices[np.column_stack([first, nearest[first, rank]])], axis=1), axis=0)
-
-
-def is_resaved(a: np.ndarray, b: np.ndarray) -> bool:
-    """Both are compared whole, as `duplicates` compares them."""
-    return compare(a, b, SAME_FRAME, is_exact=True) is not None
-
-
-def first_of_group(pairs: np.ndarray, count: int) -> np.ndarray:
-    """For each of `count` items, the lowest that a chain of pairs joins it to."""
-    first = np.arange(count)
-    while len(apart := pairs[first[pairs[:, 0]] != first[pairs[:, 1]]]):
-        ends = first[apart]
-        np.minimum.at(first, ends.max(axis=1), ends.min(axis=1))
-        while (first != first[first]).any():
-            first = first[first]
-    return first

@@ -12,7 +12,7 @@ from bovwdist.features.descriptors import Descriptors
 from bovwdist.features.fast_sift import FastSift
 from bovwdist.features.resizing import no_larger_than
 from bovwdist.features.sift import mirrored
-from bovwdist.retrieval.copies.comparison import is_grey, picture_mask
+from bovwdist.matching.comparison import is_grey, picture_mask
 from bovwdist.retrieval.copies.miniature import SIDE, miniature
 from bovwdist.retrieval.copies.resaved import SIGNATURE_WIDTH, signature
 from bovwdist.retrieval.objects.tree import WordTree

@@ -21,6 +21,7 @@ _LARGE_ERROR = 24  # levels of brightness
 _SOFTENING = 0.3
 _LEAST_INSIDE, _LEAST_COVERED = 0.65, 0.1  # of the picture that lies more within the other, and of that other
 _DOCUMENT_GROUND = 0.5  # of the pixels have one brightness
+_SMALLEST_WITH_BARS = 64  # pixels; a smaller image would have too few left without its ground
 _LARGEST_MARK = 0.25  # of the picture
 _THICKEST_STROKE = 0.03  # of its long side
 
@@ -149,7 +150,7 @@ def picture_mask(image: np.ndarray) -> np.ndarray:
     gray = image if image.ndim == 2 else cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     corners = gray[[0, 0, -1, -1], [0, -1, 0, -1]]
     for is_fill in (lambda values: values <= 16, lambda values: values >= 239):
-        if is_fill(corners).sum() >= 3:
+        if is_fill(corners).sum() >= 3 and max(gray.shape) >= _SMALLEST_WITH_BARS:
             outlines, _ = cv2.findContours((~is_fill(gray)).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
             if outlines:
                 return cv2.fillConvexPoly(np.zeros_like(gray), cv2.convexHull(np.concatenate(outlines)), 1)
