@@ -70,7 +70,7 @@ def few_labels(scratch: Path) -> Iterator[str]:
         is_right = np.array([row["nearest"] == Path(row["path"]).parent.name for row in rows])
         scores = np.array([row["score"] for row in rows])
         yield f"{name}: the headline is {done.accuracy:.1%}, and {is_right.mean():.1%} of the others are right"
-        yield f"their mean score is {scores.mean():.1%}; of those above 0.9, {is_right[scores > 0.9].mean():.1%} are right"
+        yield f"their mean score is {scores.mean():.1%}; above 0.9, {is_right[scores > 0.9].mean():.1%} are right"
         yield f"{np.mean([row['status'] == 'unknown' for row in rows]):.1%} are called unknown"
 
 
@@ -84,7 +84,7 @@ def _half_of_corel(scratch: Path, preset: str, halves: int = 2) -> Iterator[str]
         )
         auroc = roc_auc_score([1] * len(own) + [0] * len(other), own + other)
         false_alarms, caught = (np.mean(np.array(values) < 0.02) for values in (own, other))
-        yield f"Corel's {name} 50 classes, {preset}: AUROC {auroc:.3f}; {false_alarms:.1%} false alarms, {caught:.1%} caught"
+        yield f"Corel's {name} half, {preset}: AUROC {auroc:.3f}; {false_alarms:.1%} false alarms, {caught:.1%} caught"
 
 
 def _by_folder(folder: Path) -> dict[str, list[Path]]:

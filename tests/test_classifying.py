@@ -68,7 +68,7 @@ def trial(tmp_path_factory):
     """Classes of uneven size, with mistakes, a blank image and a class that the model lacks."""
     folder = tmp_path_factory.mktemp("trial")
     for index, kind in enumerate(CLASSES):
-        for seed in range(40, 43 + 2 * index):
+        for seed in range(50, 53 + 2 * index):
             save(folder / kind / f"{seed}.png", texture(kind, seed))
         save(folder / kind / "odd.png", scene(index, (80, 64)))
     save(folder / "rings/blank.png", np.zeros((64, 64), np.uint8))
