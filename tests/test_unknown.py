@@ -6,7 +6,7 @@ from pictures import CLASSES, collection, encoded, photo, save, texture
 
 import bovwdist
 from bovwdist import BovwWarning, InputError
-from bovwdist.classify.unknown import Familiarity, nearest_cosines, prototypes_of
+from bovwdist.classify.unknown import Familiarity, Prototypes, prototypes_of
 from bovwdist.normalization import unit_rows
 
 KNOWN = [texture(kind, seed) for kind in CLASSES for seed in range(100, 130)]
@@ -18,8 +18,12 @@ PHOTOS = {"extends": "photos", "vocabulary": {"words": 8, "sample_per_word": 300
 @pytest.mark.parametrize("rate", [0.02, 0.1])
 def test_the_rate_bounds_the_false_alarms(held_out, rate):
     random = np.random.default_rng(0)
-    scales = [Familiarity.fit(*random.normal(size=(2, held_out)), class_count=10) for _ in range(200)]
-    false_alarms = np.mean([scale.of(*random.normal(size=(2, 500))) < rate for scale in scales])
+
+    def signs(count):
+        return random.normal(size=count), random.normal(size=(count, 3))
+
+    scales = [Familiarity.fit(*signs(held_out), class_count=10) for _ in range(200)]
+    false_alarms = np.mean([scale.of(*signs(500)) < rate for scale in scales])
     assert rate / 2 < false_alarms < 1.3 * rate
 
 
@@ -27,7 +31,14 @@ def test_prototypes_find_a_classs_modes():
     random = np.random.default_rng(0)
     modes = unit_rows(random.normal(size=(2, 300)).astype(np.float32))
     vectors = unit_rows(modes[np.arange(16) % 2] + random.normal(0, 0.03, (16, 300)).astype(np.float32))
-    assert nearest_cosines(modes, unit_rows(prototypes_of(vectors).astype(np.float32))).min() > 0.97
+    prototypes = Prototypes(unit_rows(prototypes_of(vectors).astype(np.float32)), np.zeros(2))
+    assert prototypes.cosines(modes)[:, 0].min() > 0.97
+
+
+def test_cosines_to_the_prototypes_equal_their_formula():
+    prototypes = Prototypes(np.eye(3, dtype=np.float32), np.array([5, 5, 7]))
+    cosines = prototypes.cosines(np.array([[4, 0, 3], [3, 0, 4]], np.float32))
+    np.testing.assert_allclose(cosines, [[0.8, 0.4, 1.4 / 3], [0.8, 0.8, 1.4 / 3]], atol=1e-6)
 
 
 @pytest.mark.parametrize(

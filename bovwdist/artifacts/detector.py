@@ -6,14 +6,14 @@ from functools import lru_cache
 
 import numpy as np
 
-from bovwdist.classify.unknown import Familiarity, nearest_cosines
+from bovwdist.classify.unknown import Familiarity, Prototypes
 from bovwdist.normalization import unit_rows
 from bovwdist.store.outputs import Output, read_from_each
 
 
 @dataclass(frozen=True)
 class UnknownDetector:
-    prototypes: tuple[Output, ...]  # each has the `prototypes` of some classes
+    prototypes: tuple[Output, ...]  # each has the `prototypes` of some classes, and their `labels`
     scale: Output  # a `Familiarity`
 
     @property
@@ -21,17 +21,17 @@ class UnknownDetector:
         return [*self.prototypes, self.scale]
 
     def cosines(self, vectors: np.ndarray) -> np.ndarray:
-        """Return each vector's cosine to the nearest prototype."""
-        return nearest_cosines(vectors, _held_prototypes(self.prototypes))
+        """Return the vectors' cosines to the prototypes, as `Prototypes.cosines` does."""
+        return _held_prototypes(self.prototypes).cosines(vectors)
 
     def familiarity(self, scores: np.ndarray, cosines: np.ndarray) -> np.ndarray:
         """Return the familiarity of images with these class scores, as (images, classes), and these cosines."""
         return _held_scale(self.scale).of(scores.max(axis=1), cosines)
 
 
-def read_prototypes(outputs: Sequence[Output]) -> np.ndarray:
-    """Return all their prototypes at unit length."""
-    return unit_rows(np.concatenate(read_from_each(outputs, "prototypes"), dtype=np.float32))
+def read_prototypes(outputs: Sequence[Output]) -> Prototypes:
+    vectors = unit_rows(np.concatenate(read_from_each(outputs, "prototypes"), dtype=np.float32))
+    return Prototypes(vectors, np.concatenate(read_from_each(outputs, "labels")))
 
 
 _held_prototypes = lru_cache(maxsize=2)(read_prototypes)

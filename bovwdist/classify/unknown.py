@@ -1,12 +1,13 @@
 """Tell an image of none of the classes from an image of one, with no examples of such images.
 
-Two signs are added, each standardised on held-out images: the best class's raw score, and the cosine to the nearest of
-a few prototypes of each class. The sum becomes a *familiarity*: the share of held-out images whose sum is lower. That
-is a conformal p-value, so calling every image below R unknown costs about the share R of the known ones.
+Four signs are added, each standardised on held-out images: the best class's raw score, and three cosines to a few
+prototypes of each class. The sum becomes a *familiarity*: the share of held-out images whose sum is lower. That is a
+conformal p-value, so calling every image below R unknown costs about the share R of the known ones.
 """
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,9 @@ FEWEST_HELD_OUT = 10  # images; from fewer, no threshold is set
 _IMAGES_PER_PROTOTYPE = 8
 _MOST_PROTOTYPES = 16  # of one class
 _ROUNDS = 5
+# Two signs correct the score, and their weights are relative to its own. A class whose images are all alike gives high
+# scores to whatever is near it, and an image that is far from every class is rejected by none in particular.
+_CLASS_MEAN_WEIGHT, _OVERALL_MEAN_WEIGHT = -0.4, 0.2
 _TAIL_SHARE, _SHORTEST_TAIL = 0.1, 5  # of the held-out images, from which the tail below them is estimated
 
 
@@ -35,19 +39,29 @@ def prototypes_of(vectors: np.ndarray) -> np.ndarray:
     return np.rint(127 * centres / np.maximum(np.abs(centres).max(axis=1, keepdims=True), 1e-12)).astype(np.int8)
 
 
-def nearest_cosines(vectors: np.ndarray, prototypes: np.ndarray) -> np.ndarray:
-    """Return each vector's cosine to the nearest of these prototypes, which have unit length."""
-    return (unit_rows(vectors.copy()) @ prototypes.T).max(axis=1)
+class Prototypes(NamedTuple):
+    """The prototypes of every class, as unit vectors, and the label of each."""
+
+    vectors: np.ndarray
+    labels: np.ndarray
+
+    def cosines(self, vectors: np.ndarray) -> np.ndarray:
+        """Return three columns: the cosine to the nearest prototype, the mean over its class, and the mean over all."""
+        cosines = unit_rows(vectors.copy()) @ self.vectors.T
+        is_nearest_class = self.labels[cosines.argmax(axis=1), None] == self.labels
+        return np.column_stack(
+            [cosines.max(axis=1), cosines.mean(axis=1, where=is_nearest_class), cosines.mean(axis=1)]
+        )
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    """Turns an image's two signs into its familiarity. Its fields are what is stored.
+    """Turns an image's signs into its familiarity. Its fields are what is stored.
 
     Attributes
     ----------
-    weights : ndarray, shape (2,)
-        Those of the best score and of the nearest cosine.
+    weights : ndarray, shape (4,)
+        Those of the best score, and of the columns of `Prototypes.cosines`.
     held_out : ndarray, shape (images,)
         The held-out images' weighted sums, in ascending order.
     """
@@ -63,7 +77,8 @@ class Familiarity:
         """
         signs = np.column_stack([best_scores, cosines]).astype(np.float64)
         spreads = signs.std(axis=0)
-        importance = np.array([min(math.sqrt(class_count) / 4, 2), 1])
+        of_score = min(math.sqrt(class_count) / 4, 2)
+        importance = np.array([of_score, 1, _CLASS_MEAN_WEIGHT * of_score, _OVERALL_MEAN_WEIGHT * of_score])
         weights = np.where(spreads > 1e-6, importance / np.maximum(spreads, 1e-6), 0)
         return cls(weights, np.sort(signs @ weights))
 

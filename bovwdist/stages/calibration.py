@@ -15,7 +15,6 @@ from bovwdist.classify.unknown import (
     DEFAULT_UNKNOWN_RATE,
     FEWEST_HELD_OUT,
     Familiarity,
-    nearest_cosines,
     prototypes_of,
 )
 from bovwdist.engine.executor import Engine
@@ -117,11 +116,12 @@ def _first_folds(folds: np.ndarray) -> np.ndarray:
 def _prototypes(block: Block, labels: np.ndarray) -> Result:
     vectors = unit_rows(block.read())
     by_class = [prototypes_of(vectors[labels == label]) for label in np.unique(labels)]
-    return Result({"prototypes": np.concatenate(by_class)})
+    counts = list(map(len, by_class))
+    return Result({"prototypes": np.concatenate(by_class), "labels": np.repeat(np.unique(labels), counts)})
 
 
 def _cosines(block: Block, prototypes: Sequence[Output]) -> Result:
-    return Result({"rows": block.rows, "cosines": nearest_cosines(block.read(), read_prototypes(prototypes))})
+    return Result({"rows": block.rows, "cosines": read_prototypes(prototypes).cosines(block.read())})
 
 
 def _fit_scale(
