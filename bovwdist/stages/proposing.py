@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.artifacts.album import Album
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.inputs.decoding.decode import gray_from_jpeg
@@ -16,6 +17,7 @@ from bovwdist.store.outputs import Output, Result, read_from_each
 
 DESCRIBE = Stage("regions", 1, Step.READ, "images")
 MATCH = Stage("match", 1, Step.READ)
+_PAGES_PER_TASK = 4
 _BUCKET_IMAGES = 100_000  # have as many regions as one task sorts
 _VOTING_IMAGES = 32_768  # whose matches one task holds
 
@@ -28,9 +30,14 @@ class DescribedPage(NamedTuple):
 
 
 def describe_pages(engine: Engine, album: Album) -> list[DescribedPage]:
-    tasks = [Task(_describe, page.previews, size=int(np.sum(page.images >= 0))) for page in album.pages]
-    outputs = engine.run(DESCRIBE, tasks)
-    return [DescribedPage(output, page.images) for output, page in zip(outputs, album.pages, strict=True)]
+    """Find each thumbnail's regions. A page takes less time than its task's overhead, so several are joined."""
+    batches = list(batched(album.pages, _PAGES_PER_TASK))
+    images = [np.concatenate([page.images for page in batch]) for batch in batches]
+    tasks = [
+        Task(_describe, [page.previews for page in batch], size=int(np.sum(numbers >= 0)))
+        for batch, numbers in zip(batches, images, strict=True)
+    ]
+    return list(map(DescribedPage, engine.run(DESCRIBE, tasks), images))
 
 
 def propose(engine: Engine, pages: Sequence[DescribedPage], takes_part: np.ndarray, groups: np.ndarray) -> Proposals:
@@ -48,10 +55,11 @@ def propose(engine: Engine, pages: Sequence[DescribedPage], takes_part: np.ndarr
     return best_of_each_image(Proposals(*(np.concatenate(read_from_each(outputs, name)) for name in Proposals._fields)))
 
 
-def _describe(previews: Output) -> Result:
-    thumbnails, offsets = previews.read_each("thumbnails", "offsets")
-    regions = Regions.empty(len(offsets) - 1)
-    for position, jpeg in enumerate(np.split(thumbnails, offsets[1:-1])):
+def _describe(previews: Sequence[Output]) -> Result:
+    pages = (output.read_each("thumbnails", "offsets") for output in previews)
+    jpegs = [jpeg for thumbnails, offsets in pages for jpeg in np.split(thumbnails, offsets[1:-1])]
+    regions = Regions.empty(len(jpegs))
+    for position, jpeg in enumerate(jpegs):
         if len(jpeg):
             regions.hashes[position], regions.frames[position] = find_regions(gray_from_jpeg(jpeg))
     return Result(regions._asdict(), compress=False)
