@@ -17,8 +17,10 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 import pytest
+from fastapi.testclient import TestClient
 
 from bovwdist.config.tables import leaves
+from bovwdist.dashboard.app import create_app
 
 SMALL = {
     "features": {"kind": "dense-sift", "step": 4, "bin_size": 4, "scales": 2},
@@ -198,3 +200,7 @@ class _Relay(http.server.BaseHTTPRequestHandler):
 
     def log_message(self, *details):
         pass
+
+
+def page_of(model, address):
+    return TestClient(create_app(model.store), base_url="http://localhost").get(address).text

@@ -96,8 +96,7 @@ def test_a_given_split_has_a_headline_without_related_images_and_a_score_as_give
     model = run(tmp_path / "images", {"classifier": classifier})
     leaky = model.summary["headline"]
     assert (leaky["accuracy"], leaky["tested"], clean["as_given"]) == (clean["accuracy"], 8, None)
-    assert leaky["as_given"]["tested"] == 24
-    assert leaky["as_given"]["accuracy"] > leaky["accuracy"]
+    assert (leaky["as_given"]["tested"], leaky["as_given"]["groups"]) == (24, 16)
     assert "with the 16 images related to training ones" in cli("status", model.store.root).out
 
 

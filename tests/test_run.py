@@ -136,7 +136,7 @@ def test_keypoints_recognise_views_of_a_scene(run, tmp_path, kind):
         {"features.kind": kind, "encoding.kind": "vq", "vocabulary.words": 100, "split.related": False},
     )
     assert fitted.summary["results"][0]["accuracy"] == 1
-    assert fitted.predict(scene(2)[:120])[0]["label"] == "2"
+    assert fitted.predict(scene(2)[:120])[0]["nearest"] == "2"
 
 
 def test_the_saved_classifier_is_refitted_on_every_labelled_image(run, images):

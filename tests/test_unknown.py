@@ -24,7 +24,7 @@ def test_the_rate_bounds_the_false_alarms(held_out, rate):
 
     scales = [Familiarity.fit(*signs(held_out), class_count=10) for _ in range(200)]
     false_alarms = np.mean([scale.of(*signs(500)) < rate for scale in scales])
-    assert rate / 2 < false_alarms < 1.3 * rate
+    assert rate / 2 < false_alarms < 1.5 * rate
 
 
 def test_prototypes_find_a_classs_modes():

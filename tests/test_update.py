@@ -6,22 +6,16 @@ import subprocess
 import tarfile
 
 import pytest
-from fastapi.testclient import TestClient
 from pictures import CLASSES, collection, encoded, save, scene, texture
-from support import COMMAND, tool
+from support import COMMAND, page_of, tool
 
 import bovwdist
 from bovwdist import BovwError, BovwWarning
-from bovwdist.dashboard.app import create_app
 
 
 def labels_of(model):
     manifest = model.catalogue.collection.manifest
     return {path: manifest.label(row) for row, path in enumerate(manifest.paths)}
-
-
-def page_of(model, address):
-    return TestClient(create_app(model.store), base_url="http://localhost").get(address).text
 
 
 def unmount(folder):

@@ -10,6 +10,7 @@ import numpy as np
 from bovwdist.artifacts.collection import Collection
 from bovwdist.inputs.decoding.decode import gray_from_jpeg
 from bovwdist.storage.filesystems import overlapped
+from bovwdist.store.columns import Files
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output
 
@@ -56,6 +57,19 @@ class Album:
             if (takes_part := (in_shard >= 0) & rows[in_shard]).any():
                 pages.append(Page(previews, np.where(takes_part, in_shard, -1)))
         return cls(pages, len(rows), collection.as_shard)
+
+    def plus(self, other: "Album") -> "Album":
+        """Add another album's images, whose numbers follow this one's."""
+
+        def files_of(images: np.ndarray) -> Shard:
+            is_other = images >= self.count
+            own, others = self.files_of(images[~is_other]), other.files_of(images[is_other] - self.count)
+            order = np.argsort(np.argsort(is_other, kind="stable"))
+            files = Files.of([*own.files, *others.files]).take(order)
+            return Shard(np.concatenate([own.ids, others.ids])[order], files, np.ones(len(images), bool), others.limits)
+
+        pages = [Page(previews, np.where(images < 0, -1, images + self.count)) for previews, images in other.pages]
+        return Album([*self.pages, *pages], self.count + other.count, files_of)
 
     @cached_property
     def _places(self) -> np.ndarray:

@@ -63,6 +63,9 @@ def duplicates(
         list[str] | None,
         typer.Option(metavar="IMAGES", help="List only copies between these and the run's. Repeatable."),
     ] = None,
+    related: Annotated[
+        bool, typer.Option("--related", help="List the images that are alike, but not safe to delete.")
+    ] = False,
     csv: o.Csv = None,
     html: o.Html = None,
     run: o.Run = None,
@@ -71,7 +74,7 @@ def duplicates(
     cluster: o.Cluster = None,
     as_json: o.Json = False,
 ) -> None:
-    """List groups of copies: resized, cropped, turned, mirrored or marked. Deletes nothing."""
+    """List groups of copies, in which all but the first can be deleted without loss. Deletes nothing."""
     from bovwdist.cli import terminal
     from bovwdist.model import load
     from bovwdist.serving.destinations import Destination
@@ -81,16 +84,25 @@ def duplicates(
     model = load(store, run)
     csv_file, html_file = Destination.each_checked([csv, html], model.store, against or ())
     with terminal.watched() as progress:
-        groups = model.copies(against or (), progress=progress, workers=workers, scheduler=scheduler, cluster=cluster)
-    terminal.tell(f"Found {counted(len(groups), 'group')} of copies. The best of each comes first.")
+        found = model.find_duplicates(
+            against or (), progress=progress, workers=workers, scheduler=scheduler, cluster=cluster
+        )
+    groups = found.related if related else found.copies
+    terminal.tell(f"Found {counted(len(found.copies), 'group')} of copies. The file to keep comes first in each.")
+    if conflicts := [group[0]["path"] for group in found.copies if group[0]["labels_conflict"]]:
+        terminal.tell(f"The labels conflict in {counted(len(conflicts), 'group')}, such as that of {conflicts[0]}.")
+    if found.related or related:
+        where = "They are listed here" if related else "--related lists them"
+        terminal.tell(f"Related images, which are not safe to delete: {counted(len(found.related), 'group')}. {where}.")
     if csv_file:
-        columns = ("path", "kind", "width", "height", "bytes", "label", "split")
-        rows = ((number, *itemgetter(*columns)(copy)) for number, group in enumerate(groups, 1) for copy in group)
+        columns = ("path", "kind", "width", "height", "bytes", "label", "split", "labels_conflict")
+        numbered = enumerate([*found.copies, *(found.related if related else ())], 1)
+        rows = ((number, *itemgetter(*columns)(copy)) for number, group in numbered for copy in group)
         write_table(csv_file, ("group", *columns), rows)
     if html_file:
         from bovwdist.report.pages import copies_page
 
-        html_file.write(copies_page(model, groups, against or ()))
+        html_file.write(copies_page(model, found, against or ()))
     if as_json:
         terminal.print_json([[copy["path"] for copy in group] for group in groups])
     elif not csv:

@@ -34,6 +34,11 @@ def area_ratio(affine: np.ndarray) -> float:
     return abs(float(affine[0, 0] * affine[1, 1] - affine[0, 1] * affine[1, 0]))
 
 
+def zoom_of(mapping: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> float:
+    """Return how many of the target's pixels span one of the source's, for images of these shapes."""
+    return float(np.sqrt(area_ratio(mapping) * target[0] * target[1] / (source[0] * source[1])))
+
+
 def corner_distance(mapping: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return how far apart two mappings put any corner, in fractions of a side. `other` may hold several."""
     return np.abs((mapping - other) @ _CORNERS).max(axis=(-2, -1))

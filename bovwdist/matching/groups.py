@@ -20,18 +20,24 @@ class Links(NamedTuple):
         Each pair's `Relation`.
     shares : ndarray of float, shape (links,)
         The share of the overlap's cells that confirm each pair.
+    mappings : ndarray of float, shape (links, 2, 3)
+        The mapping from the first of each pair to the second.
     """
 
     pairs: np.ndarray
     relations: np.ndarray
     shares: np.ndarray
+    mappings: np.ndarray
 
     @classmethod
     def none(cls) -> "Links":
-        return cls(np.zeros((0, 2), np.int64), np.zeros(0, np.int8), np.zeros(0, np.float32))
+        return cls(np.zeros((0, 2), np.int64), np.zeros(0, np.int8), np.zeros(0, np.float32), np.zeros((0, 2, 3)))
 
     def plus(self, other: "Links") -> "Links":
         return Links(*map(np.concatenate, zip(self, other, strict=True)))
+
+    def take(self, mask: np.ndarray) -> "Links":
+        return Links(*(column[mask] for column in self))
 
     def pairs_at(self, level: Relation, background_share: float = 0) -> np.ndarray:
         """Return the pairs that are at least that closely related, and by more than a background could explain."""
@@ -72,7 +78,7 @@ def background_share(links: Links, labels: np.ndarray, smallest_class: int = 10)
     """
     class_sizes = np.bincount(labels[labels >= 0])
     first, second = labels[links.pairs].T
-    is_across = (first != second) & (np.minimum(first, second) >= 0) & (links.relations < Relation.COPY)
+    is_across = (first != second) & (np.minimum(first, second) >= 0) & (links.relations == Relation.RELATED)
     share = 0.0
     while (is_left := is_across & (links.shares > share)).any():
         groups = first_of_group(links.pairs_at(Relation.RELATED, share), len(labels))

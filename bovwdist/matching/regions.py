@@ -27,6 +27,7 @@ _CONTRAST = 0.002  # is low, so that a dark or a smooth picture has keypoints to
 _SIDE = 16  # of a patch, in samples
 _EXTENT = 10  # of a keypoint's patch, in deviations of its blur
 _FIXED_WAVES = 4  # the lowest have the same signs in every patch that is in its standard pose
+_BAR_DEVIATION = 4  # levels of brightness, on average along a bar
 _FAINT = 4.0  # a patch whose coefficients have less energy is flat, and has no hash
 _OFFSETS = (np.arange(_SIDE) - (_SIDE - 1) / 2).astype(np.float32)
 
@@ -90,16 +91,33 @@ def find_regions(gray: np.ndarray) -> Regions:
     """Describe an 8-bit thumbnail."""
     patches = np.zeros((REGIONS, _SIDE, _SIDE), np.float32)
     frames = np.zeros((len(patches), 2, 3), np.float32)
-    reduced = _at_detected_size(gray)
+    rows, columns = _within_bars(gray)
+    reduced = _at_detected_size(gray[rows, columns])
     whole = cv2.resize(cv2.resize(reduced, (4 * _SIDE, 4 * _SIDE)), (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
     patches[:WHOLE_REGIONS] = whole.ravel()[_WHOLE_SAMPLES].reshape(-1, _SIDE, _SIDE)
     frames[:WHOLE_REGIONS] = _WHOLE_FRAMES
     _add_keypoints(reduced, patches[WHOLE_REGIONS:], frames[WHOLE_REGIONS:])
+    for axis, (span, length) in enumerate(zip((columns, rows), gray.shape[::-1], strict=True)):
+        if span.stop - span.start < length:
+            frames[:, axis] *= (span.stop - span.start) / length
+            frames[:, axis, 2] += span.start / length
 
     coefficients = patches.reshape(len(patches), -1) @ _HASH_FILTERS
     hashes = np.packbits(coefficients > 0, axis=1).view(">u8").ravel().astype(np.uint64)
     hashes[np.vecdot(coefficients, coefficients) < _FAINT] = 0
     return Regions(hashes, frames.astype(np.float16))
+
+
+def _within_bars(gray: np.ndarray) -> tuple[slice, slice]:
+    """Return the rows and the columns of the picture, without any plain bars on two opposite sides or all around."""
+    spans = [slice(0, length) for length in gray.shape]
+    if abs(int(gray[0, 0]) - int(gray[-1, -1])) <= _BAR_DEVIATION:
+        deviations = cv2.absdiff(gray, np.full_like(gray, gray[0, 0]))
+        for axis, length in enumerate(gray.shape):
+            varied = np.flatnonzero(deviations.mean(axis=1 - axis) > _BAR_DEVIATION)
+            if len(varied) >= _SIDE and varied[0] > 0 and varied[-1] < length - 1:
+                spans[axis] = slice(int(varied[0]), int(varied[-1]) + 1)
+    return spans[0], spans[1]
 
 
 def _at_detected_size(gray: np.ndarray) -> np.ndarray:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bovwdist.features.base import to_gray
 from bovwdist.matching.affine import FLIPS_AND_TURNS, SAME_FRAME, corner_distance, warp_of
 from bovwdist.matching.alignment import Alignment, align, detail_of
-from bovwdist.matching.comparison import compare
+from bovwdist.matching.comparison import shows_nothing_more
+from bovwdist.matching.picture import Picture
 
 COMPARED_SIDE = 512  # files are decoded at this size, where the words on two copies of one form differ
 _THUMBNAIL_PIXELS = 6400  # are compared, of the overlap
@@ -21,6 +21,7 @@ _FEWEST_CONFIRMING = 12
 # In a burst the camera hardly moves, but the subject may. An edit may move anything, but moves it all as one.
 _STILL_MOTION, _STILL_MISFIT, _STILL_SHARE = 0.12, 0.6, 0.3
 _EDIT_MISFIT, _EDIT_SHARE = 0.27, 0.45
+_FEWEST_POSSIBLE, _POSSIBLE_SHARE, _POSSIBLE_MISFIT, _POSSIBLE_CORRELATION = 4, 0.2, 0.4, 0.85
 _ALIGNED_MOTION, _PROPOSED_MOTION = 0.01, 0.05  # by which a copy's mapping may be off, if it was refined and if not
 _SAME_CORRELATION = 0.95  # between the detail of two copies
 _SMALL_SIDE, _SMALL_SAME_CORRELATION = 64, 0.997  # two small digits by different hands can pass 0.99
@@ -35,8 +36,9 @@ class Relation(enum.IntEnum):
     """How two images are related. Each level includes those below it."""
 
     NONE = 0
-    RELATED = 1
-    COPY = 2  # the same picture, resized or saved again
+    POSSIBLE = 1  # too little to keep two images together, but enough to compare their files for `duplicates`
+    RELATED = 2
+    COPY = 3  # the same picture, resized or saved again
 
 
 class Doubt(enum.IntFlag):
@@ -64,17 +66,20 @@ def judge_thumbnails(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> Verdi
     least_ground = _STILL_GROUND if _is_still(found) else _DOCUMENT_GROUND
     if (relation or doubt) and min(_ground_share(a), _ground_share(b)) > least_ground:
         doubt |= Doubt.SAME_TEMPLATE
+    if not relation and (doubt or _is_possible(a, b, found)):
+        relation = Relation.POSSIBLE
     return Verdict(relation, doubt, found.confirming / max(found.cells, 1), found.mapping)
 
 
-def judge_files(a: np.ndarray, b: np.ndarray, verdict: Verdict) -> Relation:
-    """Settle the doubts of a verdict, from both images in RGB at `COMPARED_SIDE`."""
+def judge_files(a: Picture, b: Picture, verdict: Verdict) -> Relation:
+    """Settle the doubts of a verdict, from both images at `COMPARED_SIDE`."""
     if verdict.doubt & Doubt.SAME_TEMPLATE:
-        found = align(to_gray(a), to_gray(b), verdict.mapping, COMPARED_SIDE**2)
+        found = align(a.gray, b.gray, verdict.mapping, COMPARED_SIDE**2)
         if found.contradicting > _MOST_CONTRADICTING * found.cells:
             return Relation.NONE
     turn = _nearest_turn(verdict.mapping)
-    if verdict.doubt & Doubt.SAME_PICTURE and compare(a, b, turn, is_exact=True):
+    smaller_first = (a, b, cv2.invertAffineTransform(turn)) if a.gray.size < b.gray.size else (b, a, turn)
+    if verdict.doubt & Doubt.SAME_PICTURE and shows_nothing_more(*smaller_first):
         return Relation.COPY if np.array_equal(turn, SAME_FRAME) else Relation.RELATED
     return verdict.relation
 
@@ -86,6 +91,17 @@ def _is_confirmed(found: Alignment) -> bool:
     if _is_still(found):
         return share >= _STILL_SHARE and found.misfit < _STILL_MISFIT
     return share >= _EDIT_SHARE and found.misfit < _EDIT_MISFIT
+
+
+def _is_possible(a: np.ndarray, b: np.ndarray, found: Alignment) -> bool:
+    """Whether the two may be copies of a picture that is too small, smooth or regular to be confirmed."""
+    if min(max(a.shape), max(b.shape)) < _SMALL_SIDE:
+        return False
+    if found.confirming >= max(_FEWEST_POSSIBLE, _POSSIBLE_SHARE * found.cells) and found.misfit < _POSSIBLE_MISFIT:
+        return True
+    turn = _nearest_turn(found.mapping)
+    is_whole = bool(corner_distance(found.mapping, turn) < _PROPOSED_MOTION)
+    return is_whole and _correlation(a, b, turn) > _POSSIBLE_CORRELATION
 
 
 def _is_still(found: Alignment) -> bool:
@@ -103,12 +119,18 @@ def _may_be_same_picture(a: np.ndarray, b: np.ndarray, mapping: np.ndarray, rela
         return False
     if relation and not np.array_equal(turn, SAME_FRAME):
         return False
+    is_small = np.minimum(sorted(a.shape), sorted(b.shape)).max() < _SMALL_SIDE
+    return _correlation(a, b, turn) >= (_SMALL_SAME_CORRELATION if is_small else _SAME_CORRELATION)
+
+
+def _correlation(a: np.ndarray, b: np.ndarray, turn: np.ndarray) -> float:
+    """Return the correlation of two whole pictures' detail, once the first has been flipped or turned."""
     shape = a.shape if turn[0, 0] else a.shape[::-1]
     a = cv2.warpAffine(a, warp_of(turn, a.shape, shape)[:2], shape[::-1])
     size = np.minimum(a.shape, b.shape)[::-1]
     first, second = (detail_of(cv2.resize(image, size, interpolation=cv2.INTER_AREA), 1.5) for image in (a, b))
-    least = _SMALL_SAME_CORRELATION if size.max() < _SMALL_SIDE else _SAME_CORRELATION
-    return bool(np.vdot(first, second) >= least * np.linalg.norm(first) * np.linalg.norm(second))
+    norms = np.linalg.norm(first) * np.linalg.norm(second)
+    return float(np.vdot(first, second) / norms) if norms else 1.0
 
 
 def _ground_share(gray: np.ndarray) -> float:

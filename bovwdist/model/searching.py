@@ -22,7 +22,15 @@ from bovwdist.retrieval.metrics import require_metric
 from bovwdist.serving import export
 from bovwdist.serving.arrays import search_vectors_of
 from bovwdist.serving.class_scores import Evaluation
-from bovwdist.serving.copies import Copy, KnownCopies, described_copies, record_copies, recorded_copies, search_copies
+from bovwdist.serving.copies import (
+    Copy,
+    Findings,
+    KnownCopies,
+    described,
+    record_copies,
+    recorded_copies,
+    search_copies,
+)
 from bovwdist.serving.destinations import Destination
 from bovwdist.serving.hits import Hit
 from bovwdist.serving.query_files import RunHandle, ask_all, list_queries, name_of
@@ -141,11 +149,17 @@ class Searching(FinishedRun):
         self,
         against: Location | Iterable[Location] = (),
         *,
+        related: bool = False,
         progress: Progress | None = None,
         **placement: Unpack[PlacementOptions],
     ) -> list[list[str]]:
-        """As `copies`, with only each one's path."""
-        return [[copy["path"] for copy in group] for group in self.copies(against, progress=progress, **placement)]
+        """Return the paths of each group of copies, with the file to keep first.
+
+        With `related`, return the groups that are merely alike, none of which is safe to delete. The other parameters
+        are those of `find_duplicates`.
+        """
+        found = self.find_duplicates(against, progress=progress, **placement)
+        return [[copy["path"] for copy in group] for group in (found.related if related else found.copies)]
 
     def copies(
         self,
@@ -154,7 +168,17 @@ class Searching(FinishedRun):
         progress: Progress | None = None,
         **placement: Unpack[PlacementOptions],
     ) -> list[list[Copy]]:
-        """Find the run's copies: exact, resized, cropped, turned, mirrored or marked. It reads their files.
+        """Return the `copies` that `find_duplicates` finds, with a dictionary for each member."""
+        return self.find_duplicates(against, progress=progress, **placement).copies
+
+    def find_duplicates(
+        self,
+        against: Location | Iterable[Location] = (),
+        *,
+        progress: Progress | None = None,
+        **placement: Unpack[PlacementOptions],
+    ) -> Findings:
+        """Find the files that can be deleted without loss, and the images that are merely alike. It reads their files.
 
         Parameters
         ----------
@@ -163,31 +187,30 @@ class Searching(FinishedRun):
 
         Returns
         -------
-        list of list of dict
-            Groups that show one picture, with the best copy first. Each has its `path`, `kind`, `width`, `height`,
-            `bytes`, `label`, `split` and `row`.
+        copies, related : list of list of dict
+            A group of copies has the file to keep first. Each member has its `path`, `kind`, `width`, `height`,
+            `bytes`, `label`, `split`, `labels_conflict` and `row`.
 
         Warns
         -----
         BovwWarning
-            If some files have changed or gone since the run. They are left out.
+            If some of their files have changed or gone since the run. They are left out.
         """
         collection, others = self.catalogue.collection, locations_in(against)
         work = partial(search_copies, collection=collection, against=others)
         try:
             found = self._compute("duplicates", work, Placement(**placement), progress)
         except OutOfReach as error:
-            advice = f"{self.catalogue.if_moved}. If some were deleted, just update the store"
-            raise OutOfReach(f"{error}. {advice}") from error
-        groups = described_copies(found, self.catalogue, self.holdout)
+            raise OutOfReach(f"{error}. {self.catalogue.if_moved}") from error
+        findings = described(found, self.catalogue, self.holdout)
         if not others:
-            record_copies(self.store, self.run, found, groups)
+            record_copies(self.store, self.run, found, findings)
         if found.unread:
             paths = [collection.manifest.paths[row] for row in found.unread]
             left_out = f"{counted(len(paths), 'image')}, {examples(paths)}"
             caveat = f"Left out, since it cannot read them as the run saw them: {left_out}. `update` takes in changes."
             warnings.warn(caveat, BovwWarning, stacklevel=2)
-        return groups
+        return findings
 
     def known_duplicates(self) -> KnownCopies | None:
         """What `duplicates` last found, by row. `None` if it has not been called."""

@@ -1,23 +1,39 @@
-"""Finding copies under any preset: sketches, the pairs that they propose, a comparison of each, and groups."""
+"""Find the files that can be deleted without loss, and the groups of images that are merely related."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import enum
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from bovwdist.artifacts.album import Album
 from bovwdist.artifacts.collection import Collection
+from bovwdist.batches import batched
 from bovwdist.engine.executor import Engine
 from bovwdist.errors import OutOfReach
-from bovwdist.inputs.contents import is_unchanged, read_all
-from bovwdist.retrieval.copies.groups import Confirmed, CopyKind, Group, grouped
-from bovwdist.stages.confirmation import confirm_copies
-from bovwdist.stages.sketching import fit_sketch_words, sketch
-from bovwdist.store.columns import File
+from bovwdist.inputs.standing import Standing, identical_in_order, preference, standings_of
+from bovwdist.matching.groups import Links, first_of_group
+from bovwdist.matching.keeping import find_spares
+from bovwdist.matching.relation import Relation
+from bovwdist.stages.inspection import inspect, without_outdated_previews
+from bovwdist.stages.linking import link_images
+from bovwdist.stages.sparing import FileComparer
 from bovwdist.store.manifest import Manifest, first_copies
-from bovwdist.store.outputs import Output, read_from_each
+from bovwdist.store.outputs import Output
 
-_LARGEST_GROWTH = 4  # of the collection, before its words are fitted again
+_PROBED = 200  # a collection is out of reach if none of so many images can be read
+
+
+class Kind(enum.StrEnum):
+    """How an image relates to the first of its group. That one has the same bytes only if another has its bytes."""
+
+    SAME_BYTES = "same bytes"
+    SAME_PICTURE = "same picture"
+    PART = "part of it"
+    RELATED = "related"
 
 
 class Member(NamedTuple):
@@ -25,104 +41,142 @@ class Member(NamedTuple):
 
     manifest: Manifest  # the run's, or that of the images that it was checked against
     row: int
-    kind: CopyKind
+    kind: Kind
     size: tuple[int, int]
 
 
 class Duplicates(NamedTuple):
-    groups: list[list[Member]]  # the best copy first
+    copies: list[list[Member]]  # each group has the file to keep first
+    related: list[list[Member]]  # of the files that are kept
     unread: list[int]  # the run's rows whose files have changed or gone since, and which are left out
-    words: Output  # for the next search, which then checks only new images
-
-
-@dataclass(frozen=True)
-class _Images:
-    """The slots of every shard of the collections, one after another."""
-
-    collections: Sequence[Collection]
-    owners: np.ndarray  # each one's collection
-    rows: np.ndarray
-
-    @classmethod
-    def of(cls, collections: Sequence[Collection], shards_of_each: Sequence[Iterable[int]]) -> "_Images":
-        owners, rows = [], []
-        for owner, (collection, shards) in enumerate(zip(collections, shards_of_each, strict=True)):
-            for shard in shards:
-                rows.append(collection.manifest.rows_in(shard))
-                owners.append(np.full(len(rows[-1]), owner))
-        return cls(collections, np.concatenate(owners), np.concatenate(rows))
-
-    def file(self, image: int) -> File:
-        return self.collections[self.owners[image]].manifest.file(self.rows[image])
+    verdicts: Output  # for the next search, which then compares only new pairs
 
 
 def find_duplicates(
-    engine: Engine, collection: Collection, others: Collection | None, words: Output | None
+    engine: Engine, collection: Collection, others: Collection | None, verdicts: Output | None
 ) -> Duplicates:
-    """With `others`, only the groups that have images of both. `words` are those of an earlier search."""
-    collections = [collection, *filter(None, [others])]
-    by_collection = [each.shards(each.manifest.present) for each in collections]
-    shards = [shard for of_one in by_collection for shard in of_one.values()]
-    images = _Images.of(collections, by_collection)
-    if words is None or len(collection.manifest) > _LARGEST_GROWTH * words.info["images"]:
-        words = fit_sketch_words(engine, collection)
-    engine.inherit([words])
-    sketches = sketch(engine, shards, words)
+    """With `others`, give only the groups that have images of both. `verdicts` are those of an earlier search."""
+    _require_in_reach(collection)
+    given = [collection, *filter(None, [others])]
+    images = _Images([_inspected(engine, each) for each in given])
+    links = images.crossing(link_images(engine, images.album, Relation.RELATED, needs_files=False))
+    contents = _Contents(images, np.union1d(links.pairs, images.repeated))
 
-    sizes, detail = (np.concatenate(read_from_each(sketches, name)) for name in ("sizes", "detail"))
-    ids = np.concatenate([shard.ids for shard in shards])
-    is_present = np.concatenate([shard.wanted for shard in shards])
-    is_read = is_present & sizes.any(axis=1)
-    unread = _unread_rows(collection, images, is_read, sketches)
-    file_bytes = np.concatenate([shard.files.sizes for shard in shards])
-    merit = np.argsort(np.lexsort((-images.rows, -images.owners, file_bytes, detail)))
+    album = replace(images.album, files_of=lambda numbers: images.album.files_of(contents.best_files(numbers)))
+    comparer = FileComparer(engine, album, images.ids, verdicts)
+    spares = find_spares(links, contents.ranks, comparer)
 
-    contents = _first_with_bytes(ids, is_read)
-    pairs = confirm_copies(engine, shards, sketches, is_read, contents)
-    groups = grouped(pairs, contents, merit)
-
-    # People delete files on this answer, so it names only those that are still what was compared.
-    if stale := _changed_since(images, ids, [image for group in groups for image, _ in group]):
-        is_read[stale] = False
-        kept = is_read[pairs.images].all(axis=1)
-        groups = grouped(Confirmed(*(column[kept] for column in pairs)), _first_with_bytes(ids, is_read), merit)
-        unread += [int(images.rows[image]) for image in stale if not images.owners[image]]
-    crossing = [group for group in groups if len({images.owners[image] for image, _ in group}) == len(collections)]
-    return Duplicates([_members(images, group, sizes) for group in crossing], sorted(unread), words)
+    copies = {content: {content: Kind.SAME_BYTES} for content in contents.ranks if content not in spares}
+    for content in sorted(spares, key=lambda content: (-spares[content].kind, contents.ranks[content])):
+        copies[spares[content].image][content] = Kind[spares[content].kind.name]
+    related: dict[int, dict[int, Kind]] = defaultdict(dict)
+    families = first_of_group(links.pairs_at(Relation.RELATED), len(images.ids))
+    for content in copies:
+        related[families[content]][content] = Kind.RELATED
+    return Duplicates(
+        contents.listed(copies.values()), contents.listed(related.values()), contents.unread, comparer.saved()
+    )
 
 
-def _first_with_bytes(ids: np.ndarray, is_read: np.ndarray) -> np.ndarray:
-    """For each image, the first that has its bytes. One that was not read has only itself."""
-    first, read = np.arange(len(ids)), np.flatnonzero(is_read)
-    if len(read):
-        first[read] = read[first_copies(ids[read])]
-    return first
+def _require_in_reach(collection: Collection) -> None:
+    """Stop if the images have moved. Their owner may have deleted most of them on an earlier answer."""
+    rows = np.flatnonzero(collection.readable)[:_PROBED]  # rows are in order of content, so the first are a fair draw
+    samples = (collection.as_shard(batch) for batch in batched(rows, 4))
+    if not any(any(standings_of(list(each.files), each.ids, each.limits)) for each in samples):
+        raise OutOfReach(f"cannot read the images as the run saw them, such as {collection.manifest.paths[rows[0]]}")
 
 
-def _unread_rows(collection: Collection, images: _Images, is_read: np.ndarray, sketches: Sequence[Output]) -> list[int]:
-    """Of the images that the run could read. If they are most, the images are out of reach."""
-    rows = np.setdiff1d(np.flatnonzero(collection.readable), images.rows[is_read & (images.owners == 0)])
-    if 2 * len(rows) > (count := collection.readable.sum()):
-        by_shard = dict(zip(collection.shards(collection.manifest.present), sketches, strict=False))
-        example = (
-            f"{collection.manifest.paths[rows[0]]} ({collection.statuses.after_reading(by_shard).failed[rows[0]]})"
+def _inspected(engine: Engine, collection: Collection) -> Collection:
+    collection = without_outdated_previews(collection)
+    return collection if collection.shards().keys() <= collection.previews.keys() else inspect(engine, collection)
+
+
+class _Images:
+    """The rows of the collections, one after another. A *content* is the number of the first image with some bytes."""
+
+    def __init__(self, collections: Sequence[Collection]) -> None:
+        self.collections = collections
+        counts = [len(each.manifest) for each in collections]
+        self.owners = np.repeat(np.arange(len(counts)), counts)
+        self.rows = np.concatenate([np.arange(count) for count in counts])
+        self.ids = np.concatenate([each.manifest.ids for each in collections])
+        self.readable = np.flatnonzero(np.concatenate([each.readable for each in collections]))
+        self.contents = np.full(len(self.ids), -1)
+        self.contents[self.readable] = self.readable[first_copies(self.ids[self.readable])]
+        is_distinct = self.contents == np.arange(len(self.ids))
+        albums = (Album.of(each, is_distinct[self.owners == owner]) for owner, each in enumerate(collections))
+        self.album = reduce(Album.plus, albums)
+
+    @property
+    def repeated(self) -> np.ndarray:
+        """The contents that several images have."""
+        return np.flatnonzero(np.bincount(self.contents[self.readable]) > 1)
+
+    def crossing(self, links: Links) -> Links:
+        """Keep the links whose chains reach images of every collection."""
+        families = first_of_group(links.pairs, len(self.ids))
+        reached = (
+            families[self.contents[self.readable[self.owners[self.readable] == owner]]]
+            for owner in range(len(self.collections))
         )
-        raise OutOfReach(f"cannot read {len(rows):,} of {count:,} images as the run saw them, such as {example}")
-    return rows.tolist()
+        return links.take(np.isin(families[links.pairs[:, 0]], reduce(np.intersect1d, reached)))
+
+    def member(self, image: int, kind: Kind) -> Member:
+        collection, row = self.collections[self.owners[image]], int(self.rows[image])
+        [(shard, [position])] = collection.manifest.spans(np.array([row])).items()
+        width, height = self._sizes[self.owners[image]](shard)[position].tolist()
+        return Member(collection.manifest, row, kind, (width, height))
+
+    @cached_property
+    def _sizes(self) -> list[Callable[[int], np.ndarray]]:
+        """For each collection, what reads a shard's sizes."""
+        return [cache(lambda shard, of=each: of.previews[shard].read("sizes")) for each in self.collections]
 
 
-def _changed_since(images: _Images, ids: np.ndarray, named: Sequence[int]) -> list[int]:
-    contents = read_all([images.file(image) for image in named], images.collections[0].limits)
-    return [image for image, data in zip(named, contents, strict=True) if not is_unchanged(data, ids[image])]
+class _Contents:
+    """The files that have some contents now. People delete files on the answer, so each is looked at again."""
+
+    def __init__(self, images: _Images, wanted: np.ndarray) -> None:
+        self._images = images
+        numbers = np.flatnonzero(np.isin(images.contents, wanted))
+        shard = images.album.files_of(numbers)
+        standings = dict(zip(numbers.tolist(), standings_of(list(shard.files), shard.ids, shard.limits), strict=True))
+        self.unread = [image for image, standing in standings.items() if not (standing or images.owners[image])]
+
+        by_content: dict[int, dict[int, Standing]] = defaultdict(dict)
+        for image, standing in standings.items():
+            if standing:
+                by_content[int(images.contents[image])][image] = standing
+        self._files = {content: _distinct_files(found) for content, found in by_content.items()}
+        self._owners = {content: set(images.owners[list(found)]) for content, found in by_content.items()}
+        order = sorted(by_content, key=lambda content: preference(by_content[content][self._files[content][0]]))
+        self.ranks = {content: rank for rank, content in enumerate(order)}
+
+    def best_files(self, contents: np.ndarray) -> np.ndarray:
+        return np.array([self._files[content][0] for content in contents.tolist()])
+
+    def listed(self, groups: Iterable[Mapping[int, Kind]]) -> list[list[Member]]:
+        """Turn groups of contents into groups of files. Each needs two files, and an image of every collection."""
+        listed = []
+        for group in groups:
+            # Related images are no copies, so each is given once.
+            files = [
+                (image, kind)
+                for content, kind in group.items()
+                for image in self._files[content][: 1 if kind is Kind.RELATED else None]
+            ]
+            if len(files) > 1 and len(set().union(*map(self._owners.__getitem__, group))) == len(
+                self._images.collections
+            ):
+                if files[0][1] is Kind.SAME_BYTES and files[1][1] is not Kind.SAME_BYTES:
+                    files[0] = files[0][0], Kind.SAME_PICTURE
+                listed.append([self._images.member(image, kind) for image, kind in files])
+        return listed
 
 
-def _members(images: _Images, group: Group, sizes: np.ndarray) -> list[Member]:
-    return [
-        Member(
-            images.collections[images.owners[image]].manifest,
-            int(images.rows[image]),
-            kind,
-            tuple(sizes[image].tolist()),
-        )
-        for image, kind in group
-    ]
+def _distinct_files(standings: Mapping[int, Standing]) -> list[int]:
+    """Order the images that have one content. Of the links to one file, only the most direct is given."""
+    images, by_identity = list(standings), dict[Hashable, int]()
+    for image in (images[index] for index in identical_in_order(list(standings.values()))):
+        by_identity.setdefault(standings[image].identity, image)
+    return list(by_identity.values())

@@ -15,7 +15,7 @@ from bovwdist.report import papers, pictures, tables
 from bovwdist.report.figures import figures
 from bovwdist.report.pictures import GalleryImage, Picture
 from bovwdist.report.templating import templates
-from bovwdist.serving.copies import Copy
+from bovwdist.serving.copies import Copy, Findings
 from bovwdist.serving.hits import Hit, by_query
 from bovwdist.serving.originals import read_originals
 from bovwdist.serving.query_files import list_queries, name_of
@@ -103,21 +103,23 @@ def hits_page(
     )
 
 
-def copies_page(model: Model, groups: Sequence[Sequence[Copy]], against: Sequence[Location] = ()) -> bytes:
-    """Render groups of copies. Those among the images that the run was checked `against` are read for it."""
-    limits, shown = model.fitted.variant.limits, [group[:_SHOWN_COPIES] for group in groups[:_SHOWN_GROUPS]]
-    outside = {copy["path"] for group in shown for copy in group if copy["row"] is None}
+def copies_page(model: Model, found: Findings, against: Sequence[Location] = ()) -> bytes:
+    """Render the copies and the related images. Those that the run was checked `against` are read for it."""
+    limits = model.fitted.variant.limits
+    shown = Findings(*([group[:_SHOWN_COPIES] for group in groups[:_SHOWN_GROUPS]] for groups in found))
+    members = [copy for groups in shown for group in groups for copy in group]
+    outside = {copy["path"] for copy in members if copy["row"] is None}
     others = {
         name_of(file): pictures.picture(model, read_file(file, limits), THUMBNAIL_SIDE).source
         for file in list_queries(locations_in(against), limits)
         if name_of(file) in outside
     }
-    own = pictures.thumbnail_urls(model, [copy["row"] for group in shown for copy in group if copy["row"] is not None])
+    own = pictures.thumbnail_urls(model, [copy["row"] for copy in members if copy["row"] is not None])
 
     def source(copy: Copy) -> str:
         return others[copy["path"]] if copy["row"] is None else own[copy["row"]]
 
-    return _render("copies.html", model, (), groups=groups, shown=shown, source=source)
+    return _render("copies.html", model, (), found=found, shown=shown, source=source)
 
 
 def audit_page(model: Model, suspects: Sequence[Suspect]) -> bytes:

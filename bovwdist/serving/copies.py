@@ -1,8 +1,8 @@
-"""Groups of copies as people are given them, and the record that keeps them with a run."""
+"""Groups of copies and of related images as people are given them, and the record that keeps them with a run."""
 
 import contextlib
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypedDict
 
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.holdout import Holdout
@@ -21,23 +21,48 @@ from bovwdist.text import natural_key
 
 
 class Copy(TypedDict):
+    """A member of a group of copies, or of related images."""
+
     path: str
-    kind: str  # beside the best copy: "same bytes", "same picture" or "part of it"
+    kind: str  # beside the first: "same bytes", "same picture" or "part of it"; or "related"
     width: int
     height: int
     bytes: int
     label: str | None
     split: str | None  # "train" or "test"
+    labels_conflict: bool  # whether the group's members have different labels
     row: int | None  # of the manifest; `None` for an image that the run was checked against
 
 
-class KnownCopies(NamedTuple):
-    """By row."""
+class Findings(NamedTuple):
+    """What `duplicates` finds.
+
+    Attributes
+    ----------
+    copies : list of list of dict
+        In each group, all but the first file can be deleted without loss.
+    related : list of list of dict
+        Groups of the files that would then be left, which are alike but each hold something of their own.
+    """
+
+    copies: list[list[Copy]]
+    related: list[list[Copy]]
+
+
+class RecordedGroups(NamedTuple):
+    """Groups by row. Release 0.1.0 kept no kinds and no sizes."""
 
     groups: list[list[int]]
-    unread: list[int]
-    kinds: list[list[str]] | None  # `None` if an earlier release found them, which put no copy first
+    kinds: list[list[str]] | None
     sizes: list[list[list[int]]] | None
+
+
+class KnownCopies(NamedTuple):
+    """The findings that are kept with a run."""
+
+    copies: RecordedGroups
+    related: RecordedGroups | None  # `None` if an earlier release found them, whose copies are not safe to delete
+    unread: list[int]
 
 
 def search_copies(engine: Engine, collection: Collection, against: Sequence[str]) -> Duplicates:
@@ -45,11 +70,11 @@ def search_copies(engine: Engine, collection: Collection, against: Sequence[str]
     if against:
         survey = survey_images(against, LabelRequest("none"), collection.limits, engine.progress)
         others = Collection(scan(engine, survey, collection.limits, is_separate=True), {}, collection.limits)
-    return find_duplicates(engine, collection, others, _earlier_words(engine.store))
+    return find_duplicates(engine, collection, others, _earlier_verdicts(engine.store))
 
 
-def described_copies(duplicates: Duplicates, catalogue: Catalogue, holdout: Holdout) -> list[list[Copy]]:
-    """In order of the best copy's path."""
+def described(duplicates: Duplicates, catalogue: Catalogue, holdout: Holdout) -> Findings:
+    """Add each member's facts. Groups are in order of their first path, and so are the members of a related group."""
     manifest = catalogue.collection.manifest
     sides = side_names(manifest, holdout.of_rows(manifest))
 
@@ -59,24 +84,30 @@ def described_copies(duplicates: Duplicates, catalogue: Catalogue, holdout: Hold
             return copy
         return copy | {"label": manifest.label(member.row), "split": sides[member.row], "row": member.row}
 
-    groups = [list(map(copy_of, group)) for group in duplicates.groups]
-    # A file that is both the run's and among the others is no copy of itself.
-    distinct = [
-        [copy for copy in group if copy["row"] is not None or not _has_own(group, copy["path"])] for group in groups
-    ]
-    return sorted((group for group in distinct if len(group) > 1), key=lambda group: natural_key(group[0]["path"]))
+    def flagged(members: Sequence[Member]) -> list[Copy]:
+        group = list(map(copy_of, members))
+        is_conflict = _conflict(copy["label"] for copy in group)
+        return [copy | {"labels_conflict": is_conflict} for copy in group]
+
+    def by_path(copy: Copy) -> Any:
+        return natural_key(copy["path"])
+
+    related = (sorted(flagged(group), key=by_path) for group in duplicates.related)
+    return Findings(
+        *(sorted(groups, key=lambda group: by_path(group[0])) for groups in (map(flagged, duplicates.copies), related))
+    )
 
 
-def record_copies(store: Store, run: str, duplicates: Duplicates, groups: Sequence[Sequence[Copy]]) -> None:
-    rows = [[copy["row"] for copy in group] for group in groups]
-    record = {
-        "groups": rows,
-        "kinds": [[copy["kind"] for copy in group] for group in groups],
-        "sizes": [[(copy["width"], copy["height"]) for copy in group] for group in groups],
-        "unread": duplicates.unread,
-        "words": duplicates.words,
-    }
-    store.write_record(f"runs/{run}/{layout.DUPLICATES}", record)
+def record_copies(store: Store, run: str, duplicates: Duplicates, findings: Findings) -> None:
+    def by_row(groups: Sequence[Sequence[Copy]]) -> dict[str, list]:
+        return {
+            "groups": [[copy["row"] for copy in group] for group in groups],
+            "kinds": [[copy["kind"] for copy in group] for group in groups],
+            "sizes": [[(copy["width"], copy["height"]) for copy in group] for group in groups],
+        }
+
+    others = {"related": by_row(findings.related), "unread": duplicates.unread, "verdicts": duplicates.verdicts}
+    store.write_record(f"runs/{run}/{layout.DUPLICATES}", {**by_row(findings.copies), **others})
 
 
 def recorded_copies(store: Store, run: str) -> KnownCopies | None:
@@ -84,22 +115,29 @@ def recorded_copies(store: Store, run: str) -> KnownCopies | None:
         saved = store.read_record(f"runs/{run}/{layout.DUPLICATES}")
     except FileNotFoundError:
         return None
-    return KnownCopies(saved["groups"], saved.get("unread", []), saved.get("kinds"), saved.get("sizes"))
+    related = RecordedGroups(**saved["related"]) if "related" in saved else None
+    copies = RecordedGroups(saved["groups"], saved.get("kinds"), saved.get("sizes"))
+    return KnownCopies(copies, related, saved.get("unread", []))
 
 
-def recorded_group(known: KnownCopies, number: int, span: slice, manifest: Manifest) -> list[Copy]:
-    """Some members of one group. What an earlier release did not record is empty."""
+def recorded_group(known: RecordedGroups, number: int, span: slice, manifest: Manifest) -> list[Copy]:
+    """Return some members of one group. What an earlier release did not record is empty."""
     rows = known.groups[number]
     kinds = known.kinds[number] if known.kinds else [""] * len(rows)
     sizes = known.sizes[number] if known.sizes else [[0, 0]] * len(rows)
+    is_conflict = _conflict(map(manifest.label, rows))
     return [
-        _copy(manifest, row, kind, size) | {"label": manifest.label(row), "row": row}
+        _copy(manifest, row, kind, size) | {"label": manifest.label(row), "row": row, "labels_conflict": is_conflict}
         for row, kind, size in zip(rows[span], kinds[span], sizes[span], strict=True)
     ]
 
 
+def _conflict(labels: Iterable[str | None]) -> bool:
+    return len(set(filter(None, labels))) > 1
+
+
 def _copy(manifest: Manifest, row: int, kind: str, size: Sequence[int]) -> Copy:
-    """As an image that is not the run's own."""
+    """Describe an image as if it were not the run's own."""
     file, (width, height) = manifest.file(row), size
     return {
         "path": file.path,
@@ -109,18 +147,15 @@ def _copy(manifest: Manifest, row: int, kind: str, size: Sequence[int]) -> Copy:
         "bytes": file.size,
         "label": None,
         "split": None,
+        "labels_conflict": False,
         "row": None,
     }
 
 
-def _has_own(group: Sequence[Copy], path: str) -> bool:
-    return any(copy["path"] == path and copy["row"] is not None for copy in group)
-
-
-def _earlier_words(store: Store) -> Output | None:
-    """Those of the store's latest search for copies, unless they have been cleaned away."""
+def _earlier_verdicts(store: Store) -> Output | None:
+    """Return those of the store's latest search for copies, unless they have been cleaned away."""
     for run in store.run_ids():
         with contextlib.suppress(FileNotFoundError, DamagedRecord):
-            if words := store.read_record(f"runs/{run}/{layout.DUPLICATES}").get("words"):
-                return store.receipts(words.stage, [words.key]).get(words.key)
+            if verdicts := store.read_record(f"runs/{run}/{layout.DUPLICATES}").get("verdicts"):
+                return store.receipts(verdicts.stage, [verdicts.key]).get(verdicts.key)
     return None

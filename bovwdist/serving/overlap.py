@@ -54,12 +54,11 @@ def find_overlap(
     numbers, count = old.count + np.arange(len(new.files)), old.count + len(new.files)
 
     def files_of(images: np.ndarray) -> Shard:
-        theirs, ours = old.files_of(images[images < old.count]), images[images >= old.count] - old.count
-        files = Files.of([*theirs.files, *(new.files[index] for index in ours)])
-        return Shard(np.concatenate([theirs.ids, new.ids[ours]]), files, np.ones(len(images), bool), limits)
+        files = Files.of([new.files[index] for index in images])
+        return Shard(new.ids[images], files, np.ones(len(images), bool), limits)
 
-    pages = map(_page, batched(new.thumbnails, SHARD_IMAGES), batched(numbers, SHARD_IMAGES))
-    album = Album([*old.pages, *pages], count, files_of)
+    pages = map(_page, batched(new.thumbnails, SHARD_IMAGES), batched(np.arange(len(new.files)), SHARD_IMAGES))
+    album = old.plus(Album(list(pages), len(new.files), files_of))
     links = link_images(engine, album, level, settled=np.arange(count) < old.count, needs_files=False)
 
     contents = content_keys(new.ids)

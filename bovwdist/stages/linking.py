@@ -5,29 +5,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from bovwdist.artifacts.album import Album, Thumbnails
-from bovwdist.batches import evenly_batched
 from bovwdist.engine.executor import Engine
 from bovwdist.engine.tasks import Stage, Step, Task
 from bovwdist.errors import OutOfReach
 from bovwdist.matching.groups import Links, first_of_group
+from bovwdist.matching.picture import Picture
 from bovwdist.matching.proposals import PROPOSALS_PER_IMAGE, Proposals
 from bovwdist.matching.relation import COMPARED_SIDE, Doubt, Relation, Verdict, judge_files, judge_thumbnails
+from bovwdist.stages.comparing import batches_of, in_given_order, judge_by_files, judge_each
 from bovwdist.stages.proposing import describe_pages, propose
-from bovwdist.stages.reading import ShardReader
 from bovwdist.store.manifest import Shard
-from bovwdist.store.outputs import Result, read_from_each
+from bovwdist.store.outputs import Result
 
-ALIGN = Stage("align", 1, Step.READ)
-COMPARE = Stage("compare", 1, Step.READ)
-_ALIGNED_PER_TASK, _COMPARED_PER_TASK = (512, 8192), (16, 128)  # pairs, at least and at most
-_TASKS = 16  # that the pairs are spread over, within those limits
+ALIGN = Stage("align", 2, Step.READ)
+COMPARE = Stage("compare", 2, Step.READ)
+_ALIGNED_PER_TASK = (512, 8192)  # pairs, at least and at most
 _STAND_INS = 8  # images that speak for a large group, when groups are matched with each other
 
 
 def link_images(
     engine: Engine, album: Album, level: Relation, settled: np.ndarray | None = None, needs_files: bool = True
 ) -> Links:
-    """Find enough links to join all the images that are related at `level`.
+    """Find enough links to join all the images that are related at `level`. Weaker links that turn up are given too.
 
     Each image proposes only its few best partners, so many versions of one photograph can form several groups. Groups
     are therefore matched with each other in further rounds, until no more of them join.
@@ -82,41 +81,26 @@ class _Judge:
         self._judged = np.concatenate([self._judged, keys[is_new]])
         if not is_new.any():
             return Links.none()
-        pairs, mappings, _ = proposals.take(_by_component(proposals.pairs, is_new, self.album.count))
+        pairs, mappings, _ = proposals.take(np.flatnonzero(is_new))
+        batches = batches_of(pairs, _ALIGNED_PER_TASK)
         tasks = [
-            Task(_align, self.album.thumbnails_of(pairs[batch]), pairs[batch], mappings[batch])
-            for batch in _batches(np.arange(len(pairs)), _ALIGNED_PER_TASK)
+            Task(_align, self.album.thumbnails_of(pairs[batch]), pairs[batch], mappings[batch]) for batch in batches
         ]
         outputs = self.engine.run(ALIGN, tasks)
-        verdicts = {name: np.concatenate(read_from_each(outputs, name)) for name in Verdict._fields}
-        relations = verdicts["relation"]
-        if len(doubtful := np.flatnonzero(verdicts["doubt"])):
-            relations[doubtful] = self._by_files(pairs, verdicts, doubtful)
-        is_link = relations > Relation.NONE
-        return Links(pairs[is_link], relations[is_link], verdicts["share"][is_link])
+        columns = relations, doubts, shares, mappings = [
+            in_given_order(outputs, name, batches) for name in Verdict._fields
+        ]
+        if len(doubtful := np.flatnonzero(doubts)):
+            relations[doubtful] = self._by_files(pairs[doubtful], [column[doubtful] for column in columns])
+        return Links(pairs, relations, shares, mappings).take(relations > Relation.NONE)
 
-    def _by_files(self, pairs: np.ndarray, verdicts: dict[str, np.ndarray], doubtful: np.ndarray) -> np.ndarray:
-        tasks = []
-        for batch in _batches(doubtful, _COMPARED_PER_TASK):
-            images, positions = np.unique(pairs[batch], return_inverse=True)
-            files, columns = self.album.files_of(images), [column[batch] for column in verdicts.values()]
-            tasks.append(Task(_compare, files, positions.reshape(-1, 2), columns, wanted=files.wanted))
+    def _by_files(self, pairs: np.ndarray, columns: list[np.ndarray]) -> np.ndarray:
         try:
-            return np.concatenate(read_from_each(self.engine.run(COMPARE, tasks), "relation"))
+            return judge_by_files(self.engine, COMPARE, self.album, pairs, _compare, *columns)
         except OutOfReach:
             if self.needs_files:
                 raise
-            return np.full(len(doubtful), Relation.RELATED)
-
-
-def _by_component(pairs: np.ndarray, is_wanted: np.ndarray, count: int) -> np.ndarray:
-    """Order the wanted pairs so that those which share images go to one task, which reads each image once."""
-    wanted = np.flatnonzero(is_wanted)
-    return wanted[np.argsort(first_of_group(pairs[wanted], count)[pairs[wanted, 0]], kind="stable")]
-
-
-def _batches(indices: np.ndarray, limits: tuple[int, int]) -> list[np.ndarray]:
-    return evenly_batched(indices, int(np.clip(len(indices) // _TASKS, *limits)))
+            return np.full(len(pairs), Relation.RELATED)
 
 
 def _align(thumbnails: Thumbnails, pairs: np.ndarray, mappings: np.ndarray) -> Result:
@@ -126,13 +110,11 @@ def _align(thumbnails: Thumbnails, pairs: np.ndarray, mappings: np.ndarray) -> R
     return Result({name: np.array(column, dtype) for name, column, dtype in columns})
 
 
-def _compare(files: Shard, pairs: np.ndarray, columns: list[np.ndarray]) -> Result:
+def _compare(files: Shard, pairs: np.ndarray, *columns: np.ndarray) -> Result:
     """Settle each verdict's doubts. A pair with a file that cannot be read counts as related."""
-    reader = ShardReader(files)
-    pixels = {position: by_side[COMPARED_SIDE] for position, by_side in reader.pixels([COMPARED_SIDE])}
-    relations = np.full(len(pairs), Relation.RELATED, np.int8)
-    for index, ((a, b), relation, doubt, share, mapping) in enumerate(zip(pairs.tolist(), *columns, strict=True)):
-        if a in pixels and b in pixels:
-            verdict = Verdict(Relation(int(relation)), Doubt(int(doubt)), share, mapping)
-            relations[index] = judge_files(pixels[a], pixels[b], verdict)
-    return reader.accounted(Result({"relation": relations}))
+
+    def judge(a: Picture, b: Picture, index: int) -> Relation:
+        relation, doubt, share, mapping = (column[index] for column in columns)
+        return judge_files(a, b, Verdict(Relation(int(relation)), Doubt(int(doubt)), share, mapping))
+
+    return judge_each(files, pairs, COMPARED_SIDE, judge, Relation.RELATED)

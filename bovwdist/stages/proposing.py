@@ -15,7 +15,7 @@ from bovwdist.matching.regions import HASH_PARTS, REGIONS, Regions, find_regions
 from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.outputs import Output, Result, read_from_each
 
-DESCRIBE = Stage("regions", 1, Step.READ, "images")
+DESCRIBE = Stage("regions", 2, Step.READ, "images")
 MATCH = Stage("match", 1, Step.READ)
 _PAGES_PER_TASK = 4
 _BUCKET_IMAGES = 100_000  # have as many regions as one task sorts

@@ -12,6 +12,7 @@ from bovwdist.features.descriptors import Descriptors, LazyDescriptors
 from bovwdist.inputs.archives import not_as_listed
 from bovwdist.inputs.contents import CHANGED, Withheld, is_unchanged, read_all
 from bovwdist.inputs.decoding.isolated import decode_all_isolated
+from bovwdist.provenance import Provenance
 from bovwdist.store.manifest import Shard
 from bovwdist.store.outputs import Output, Result, fingerprint
 
@@ -42,7 +43,7 @@ class ImageFacts(NamedTuple):
 
     content_id: np.ndarray
     size: tuple[int, int] = (0, 0)  # width and height, at full size
-    has_more_frames: bool = False
+    provenance: Provenance = Provenance()
 
 
 class ShardReader:
@@ -81,9 +82,9 @@ class ShardReader:
                     found = source.extractor.describe_lazily(images[source.max_side], resizings[source.max_side])
                 yield from ((position, index, found) for index in indices_by_key[key])
 
-    def pixels(self, max_sides: Collection[int]) -> Iterator[tuple[int, BySide]]:
-        """Each image at every working size, in no set order."""
-        positions = np.flatnonzero(self.shard.wanted).tolist()
+    def pixels(self, max_sides: Collection[int], positions: Sequence[int] = ()) -> Iterator[tuple[int, BySide]]:
+        """Yield the wanted images, or those at these positions, at every working size and in no set order."""
+        positions = positions or np.flatnonzero(self.shard.wanted).tolist()
         if not max_sides:
             yield from ((position, {}) for position in positions)
             return
@@ -132,7 +133,7 @@ class ShardReader:
                     del images[position]
                 else:
                     images[position][side] = answer.pixels
-                    self._facts[position] = ImageFacts(self.shard.ids[position], answer.size, answer.has_more_frames)
+                    self._facts[position] = ImageFacts(self.shard.ids[position], answer.size, answer.provenance)
         return images
 
     def _fail(self, position: int, error: UnreadableFile | OutOfMemory) -> None:

@@ -13,6 +13,10 @@ _MUCH_OUTLINE = 0.15
 _SAME_COLOUR = 2  # levels
 
 
+def is_transparent(image: Image.Image) -> bool:
+    return image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema()[0] != 255
+
+
 def flattened(image: Image.Image) -> Image.Image:
     """On white; or, if that would hide much of the drawing, on black; or, if that would too, on grey."""
     drawing = image.convert("RGBA")

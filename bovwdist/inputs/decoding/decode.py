@@ -16,8 +16,10 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from bovwdist.errors import BovwError, InputError, OutOfMemory, UnreadableImage
 from bovwdist.inputs.decoding import tiff
-from bovwdist.inputs.decoding.appearance import flattened, in_srgb
+from bovwdist.inputs.decoding.appearance import flattened, in_srgb, is_transparent
 from bovwdist.inputs.decoding.depth import to_display_range, usual_range
+from bovwdist.inputs.decoding.metadata import SIDEWAYS, provenance_of
+from bovwdist.provenance import Provenance
 from bovwdist.sizes import long_side_for
 
 pillow_heif.register_heif_opener(thumbnails=False)
@@ -29,7 +31,6 @@ _DECODER_BYTES_PER_PIXEL = 16  # a progressive JPEG's coefficients, or JPEG 2000
 _UNKNOWN_PIXELS = 50_000_000  # assumed of a file whose header could not be read
 _END_OF_JPEG = b"\xff\xd9"
 _lifting_guard = threading.Lock()
-_SIDEWAYS = (5, 6, 7, 8)  # of EXIF's orientations
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -62,7 +63,7 @@ def starts_as_image(file: IO[bytes]) -> bool:
 class Decoded(NamedTuple):
     pixels: np.ndarray
     size: tuple[int, int]  # the upright picture's width and height, before it was reduced
-    has_more_frames: bool = False  # or pages, which were not read
+    provenance: Provenance = Provenance()
 
 
 def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
@@ -144,13 +145,19 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> Decoded:
     stored_size = image.size
     shrink = min(1, long_side_for(stored_size, max_side) / max(stored_size))
     if shrink == 1 and _is_plain_jpeg(image, data) and (bgr := _decoded_by_opencv(data)) is not None:
-        return Decoded(cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), stored_size)
+        return Decoded(
+            cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB), stored_size, provenance_of(image, data, 1, is_reduced=False)
+        )
     if shrink < 1:  # JPEG can skip detail while it decodes; the margin keeps its blocky reduction out of the result
         image.draft(None, (math.ceil(image.width * shrink * 1.5), math.ceil(image.height * shrink * 1.5)))
     has_more_frames = _has_more_frames(image)
     deep_colour = image.mode in ("RGB", "RGBA") and _has_16_bits(image)
     image.load()
     orientation, profile = _orientation(image), image.info.get("icc_profile")
+    provenance = provenance_of(image, data, orientation, is_reduced=shrink < 1)._replace(
+        has_unread_data=has_more_frames or deep_colour or image.mode in _DEEP_MODES,
+        is_transparent=is_transparent(image),
+    )
 
     if deep_colour:  # Pillow keeps the high byte alone
         image = _deep_colour(data, image)
@@ -168,8 +175,8 @@ def _decode(image: Image.Image, data: bytes, max_side: int) -> Decoded:
         image = image.resize(size, Image.Resampling.BICUBIC, reducing_gap=3)
     if orientation in _UPRIGHT:
         image = image.transpose(_UPRIGHT[orientation])
-    upright_size = (height, width) if orientation in _SIDEWAYS else (width, height)
-    return Decoded(np.asarray(in_srgb(image, profile)), upright_size, has_more_frames)
+    upright_size = (height, width) if orientation in SIDEWAYS else (width, height)
+    return Decoded(np.asarray(in_srgb(image, profile)), upright_size, provenance)
 
 
 def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
