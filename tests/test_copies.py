@@ -295,12 +295,13 @@ def test_keeping_the_first_of_each_group_loses_no_original_and_no_look_alike(run
             data, names = derived(files[random.integers(len(files)) * (random.random() < 0.3)], random)
             if data not in files:
                 files.append(data)
-                spare[write(data)] = names
+                spare[write(data)] = ", ".join(names)
     groups = run(tmp_path / "images", config=COLOUR, labels="none").duplicates(client=client)
     deleted = {path: group[0] for group in groups for path in group[1:]}
-    kinds = precious | spare
-    assert [(path, precious[path], deleted[path], kinds[deleted[path]]) for path in deleted.keys() & precious] == []
     print(f"{len(deleted)} of {len(spare)} derived files are found")
+    made = precious | spare
+    lost = [f"{path} ({made[path]}) for {deleted[path]} ({made[deleted[path]]})" for path in deleted.keys() & precious]
+    assert not lost, "\n".join(lost)
     assert len(deleted) > len(spare) / 2
 
 
@@ -367,3 +368,14 @@ def test_against_lists_only_copies_between_the_two(run, cli, folder, tmp_path, o
     assert "not in the run" in (tmp_path / "c.html").read_text()
     assert model.known_duplicates() is None
     assert computed(run(folder, config=COLOUR).summary) == {}
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 200), (200, 2), (9, 9), (70, 70)])
+@pytest.mark.parametrize("levels", [1, 256])
+def test_any_shape_can_be_compared_under_any_mapping(shape, levels):
+    random = np.random.default_rng(0)
+    image = random.integers(levels, size=(*shape, 3), dtype=np.uint8)
+    a, b, other = (picture_of(data) for data in (encoded(image), as_jpeg(image), as_jpeg(photo(0, (90, 60)))))
+    assert compare(a, b, SAME_FRAME)[0] == Spare.NO or levels == 1
+    for mapping in (SAME_FRAME, *(SAME_FRAME + random.normal(0, 0.4, (8, 2, 3))), SAME_FRAME * 1e-4, SAME_FRAME * 900):
+        assert compare(a, other, mapping) == (Spare.NO, Spare.NO) or shape == (1, 1)

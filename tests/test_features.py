@@ -16,8 +16,8 @@ from bovwdist.features.function import FunctionExtractor
 from bovwdist.features.orb import Orb
 from bovwdist.features.paper_colour import paper_histogram
 from bovwdist.features.resizing import resized, shrunk
-from bovwdist.features.sift import Sift, mirrored
-from bovwdist.retrieval.geometry import matches
+from bovwdist.features.sift import Sift, mirrored, sift_rows
+from bovwdist.retrieval.objects.two_images import matches
 
 
 def dense_sift(gray, step, bin_size, scales, root):
@@ -139,7 +139,8 @@ def test_keypoints_are_opencvs_own():
 
 def test_mirrored_keypoints_are_those_of_the_mirrored_image():
     original, flipped = (Sift().unpack(Sift().extract(image)) for image in (scene(3), scene(3)[:, ::-1].copy()))
-    ours, theirs = matches(mirrored(original), flipped)
+    pairs = matches(*(sift_rows(each.rows, root=True) for each in (mirrored(original), flipped)))
+    ours, theirs = mirrored(original).points[pairs[:, 0]], flipped.points[pairs[:, 1]]
     assert len(ours) > 0.6 * len(np.unique(original.points, axis=0))
     assert np.median(np.abs(ours - theirs)) < 0.005
 

@@ -11,9 +11,12 @@ from bovwdist.inputs.decoding.decode import decode, gray_from_jpeg
 from bovwdist.matching import alignment, proposals
 from bovwdist.matching.affine import SAME_FRAME, corner_distance, mapping_of, square
 from bovwdist.matching.groups import Links, background_share, first_of_group
+from bovwdist.matching.picture import Picture
 from bovwdist.matching.proposals import Bucket, Matches, match_regions, vote
 from bovwdist.matching.regions import HASH_PARTS, REGIONS, find_regions
 from bovwdist.matching.relation import COMPARED_SIDE, Relation, judge_files, judge_thumbnails
+from bovwdist.matching.verification import FrameMatches, verify
+from bovwdist.provenance import Provenance
 from bovwdist.stages.inspection import thumbnail_of
 
 
@@ -27,9 +30,9 @@ def relations_among(images):
     found = {}
     for (a, b), mapping in zip(proposed.pairs.tolist(), proposed.mappings, strict=True):
         verdict = judge_thumbnails(gray[a], gray[b], mapping)
-        files = (decode(encoded(images[index]), COMPARED_SIDE, 250) for index in (a, b))
+        files = (Picture(decode(encoded(images[index]), COMPARED_SIDE, 250), Provenance()) for index in (a, b))
         found[a, b] = judge_files(*files, verdict) if verdict.doubt else verdict.relation
-    return {pair: relation for pair, relation in found.items() if relation}
+    return {pair: relation for pair, relation in found.items() if relation >= Relation.RELATED}
 
 
 @pytest.mark.parametrize("name", VERSIONS)
@@ -115,5 +118,30 @@ def test_groups_are_the_connected_components(seed):
 def test_a_background_is_what_joins_whole_classes():
     labels, chain = np.repeat([0, 1], 20), np.column_stack([np.arange(39), np.arange(1, 40)])
     shares = np.where(np.arange(39) % 4 == 3, 0.5, 0.9)
-    assert background_share(Links(chain, np.full(39, Relation.RELATED), shares), labels) == 0.5
-    assert background_share(Links(chain[15:24], np.full(9, Relation.RELATED), shares[15:24]), labels) == 0
+    links = Links(chain, np.full(39, Relation.RELATED), shares, np.zeros((39, 2, 3)))
+    assert background_share(links, labels) == 0.5
+    assert background_share(links.take(np.arange(15, 24)), labels) == 0
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_verification_equals_its_formula(seed):
+    random, count = np.random.default_rng(seed), 60
+    frames = random.normal(0, 0.1, (count, 2, 2, 3)).astype(np.float32)
+    mapping = random.normal(size=(2, 2))
+    frames[::2, 1] = mapping @ frames[::2, 0] + random.normal(0, 0.01, (count // 2, 2, 3))
+    weights, slack = random.random(count, np.float32), np.full(count, 0.02, np.float32)
+    matches = FrameMatches(np.array([0, 0, count]), frames, np.arange(2 * count).reshape(-1, 2), weights, slack)
+
+    def inliers_of(proposer):
+        source, target = frames[proposer].astype(float)
+        moved = target[:, :2] @ np.linalg.inv(source[:, :2]) @ (frames[:, 0] - source * [0, 0, 1])
+        actual = frames[:, 1] - target * [0, 0, 1]
+        lengths = [np.linalg.norm(each[..., :2], axis=(1, 2)) for each in (moved, actual)]
+        turns_alike = np.sum(moved[..., :2] * actual[..., :2], axis=(1, 2)) > 0.85 * lengths[0] * lengths[1]
+        is_near = np.linalg.norm((moved - actual)[..., 2], axis=1) < 0.02 + 0.2 * np.linalg.norm(moved[..., 2], axis=1)
+        return turns_alike & is_near & (np.abs(np.log(lengths[0] / lengths[1])) < np.log(1.73))
+
+    expected = inliers_of(max(range(10), key=lambda each: weights @ inliers_of(each) - weights[each]))
+    found = verify(matches, 10, 0.2)
+    np.testing.assert_array_equal(found.is_inlier, expected)
+    np.testing.assert_allclose(found.totals, [0, weights @ expected], rtol=1e-5)

@@ -1,33 +1,36 @@
 """The one rule for copies: a file is spare only if another holds all that it shows, in at least as much real detail.
 
-Each of the two is explained as an edit of the other. The spare one must show nothing of its own, and there must be a
-sign that it was made from the other, or is the poorer of two that were made from one picture. People delete files on
-this answer, so doubt means no.
+Each of the two is explained as an edit of the other. The spare one must show nothing of its own. There must also be a
+sign that it was made from the other, or that it is the poorer of two files that were made from one picture. People
+delete files on this answer, so doubt means no.
+
+In each function, `spare` is the derivation of the file that would go, and `kept` that of the one that would stay.
 """
 
 import enum
-from dataclasses import dataclass
-from functools import cached_property
 
-import cv2
 import numpy as np
 
-from bovwdist.matching import differences
-from bovwdist.matching.affine import zoom_of
 from bovwdist.matching.compression import steps_at
-from bovwdist.matching.differences import Differences
-from bovwdist.matching.explanation import Explanation, explain
+from bovwdist.matching.derivation import Derivation
 from bovwdist.matching.picture import Picture
-from bovwdist.matching.registration import footprint, is_whole_pixels, register
+from bovwdist.matching.registration import register
 from bovwdist.provenance import Provenance
 
-WHOLE = 0.9  # of a picture must be in its copy for that to be more than a part of it
+_WHOLE = 0.9  # of a picture must be in its copy for that to be more than a part of it
 _LEAST_SHARED = 0.1  # of each of the two
-# These are shares of coefficients that lie beyond rounding.
-_EXACT, _NEARLY_EXACT, _EXPLAINED = 0.003, 0.03, 0.12
-_CLEAR_TRACE = 0.12  # is the least gap between two traces that says which inherits
-_STRONG_TRACE = 0.2  # a weaker one can come from clipping, or from coarse steps on the same grid
-_REDUCED = 0.8
+
+# These are shares of a file's coefficients that lie beyond its rounding.
+_EXACT = 0.003
+_EXACT_BUT_FOR_CLIPPING = 0.015
+_NEARLY_EXACT = 0.03
+_EXPLAINED = 0.12
+_FAR_FINER = 0.2  # is the gap between two saves of one picture, of which one has far finer steps
+
+_CLEAR_TRACE = 0.12  # is the least gap between two traces that says which file has inherited
+_STRONG_TRACE = 0.2  # a weaker one can come from clipping, or from coarse steps on one grid
+_REAL_DETAIL = 0.6  # as `Picture.detail_beyond` measures it
+_ENLARGED, _RESIZED = 1.02, 0.2  # a zoom, and a change of zoom
 _FINE_STEPS, _FAIR_STEPS = steps_at(94)[:3].sum(), steps_at(70)[:3].sum()
 
 
@@ -44,181 +47,124 @@ def compare(a: Picture, b: Picture, mapping: np.ndarray) -> tuple[Spare, Spare]:
 
     The mapping goes from `a` to `b`, and need only be as good as their thumbnails allow.
     """
-    if not (_may_lose(a.provenance, b.provenance) or _may_lose(b.provenance, a.provenance)):
+    if not (_holds_no_more(a.provenance, b.provenance) or _holds_no_more(b.provenance, a.provenance)):
         return Spare.NO, Spare.NO
-    mapping = register(a.gray, b.gray, mapping)
-    sides = _Side(a, b, cv2.invertAffineTransform(mapping)), _Side(b, a, mapping)
-    if min(side.shared for side in sides) < _LEAST_SHARED:
+    of_b = Derivation(b, a, register(a.gray, b.gray, mapping))
+    of_a = of_b.reversed()
+    if min(of_a.shared, of_b.shared) < _LEAST_SHARED:
         return Spare.NO, Spare.NO
-    first, second = _Pair(*sides), _Pair(*sides[::-1])
-    return first.verdict(), second.verdict()
+    return _verdict(of_a, of_b), _verdict(of_b, of_a)
 
 
-def shows_nothing_more(child: Picture, parent: Picture, mapping: np.ndarray) -> bool:
-    """Whether the child shows only what the parent does, whichever is the better. The mapping goes to the child."""
-    return _Side(child, parent, mapping).shows_nothing_more
-
-
-def _may_lose(spare: Provenance, kept: Provenance) -> bool:
+def _holds_no_more(spare: Provenance, kept: Provenance) -> bool:
     """Whether a file holds nothing beside its pixels that the other lacks. Two capture times are two photographs."""
     keeps_time = kept.captured.startswith(spare.captured)
     return keeps_time and not spare.has_unread_data and kept.is_transparent >= spare.is_transparent
 
 
-@dataclass(frozen=True)
-class _Side:
-    """One of the two pictures, taken as the child of the other. The mapping goes from the parent to the child."""
-
-    child: Picture
-    parent: Picture
-    mapping: np.ndarray
-
-    @cached_property
-    def shared(self) -> float:
-        """The share of the child that lies on the parent."""
-        return float(footprint(self.mapping, (64, 64), 0).mean())
-
-    @cached_property
-    def _fit(self) -> tuple[Explanation, Differences]:
-        """Any differences would bend the edit, so it is fitted again without them."""
-        explanation = explain(self.child, self.parent, self.mapping)
-        found = differences.find_differences(self.child, self.parent, self.mapping, explanation)
-        if (found.mask & ~found.outside).any():
-            explanation = explain(self.child, self.parent, self.mapping, differences.surroundings(found.mask))
-            found = differences.find_differences(self.child, self.parent, self.mapping, explanation)
-        return explanation, found
-
-    @property
-    def explanation(self) -> Explanation:
-        return self._fit[0]
-
-    @property
-    def differences(self) -> Differences:
-        return self._fit[1]
-
-    @cached_property
-    def shows_nothing_more(self) -> bool:
-        explanation, found = self._fit
-        if found.mask.any() and (self.parent.is_document or not differences.is_mark(self.child, explanation, found)):
-            return False
-        if found.outside.any() and not differences.has_added_border(self.child, explanation, found):
-            return False
-        marked = differences.surroundings(found.mask)
-        return not (
-            differences.has_other_light(explanation, found, marked)
-            or differences.has_other_colours(self.child, self.parent, self.mapping, marked)
-        )
-
-    @property
-    def is_grey(self) -> bool:
-        return differences.is_grey(self.child, ~self.differences.outside)
-
-    @cached_property
-    def own_detail(self) -> tuple[float, float]:
-        """The root mean square of what the parent does not explain, where the picture is flat and where it is not."""
-        found = self.differences
-        squares = found.typical(found.excess)[np.argsort(found.typical(found.contrast))] ** 2
-        flat, _, detailed = (float(np.sqrt(part.mean())) for part in np.array_split(squares, 3))
-        return flat, detailed
-
-    @property
-    def has_seam(self) -> bool:
-        """Whether the parent's outline is an edge in the child, as it is where one picture was pasted into another."""
-        edges = cv2.morphologyEx(self.child.gray, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
-        rings = [
-            footprint(self.mapping, edges.shape, margin + 1) & ~footprint(self.mapping, edges.shape, margin)
-            for margin in (0, 3)
-        ]
-        return all(ring.any() for ring in rings) and np.median(edges[rings[0]]) > 2 * np.median(edges[rings[1]]) + 4
+def _verdict(spare: Derivation, kept: Derivation) -> Spare:
+    if not (_holds_no_more(spare.child.provenance, kept.child.provenance) and spare.shows_nothing_more):
+        return Spare.NO
+    if kept.is_grey > spare.is_grey or _may_be_another_shot(spare, kept) or not _is_the_lesser(spare, kept):
+        return Spare.NO
+    return Spare.SAME_PICTURE if kept.shared > _WHOLE else Spare.PART
 
 
-@dataclass(frozen=True)
-class _Pair:
-    """Asks whether the child of `spare` can go, if the child of `kept` stays."""
+def _may_be_another_shot(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the frames lie as those of a closer shot or of a pan do, and no edit explains the spare one exactly."""
+    is_closer = spare.zoom > _ENLARGED and kept.shared <= _WHOLE
+    is_panned = spare.has_border and kept.has_border and not spare.is_tilted
+    return (is_closer or is_panned) and spare.rounding.beyond > _EXACT_BUT_FOR_CLIPPING
 
-    spare: _Side
-    kept: _Side
 
-    @property
-    def _swapped(self) -> "_Pair":
-        return _Pair(self.kept, self.spare)
+def _is_the_lesser(spare: Derivation, kept: Derivation) -> bool:
+    """Weigh the signs in order of their strength. The first that speaks for either file decides."""
+    for sign in (_inherits_rounding, _is_saved_from):
+        if sign(kept, spare) or sign(spare, kept):
+            return not sign(kept, spare)
+    if kept.has_border and kept.has_seam:  # the spare one was pasted into the other
+        return False
+    for sign in (_is_altered, _is_poorer):
+        if sign(kept, spare) or sign(spare, kept):
+            return not sign(kept, spare)
+    return _may_share_a_source(spare, _EXACT) and _may_share_a_source(kept, _EXACT)
 
-    def verdict(self) -> Spare:
-        if not (_may_lose(self.spare.child.provenance, self.kept.child.provenance) and self.spare.shows_nothing_more):
-            return Spare.NO
-        if (self.kept.is_grey and not self.spare.is_grey) or not self._is_the_lesser():
-            return Spare.NO
-        return Spare.SAME_PICTURE if self.kept.shared > WHOLE else Spare.PART
 
-    def _is_the_lesser(self) -> bool:
-        """Weigh the signs in order of their strength. The first that speaks for either side decides."""
-        for sign in (_Pair._inherits_rounding, _Pair._is_saved_from, _Pair._is_altered, _Pair._is_poorer):
-            if sign(self._swapped):
-                return False
-            if sign(self):
-                return sign in (_Pair._inherits_rounding, _Pair._is_saved_from) or not self._is_pasted
-        return self._is_equal and not self._is_pasted
+def _inherits_rounding(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one still carries the rounding of the other's JPEG."""
+    own, other = spare.rounding, kept.rounding
+    is_clear = other.trace > max(_STRONG_TRACE, own.trace + _CLEAR_TRACE)
+    return other.is_inherited and other.beyond < _EXPLAINED and is_clear
 
-    @property
-    def _is_pasted(self) -> bool:
-        return bool(self.kept.differences.outside.any()) and self.kept.has_seam
 
-    def _inherits_rounding(self) -> bool:
-        """Whether the spare one still carries the rounding of the other's JPEG."""
-        own, other = self.spare.explanation.rounding, self.kept.explanation.rounding
-        is_clear = other.trace > max(_STRONG_TRACE, own.trace + _CLEAR_TRACE)
-        return other.is_inherited and other.beyond < _EXPLAINED and is_clear
+def _is_saved_from(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one differs from an edit of the other by its own rounding, and not the other way round."""
+    own, other = spare.rounding, kept.rounding
+    if not (own.beyond < min(_EXPLAINED, 0.6 * other.beyond - 0.005) and _is_telling(spare)):
+        return False
+    if kept.zoom > _ENLARGED and other.beyond < _EXPLAINED and own.beyond > _EXACT:
+        return False  # an enlargement can be undone almost exactly
+    if own.beyond < _NEARLY_EXACT:
+        return own.is_even or own.trace < other.trace + _CLEAR_TRACE
+    # Two JPEGs on one grid can cancel each other's traces.
+    return own.is_even and (spare.is_resampled or other.is_even)
 
-    def _is_saved_from(self) -> bool:
-        """Whether the spare one differs from an edit of the other by its own rounding, and not the other way round."""
-        own, other = self.spare.explanation.rounding, self.kept.explanation.rounding
-        if not (own.beyond < min(_EXPLAINED, 0.6 * other.beyond - 0.005) and self._is_tested):
-            return False
-        return own.is_even or (own.beyond < _NEARLY_EXACT and own.trace < other.trace + _CLEAR_TRACE)
 
-    @property
-    def _is_tested(self) -> bool:
-        """Whether the explanation counts. A filter can be undone, so with fine steps it explains either way."""
-        return self.spare.explanation.is_plain or self.spare.child.steps[:3].sum() > _FINE_STEPS
+def _is_altered(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one has gained a mark or a border, lost its colour or its metadata, or been unpacked."""
+    own, other = spare.rounding, kept.rounding
+    if own.beyond > other.beyond + _NEARLY_EXACT or own.is_inherited > other.is_inherited:
+        return False
+    if (spare.zoom > _ENLARGED and own.beyond > _EXPLAINED) or not spare.shows_nothing_more:
+        return False
+    if spare.has_border or kept.child.provenance.is_from_camera > spare.child.provenance.is_from_camera:
+        return True
+    is_unpacked = kept.child.provenance.has_other_loss and spare.child.is_lossless
+    is_explained = own.beyond < _EXPLAINED and (own.is_even or spare.is_plain)
+    return is_explained and (spare.is_marked or spare.is_grey > kept.is_grey or is_unpacked)
 
-    def _is_altered(self) -> bool:
-        """Whether the spare one has gained a mark or a border, or lost its colour or its camera's metadata."""
-        own, other = self.spare.explanation.rounding, self.kept.explanation.rounding
-        if own.beyond > other.beyond + _NEARLY_EXACT or own.is_inherited > other.is_inherited:
-            return False
-        if not self.spare.shows_nothing_more:
-            return False
-        is_stripped = self.kept.child.provenance.is_from_camera > self.spare.child.provenance.is_from_camera
-        is_explained = own.beyond < _EXPLAINED and (own.is_even or self.spare.explanation.is_plain)
-        is_edited = self.spare.differences.mask.any() or self.spare.is_grey > self.kept.is_grey
-        is_unpacked = self.kept.child.provenance.has_other_loss and self.spare.child.is_lossless
-        is_edited = is_edited or is_unpacked
-        return is_stripped or bool(self.spare.differences.outside.any()) or (is_edited and is_explained)
 
-    def _is_poorer(self) -> bool:
-        """Whether the spare one has less real detail, as the smaller or the coarser of two saves of one picture has."""
-        spare, kept = self.spare.child, self.kept.child
-        own, other = self.spare.explanation.rounding, self.kept.explanation.rounding
-        zoom = zoom_of(self.spare.mapping, kept.shape, spare.shape)
-        if own.is_inherited and own.trace > other.trace + _CLEAR_TRACE:
-            return False
-        if self._may_share_a_source and other.beyond > own.beyond + _NEARLY_EXACT:
-            return True
-        if zoom < _REDUCED:
-            # Noise is spread evenly, and real detail is not.
-            flat, detailed = self.kept.own_detail
-            return detailed > max(2, 2.5 * flat, 3 * self.spare.own_detail[1])
-        is_transcoded = spare.provenance.has_other_loss and not kept.provenance.has_other_loss
-        return is_transcoded and zoom < 1.02 and kept.worst_steps[:3].sum() <= _FAIR_STEPS and own.beyond > _EXPLAINED
+def _is_poorer(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one has less real detail, as the smaller or the coarser of two saves of one picture has."""
+    own, other = spare.rounding, kept.rounding
+    if not own.is_even and own.trace > max(other.trace, 0) + _CLEAR_TRACE and own.beyond > _EXACT:
+        return False  # the other may have been made from it
+    gap = other.beyond - own.beyond
+    if kept.zoom > 1 + _RESIZED and other.beyond < _EXPLAINED:
+        return False  # the other has more pixels, but no more detail
+    is_coarser = (gap > _NEARLY_EXACT and _may_share_a_source(spare, _EXACT)) or (
+        gap > _FAR_FINER and _may_share_a_source(spare, _EXACT_BUT_FOR_CLIPPING) and not own.is_inherited
+    )
+    is_enlarged = spare.zoom > 1 + _RESIZED and spare.is_plain and own.beyond < _EXPLAINED and other.beyond < _EXPLAINED
+    return is_coarser or is_enlarged or _has_lost_detail(spare, kept) or _is_transcoded(spare, kept)
 
-    @property
-    def _may_share_a_source(self) -> bool:
-        """Whether the two differ by no more than the rounding of both."""
-        spare, explanation = self.spare, self.spare.explanation
-        if is_whole_pixels(spare.mapping, spare.parent.shape, spare.child.shape):
-            return explanation.is_plain and explanation.rounding.beyond_both < _EXACT
-        return self._is_tested and explanation.rounding.beyond_both < _NEARLY_EXACT
 
-    @property
-    def _is_equal(self) -> bool:
-        return self._may_share_a_source and self._swapped._may_share_a_source
+def _has_lost_detail(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one was reduced, and perhaps enlarged again, so that it lacks detail which the other has."""
+    if abs(spare.zoom - 1) < _RESIZED:
+        return False
+    flat, detailed = kept.own_detail  # noise is spread evenly, and real detail is not
+    if detailed < max(2, 2.5 * flat, 3 * spare.own_detail.detailed):
+        return False
+    if spare.zoom < 1:
+        return kept.child.detail_beyond(spare.zoom) > _REAL_DETAIL
+    return spare.child.detail_beyond(kept.zoom) < _REAL_DETAIL
+
+
+def _is_transcoded(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one has the loss of WebP, HEIC or AVIF, beside a file of fair quality that has none of it."""
+    has_lost = spare.child.provenance.has_other_loss > kept.child.provenance.has_other_loss
+    is_fair = bool(kept.child.worst_steps[:3].sum() <= _FAIR_STEPS)
+    return has_lost and is_fair and spare.zoom < _ENLARGED and spare.rounding.beyond > _EXPLAINED
+
+
+def _may_share_a_source(derivation: Derivation, tolerance: float) -> bool:
+    """Whether the two differ by no more than the rounding of both. Resampling widens the tolerance."""
+    if derivation.is_resampled:
+        return _is_telling(derivation) and derivation.rounding.beyond_both < _NEARLY_EXACT
+    return derivation.is_plain and derivation.rounding.beyond_both < tolerance
+
+
+def _is_telling(derivation: Derivation) -> bool:
+    """Whether an explanation counts. A filter can be undone, so with fine steps it explains either file."""
+    return derivation.is_plain or bool(derivation.child.steps[:3].sum() > _FINE_STEPS)

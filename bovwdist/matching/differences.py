@@ -19,9 +19,11 @@ _MOST_SHADING = 0.7  # root mean square, over cells of 16 pixels
 _MOST_TONE = 45  # by which a tone curve may move any level
 _LEAST_TINT, _TINT_BY_STEP, _TINT_BY_CONTRAST = 5, 0.3, 0.3  # levels of chroma
 _GREY = 1.5
-_BORDER_STEP, _FLAT_BORDER = 12, 0.75  # levels of brightness, and a share of the border's pixels
+_PLAIN_SHARE = 0.75  # of a border's pixels must be its ground
+_BORDER_STEP, _RIPPLE, _FLAT = 12, 4, 0.5  # levels of brightness
 _LARGEST_MARK, _THICKEST_STROKE = 0.25, 0.06  # of the picture's area, and of its long side
 _FEWEST_STROKES = 12  # a mark's area, over the square of its thickness; a disc has under 1
+_FAINTEST_MARK = 18  # levels of brightness
 _LEAST_INK = 0.85
 
 
@@ -54,9 +56,14 @@ class Differences(NamedTuple):
         return values.ravel()[::step][~self.outside.ravel()[::step]]
 
 
+def outside_of(mapping: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Return a mask of the child's pixels that lie outside the parent, by more than registration can be off."""
+    return ~footprint(mapping, shape, 0.3)
+
+
 def find_differences(child: Picture, parent: Picture, mapping: np.ndarray, explanation: Explanation) -> Differences:
     actual, expected = child.gray.astype(np.float32), explanation.expected
-    outside = ~footprint(mapping, child.shape, 0.3)
+    outside = outside_of(mapping, child.shape)
     if outside.any():
         expected = np.where(outside, np.median(actual[outside]), expected)
     difference = actual - expected
@@ -82,6 +89,8 @@ def find_differences(child: Picture, parent: Picture, mapping: np.ndarray, expla
 
 def surroundings(mask: np.ndarray) -> np.ndarray:
     """Widen a mask by the reach of a mark's soft edge, and of the ripples that JPEG puts around it."""
+    if not mask.any():
+        return mask
     side = 2 * round(0.01 * max(mask.shape)) + 11
     return cv2.dilate(mask.view(np.uint8), np.ones((side, side), np.uint8)).view(bool)
 
@@ -93,17 +102,19 @@ def has_other_light(explanation: Explanation, differences: Differences, ignored:
     return bool(np.abs(change).max() > _MOST_TONE or np.sqrt(np.mean(shading**2)) > _MOST_SHADING)
 
 
-def has_added_border(child: Picture, explanation: Explanation, differences: Differences) -> bool:
-    """Whether what lies outside the parent was put there: it is perfectly flat, or it starts at an edge.
+def has_added_border(child: Picture, mapping: np.ndarray) -> bool:
+    """Whether what lies outside the parent was put there: it is perfectly flat, or plain and starts at an edge.
 
     A camera that pans over a bare wall gives neither.
     """
-    outside = differences.outside
-    if not outside.any():
-        return False
-    rim = cv2.dilate(outside.view(np.uint8), np.ones((7, 7), np.uint8)).view(bool) & ~outside
-    step = np.median(np.abs(explanation.drawn[rim] - np.median(child.gray[outside])))
-    return bool(step > _BORDER_STEP or np.mean(np.abs(differences.difference[outside]) < 0.5) > _FLAT_BORDER)
+    outside = outside_of(mapping, child.shape)
+    rim = footprint(mapping, child.shape, -1) & ~footprint(mapping, child.shape, -4)
+    ground = np.median(child.gray[outside])
+    starts_at_edge = rim.any() and np.median(np.abs(child.gray[rim] - ground)) > _BORDER_STEP
+    # JPEG leaves ripples as far as its blocks reach, so a wide border is judged by the rest.
+    distant = ~footprint(mapping, child.shape, compression.BLOCK)
+    deviation = np.quantile(np.abs(child.gray[distant if distant.mean() > 0.02 else outside] - ground), _PLAIN_SHARE)
+    return bool(deviation < (_RIPPLE + child.worst_steps[0] / 4 if starts_at_edge else _FLAT))
 
 
 def is_grey(picture: Picture, mask: np.ndarray) -> bool:
@@ -123,7 +134,7 @@ def has_other_colours(child: Picture, parent: Picture, mapping: np.ndarray, igno
         if outside.any():
             expected[~footprint(mapping, shape, 0)] = np.median(actual[outside])
         errors = np.abs(cv2.GaussianBlur((actual - expected) * weights, (0, 0), 2))
-        contrast = _local_range(cv2.GaussianBlur(expected, (3, 3), 0), 11)
+        contrast = np.minimum(*(_local_range(cv2.GaussianBlur(plane, (3, 3), 0), 11) for plane in (actual, expected)))
         if (errors > _LEAST_TINT + _TINT_BY_STEP * child.worst_steps[0] + _TINT_BY_CONTRAST * contrast).any():
             return True
     return False
@@ -133,6 +144,8 @@ def is_mark(child: Picture, explanation: Explanation, differences: Differences) 
     """Whether the differences are a caption or a watermark: writing in white or black, or a band along an edge."""
     mask = differences.mask
     if mask.mean() > _LARGEST_MARK or not (_is_writing(mask) or _is_band(mask)):
+        return False
+    if np.quantile(np.abs(differences.difference[mask]), 0.75) < _FAINTEST_MARK:
         return False
     # Writing adds edges. That tells it from the picture which shows through where the other one has writing.
     outline = cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)).view(bool)

@@ -10,10 +10,12 @@ from bovwdist.matching import compression
 from bovwdist.matching.affine import zoom_of
 from bovwdist.matching.compression import Rounding, blocks_of, coefficients_of
 from bovwdist.matching.picture import Picture
-from bovwdist.matching.registration import FILTERS, footprint, is_whole_pixels, redraw, robust_fit
+from bovwdist.matching.registration import footprint, other_redrawings, redraw, robust_fit
 
 _SAMPLED_BLOCKS = 1000
 _GAIN = 0.005  # in the share beyond rounding, by which an edit must beat a simpler one
+_FITTED_GAIN = 0.15  # is the fraction that a fitted edit must gain beside
+_UNEXPLAINED = 0.4
 _EXACT, _EXACT_TRACE = 0.03, 0.2
 
 
@@ -36,6 +38,8 @@ class Explanation(NamedTuple):
         The parent's brightness, before and after the edit's filter and tone.
     rounding : Rounding
         How `expected` compares with the child, by the measure of the child's compression.
+    error : float
+        The distance between the two, over a sample.
     is_plain : bool
         Whether the edit only resamples.
     """
@@ -43,7 +47,15 @@ class Explanation(NamedTuple):
     drawn: np.ndarray
     expected: np.ndarray
     rounding: Rounding
+    error: float
     is_plain: bool
+
+    def beats(self, simpler: "Explanation") -> bool:
+        """Whether this explains the child clearly better. Where most lies beyond rounding, that share says little."""
+        factor = 1 if self.is_plain else 1 - _FITTED_GAIN
+        if simpler.rounding.beyond > _UNEXPLAINED:
+            return self.error < factor * simpler.error
+        return self.rounding.beyond < factor * simpler.rounding.beyond - _GAIN
 
 
 def explain(child: Picture, parent: Picture, mapping: np.ndarray, ignored: np.ndarray | None = None) -> Explanation:
@@ -56,18 +68,18 @@ def explain(child: Picture, parent: Picture, mapping: np.ndarray, ignored: np.nd
     drawn = redraw(source, mapping, child.shape)
 
     def trial(expected: np.ndarray, steps: np.ndarray = child.steps, is_plain: bool = True) -> Explanation:
-        rounding = compression.rounding_of(sample.own, sample.coefficients(expected), steps, parents_steps)
-        return Explanation(drawn, expected, rounding, is_plain)
+        coefficients = sample.coefficients(expected)
+        rounding = compression.rounding_of(sample.own, coefficients, steps, parents_steps)
+        return Explanation(drawn, expected, rounding, float(np.linalg.norm(sample.own - coefficients)), is_plain)
 
     def alternatives() -> Iterator[Explanation]:
-        if not is_whole_pixels(mapping, parent.shape, child.shape):
-            yield from (trial(redraw(source, mapping, child.shape, each)) for each in FILTERS[1:])
+        yield from map(trial, other_redrawings(source, mapping, child.shape))
         yield trial(sample.fitted(drawn), is_plain=False)
 
     best = trial(drawn)
-    if best.rounding.beyond > _GAIN:
-        for other in alternatives():
-            best = other if other.rounding.beyond < best.rounding.beyond - _GAIN else best
+    others = alternatives()
+    while best.rounding.beyond > _GAIN and (other := next(others, None)):
+        best = other if other.beats(best) else best
     if best.rounding.beyond > _EXACT and child.earlier_steps is not None:
         other = trial(drawn, child.earlier_steps + child.steps)
         if other.rounding.beyond < _EXACT and other.rounding.trace < _EXACT_TRACE:

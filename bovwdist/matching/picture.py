@@ -5,6 +5,7 @@ from functools import cached_property
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from bovwdist.matching import compression
 from bovwdist.matching.compression import BLOCK
@@ -70,6 +71,17 @@ class Picture:
         """Steps that cover all the compression that the picture is known to have been through."""
         own = _OTHER_CODECS_STEPS if self.provenance.has_other_loss else self.steps
         return own if self.earlier_steps is None else own + self.earlier_steps
+
+    def detail_beyond(self, factor: float) -> float:
+        """Return the detail that a reduction by this factor would lose, over that of the octave below it.
+
+        A photograph has about as much in each octave. One that was enlarged from that size has little in the first.
+        """
+        image, lanczos = Image.fromarray(self.gray.astype(np.float32)), Image.Resampling.LANCZOS
+        size = image.size
+        sizes = [[max(1, round(length * factor / divisor)) for length in size] for divisor in (1, 2)]
+        first, second = (np.asarray(image.resize(each, lanczos).resize(size, lanczos)) for each in sizes)
+        return float(np.linalg.norm(self.gray - first) / (np.linalg.norm(first - second) + 1))
 
     def on_grid(self, plane: np.ndarray, border: int = cv2.BORDER_REPLICATE) -> np.ndarray:
         """Extend a plane of this picture to whole JPEG blocks."""

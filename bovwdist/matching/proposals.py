@@ -12,6 +12,7 @@ import numpy as np
 
 from bovwdist.matching.affine import add_point, solve
 from bovwdist.matching.regions import HASH_BITS, HASH_PARTS, REGIONS, WHOLE_REGIONS
+from bovwdist.matching.verification import FrameMatches, verify
 from bovwdist.simd import kernel, simd, subroutine
 
 _WINDOW = 64  # regions that follow each one in the sorted order
@@ -20,7 +21,7 @@ _BUCKET_BITS = 12  # regions that share these leading bits are never parted
 _WEIGHTS = np.exp(-((np.arange(_MOST_BITS_APART + 1) / 9) ** 2)).astype(np.float32)  # by the bits that differ
 _WHOLE_WEIGHT = 0.25  # two whole pictures match under all eight flips and turns at once
 _HYPOTHESES = 8  # of a pair's matches, whose maps are tried
-_TOLERANCE = 0.2  # of an inlier's distance from the match that gave the map, beside a quarter of its own patch
+_TOLERANCE, _SLACK = 0.2, 0.05  # of an inlier's distance from the match that gave the map, and of that one's patch
 _AXIS_REACH = 0.15  # the ends of a patch's axes, at this share of its side, count as matched points too
 _LEAST_VOTES = 0.95
 PROPOSALS_PER_IMAGE = 3
@@ -117,11 +118,14 @@ def vote(matches: Matches, frames_of: Callable[[np.ndarray], np.ndarray]) -> Pro
     order, weights = order[is_hopeful], weights[is_hopeful]
     starts = np.flatnonzero(np.diff(pair_keys[order], prepend=-1))
 
-    mappings, votes = np.zeros((len(starts), 2, 3), np.float32), np.zeros(len(starts), np.float32)
     frames = frames_of(matches.regions[order]).astype(np.float32)
-    _fit_mappings(np.append(starts, len(order)), frames, weights, mappings, votes)
-    found = Proposals(images[order[starts]], mappings, votes)
-    return best_of_each_image(found.take(np.flatnonzero(votes >= _LEAST_VOTES)))
+    slack = _SLACK * np.linalg.norm(frames[:, 1, :, :2], axis=(1, 2))
+    edges, points = np.append(starts, len(order)), places[order] + [0, REGIONS]
+    verified = verify(FrameMatches(edges, frames, points, weights, slack), _HYPOTHESES, _TOLERANCE)
+    mappings = np.zeros((len(starts), 2, 3), np.float32)
+    _fit_mappings(edges, frames, weights * verified.is_inlier, np.empty((3, 5)), mappings)
+    found = Proposals(images[order[starts]], mappings, verified.totals)
+    return best_of_each_image(found.take(np.flatnonzero(found.votes >= _LEAST_VOTES)))
 
 
 def best_of_each_image(proposals: Proposals) -> Proposals:
@@ -155,47 +159,14 @@ def _scan(hashes: np.ndarray, groups: np.ndarray, found: np.ndarray) -> int:
 
 @kernel
 def _fit_mappings(
-    edges: np.ndarray, frames: np.ndarray, weights: np.ndarray, mappings: np.ndarray, votes: np.ndarray
+    edges: np.ndarray, frames: np.ndarray, weights: np.ndarray, sums: np.ndarray, mappings: np.ndarray
 ) -> None:
-    """For each pair, try the maps that its closest matches give alone, and fit one to the inliers of the best."""
-    trial = np.empty((2, 3), np.float32)
-    sums = np.empty((3, 5))
-    for pair in range(len(votes)):
-        first, end = edges[pair], edges[pair + 1]
-        best = first
-        for hypothesis in range(first, min(end, first + _HYPOTHESES)):
-            total = _sum_inliers(frames[first:end], weights[first:end], frames[hypothesis], trial, sums)
-            if total > votes[pair]:
-                votes[pair], best = total, hypothesis
-        _sum_inliers(frames[first:end], weights[first:end], frames[best], trial, sums)
-        solve(sums, mappings[pair])
-
-
-@subroutine
-def _sum_inliers(
-    frames: np.ndarray, weights: np.ndarray, hypothesis: np.ndarray, mapping: np.ndarray, sums: np.ndarray
-) -> float:
-    """Return the weight of the matches that agree with one, and leave their normal equations in `sums`."""
-    sums[:] = 0
-    _add_match(hypothesis, 1.0, sums)
-    solve(sums, mapping)
-    sums[:] = 0
-    total = 0.0
-    for match in range(len(weights)):
-        source, target = frames[match, 0], frames[match, 1]
-        miss = distance = axis_miss = axis = 0.0
-        for row in range(2):
-            mapped = mapping[row, 0] * source[0, 2] + mapping[row, 1] * source[1, 2] + mapping[row, 2]
-            miss += (mapped - target[row, 2]) ** 2
-            distance += (target[row, 2] - hypothesis[1, row, 2]) ** 2
-            for column in range(2):
-                mapped = mapping[row, 0] * source[0, column] + mapping[row, 1] * source[1, column]
-                axis_miss += (mapped - target[row, column]) ** 2
-                axis += target[row, column] ** 2
-        if axis_miss < 0.25 * axis and np.sqrt(miss) < _TOLERANCE * (np.sqrt(distance) + 0.25 * np.sqrt(axis)):
-            total += weights[match]
+    """Fit each pair's affine map to its matches, by weighted least squares."""
+    for pair in range(len(mappings)):
+        sums[:] = 0
+        for match in range(edges[pair], edges[pair + 1]):
             _add_match(frames[match], float(weights[match]), sums)
-    return total
+        solve(sums, mappings[pair])
 
 
 @subroutine

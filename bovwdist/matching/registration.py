@@ -1,5 +1,7 @@
 """Register two images to a small fraction of a pixel, and draw one in the other's frame as an editor would have."""
 
+from collections.abc import Iterator
+
 import cv2
 import numpy as np
 from PIL import Image
@@ -8,9 +10,6 @@ from PIL.Image import Resampling
 from bovwdist.matching.affine import area_ratio, square, warp_of, zoom_of
 from bovwdist.matching.alignment import align
 
-# Editors resize with one of these. The first is the most faithful.
-FILTERS = tuple(Resampling[name] for name in ("LANCZOS", "BICUBIC", "BILINEAR", "BOX", "NEAREST"))
-_WARP_FILTERS = dict(zip(FILTERS, (cv2.INTER_CUBIC, cv2.INTER_CUBIC, cv2.INTER_LINEAR), strict=False))
 _COARSE_PIXELS = (80**2, 240**2)  # block matching works at each of these sizes in turn
 _FINE_SIDES = (400, 1600)  # and then Gauss-Newton steps at each of these
 _STEPS, _SETTLED = 5, 0.02  # at most, and the movement in pixels that ends them
@@ -43,20 +42,32 @@ def reduced(image: np.ndarray, side: float) -> np.ndarray:
     return image if factor >= 1 else cv2.resize(image, size, interpolation=cv2.INTER_AREA)
 
 
-def redraw(
-    source: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...], resampling: Resampling = FILTERS[0]
-) -> np.ndarray:
-    """Resample one float32 plane into a frame of this shape. Its edges are repeated."""
-    linear = warp_of(mapping, source.shape, shape)[:2, :2]
-    scales = np.linalg.norm(linear, axis=0)
-    if _is_upright(mapping) and np.abs(scales - 1).max() > 1e-6:
-        return _resized(source, mapping, shape, resampling)
+def redraw(source: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Resample one float32 plane into a frame of this shape, as faithfully as can be. Its edges are repeated."""
+    if is_whole_pixels(mapping, source.shape, shape):
+        return _warped(source, mapping, shape, cv2.INTER_NEAREST)
+    if _is_upright(mapping):
+        return _resized(source, mapping, shape, Resampling.LANCZOS)
+    scales = np.linalg.norm(warp_of(mapping, source.shape, shape)[:2, :2], axis=0)
     if scales.min() < 0.9:
         size = np.maximum(np.rint(source.shape[::-1] * np.minimum(scales, 1)), 1).astype(int).tolist()
         source = np.asarray(Image.fromarray(source).resize(size, Resampling.LANCZOS))
+    return _warped(source, mapping, shape, cv2.INTER_CUBIC)
+
+
+def other_redrawings(source: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    """Yield what the other common filters give. OpenCV's do not smooth an image before they reduce it."""
+    if is_whole_pixels(mapping, source.shape, shape):
+        return
+    if _is_upright(mapping):
+        for resampling in (Resampling.BICUBIC, Resampling.BILINEAR, Resampling.BOX):
+            yield _resized(source, mapping, shape, resampling)
+    for flags in (cv2.INTER_LINEAR, cv2.INTER_CUBIC, cv2.INTER_NEAREST):
+        yield _warped(source, mapping, shape, flags)
+
+
+def _warped(source: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...], flags: int) -> np.ndarray:
     warp = warp_of(mapping, source.shape, shape)[:2]
-    is_whole = is_whole_pixels(mapping, source.shape, shape)
-    flags = cv2.INTER_NEAREST if is_whole else _WARP_FILTERS.get(resampling, cv2.INTER_NEAREST)
     return cv2.warpAffine(source, warp, shape[1::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from bovwdist.matching.affine import FLIPS_AND_TURNS, SAME_FRAME, corner_distance, warp_of
 from bovwdist.matching.alignment import Alignment, align, detail_of
-from bovwdist.matching.comparison import shows_nothing_more
+from bovwdist.matching.derivation import Derivation
 from bovwdist.matching.picture import Picture
 
 COMPARED_SIDE = 512  # files are decoded at this size, where the words on two copies of one form differ
@@ -78,8 +78,9 @@ def judge_files(a: Picture, b: Picture, verdict: Verdict) -> Relation:
         if found.contradicting > _MOST_CONTRADICTING * found.cells:
             return Relation.NONE
     turn = _nearest_turn(verdict.mapping)
-    smaller_first = (a, b, cv2.invertAffineTransform(turn)) if a.gray.size < b.gray.size else (b, a, turn)
-    if verdict.doubt & Doubt.SAME_PICTURE and shows_nothing_more(*smaller_first):
+    of_b = Derivation(b, a, turn)
+    of_smaller = of_b.reversed() if a.gray.size < b.gray.size else of_b
+    if verdict.doubt & Doubt.SAME_PICTURE and of_smaller.shows_nothing_more:
         return Relation.COPY if np.array_equal(turn, SAME_FRAME) else Relation.RELATED
     return verdict.relation
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from bovwdist.inputs.decoding.decode import jpeg_bytes
 from bovwdist.inputs.decoding.pixels import Content, decoded
 from bovwdist.model import Model
-from bovwdist.retrieval.geometry import FEWEST_INLIERS
+from bovwdist.retrieval.objects.two_images import FEWEST_INLIERS
 from bovwdist.serving.hits import Hit
 from bovwdist.serving.originals import Originals, matched_points
 from bovwdist.serving.suspects import Suspect, class_examples

@@ -10,12 +10,11 @@ import numpy as np
 from bovwdist.artifacts.collection import Collection
 from bovwdist.artifacts.model import Catalogue
 from bovwdist.errors import BovwError, BovwWarning, UnreadableFile
-from bovwdist.features.descriptors import Descriptors
-from bovwdist.features.keypoints import without_frames
 from bovwdist.features.sift import Sift
 from bovwdist.inputs.contents import CHANGED, is_unchanged, read_file
 from bovwdist.inputs.decoding.pixels import Content, pixels_of
-from bovwdist.retrieval import geometry
+from bovwdist.retrieval.objects import two_images
+from bovwdist.retrieval.objects.keypoints import Keypoints, extent_of, from_stored
 from bovwdist.settings import Limits
 from bovwdist.storage import faults
 from bovwdist.storage.filesystems import overlapped
@@ -54,13 +53,21 @@ def read_originals(catalogue: Catalogue, rows: Sequence[int]) -> Originals:
 
 
 def matched_points(query: Content, others: Iterable[bytes], limits: Limits) -> list[np.ndarray]:
-    """For each of the others, the pairs of points that geometry confirms."""
+    """Return for each of the others the points that geometry confirms: x and y in the query, and then in the other.
 
-    def keypoints(content: Content) -> Descriptors:
-        return without_frames(_MATCHING_SIFT.extract(pixels_of(content, _MATCHING_SIDE, limits)))
+    They are in fractions of the images' sides.
+    """
 
-    in_query = keypoints(query)
-    return [geometry.inliers(in_query, keypoints(other)) for other in others]
+    def keypoints(content: Content) -> tuple[Keypoints, np.ndarray]:
+        pixels = pixels_of(content, _MATCHING_SIDE, limits)
+        extent = extent_of(pixels.shape[1], pixels.shape[0])
+        return from_stored(_MATCHING_SIFT.extract(pixels), extent), extent
+
+    in_query, query_extent = keypoints(query)
+    return [
+        np.hstack(two_images.inliers(in_query, in_other)) / np.append(query_extent, extent)
+        for in_other, extent in map(keypoints, others)
+    ]
 
 
 def _file_or_problem(collection: Collection, row: int) -> bytes | str:

@@ -16,10 +16,10 @@ from bovwdist.evaluation.ranking import best_first
 from bovwdist.features.paper_colour import PAPER_BINS, paper_histogram
 from bovwdist.inputs.contents import content_id
 from bovwdist.inputs.decoding.pixels import Box, Content, cropped, pixels_of
-from bovwdist.retrieval import geometry
 from bovwdist.retrieval.approximate import CompressedIndex
 from bovwdist.retrieval.modes.base import Gallery, Query, Scored, SearchMode
 from bovwdist.retrieval.modes.objects import ObjectSearch
+from bovwdist.retrieval.objects import two_images
 from bovwdist.retrieval.objects.finder import FEWEST_INLIERS, Found, ObjectFinder
 from bovwdist.retrieval.objects.keypoints import of_query
 from bovwdist.serving.hits import Hit
@@ -244,6 +244,6 @@ class Searcher:
         originals.warn()
         matches = matched_points(content, originals.contents.values(), self._model.variant.limits)
         for hit, points in zip(hits, matches, strict=True):
-            hit["inliers"] = len(points) if len(points) >= geometry.FEWEST_INLIERS else 0
+            hit["inliers"] = len(points) if len(points) >= two_images.FEWEST_INLIERS else 0
             hit["score"] = round(hit["score"] + hit["inliers"], 6)
         return sorted(hits, key=lambda hit: -hit["score"])

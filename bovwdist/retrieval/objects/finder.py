@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bovwdist.evaluation.ranking import best_first
-from bovwdist.retrieval.objects import verification
+from bovwdist.retrieval.objects import geometry
 from bovwdist.retrieval.objects.keypoints import Keypoints, extent_of
 from bovwdist.retrieval.objects.postings import Matches, Postings, Probes, decoded_frames
 from bovwdist.retrieval.objects.tree import WordTree
@@ -70,8 +70,8 @@ class ObjectFinder:
     def outline(self, row: int, inliers: Inliers, query_size: tuple[int, int]) -> np.ndarray:
         """(4, 2): the query's corners in the image's pixels."""
         extent = extent_of(*query_size)
-        homography = verification.mapping(inliers.in_query, inliers.in_image, extent)
-        return verification.mapped(verification.corners(extent), homography) * self.size_of(row).max()
+        homography = geometry.mapping(inliers.in_query, inliers.in_image, extent)
+        return geometry.mapped(geometry.corners(extent), homography) * self.size_of(row).max()
 
     def _expanded(self, found: Found, allowed: np.ndarray, expansions: int) -> Found:
         """Query expansion: what is like the object in a sure hit is probably the object too."""
@@ -110,7 +110,7 @@ class ObjectFinder:
         if not len(best):
             return Found(votes, {})
         pairs = self._pairs(best, probes, by_shard)
-        support, is_inlier = verification.verify(pairs)
+        support, is_inlier = geometry.verify(pairs)
         votes[best] += _SUPPORT_GAIN * support
         inliers = {}
         for row, start, end in zip(best.tolist(), pairs.edges, pairs.edges[1:], strict=False):
@@ -118,7 +118,7 @@ class ObjectFinder:
             inliers[row] = Inliers(pairs.query_frames[kept, :2], pairs.image_frames[kept, :2])
         return Found(votes / self._norms, inliers)
 
-    def _pairs(self, rows: np.ndarray, probes: Probes, by_shard: Sequence[Matches]) -> verification.Pairs:
+    def _pairs(self, rows: np.ndarray, probes: Probes, by_shard: Sequence[Matches]) -> geometry.Pairs:
         counts, keypoints, frames, weights = [], [], [], []
         for number, position in self._places[rows].tolist():
             matches = by_shard[number]
@@ -131,7 +131,7 @@ class ObjectFinder:
         sizes = np.repeat([self.size_of(row) for row in rows], counts, axis=0)
         image_frames = decoded_frames(np.concatenate(frames), sizes)
         query_frames = probes.frames[np.concatenate(keypoints)]
-        return verification.Pairs(np.cumsum([0, *counts]), query_frames, image_frames, np.concatenate(weights))
+        return geometry.Pairs(np.cumsum([0, *counts]), query_frames, image_frames, np.concatenate(weights))
 
 
 def _temper_common(by_shard: Sequence[Matches], keypoint_count: int) -> None:

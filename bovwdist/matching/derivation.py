@@ -1,0 +1,121 @@
+"""The hypothesis that one picture was made from another, and all that follows from it. Each fact is computed once."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bovwdist.matching import differences
+from bovwdist.matching.affine import zoom_of
+from bovwdist.matching.compression import Rounding
+from bovwdist.matching.differences import Differences
+from bovwdist.matching.explanation import Explanation, explain
+from bovwdist.matching.picture import Picture
+from bovwdist.matching.registration import footprint, is_whole_pixels
+
+_MOST_IGNORED = 0.7  # of a picture, by the second fit
+_LEAST_TILT = 0.02  # radians
+
+
+class OwnDetail(NamedTuple):
+    """The root mean square of what a parent does not explain, in the child's flattest and most detailed thirds."""
+
+    flat: float
+    detailed: float
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The mapping goes from the parent to the child."""
+
+    child: Picture
+    parent: Picture
+    mapping: np.ndarray
+
+    def reversed(self) -> "Derivation":
+        return Derivation(self.parent, self.child, cv2.invertAffineTransform(self.mapping))
+
+    @cached_property
+    def shared(self) -> float:
+        """The share of the child that lies on the parent."""
+        return float(footprint(self.mapping, (64, 64), 0).mean())
+
+    @property
+    def zoom(self) -> float:
+        return zoom_of(self.mapping, self.parent.shape, self.child.shape)
+
+    @property
+    def is_resampled(self) -> bool:
+        return not is_whole_pixels(self.mapping, self.parent.shape, self.child.shape)
+
+    @property
+    def is_tilted(self) -> bool:
+        lesser, greater = np.sort(np.abs(self.mapping[0, :2]))
+        return bool(lesser > _LEAST_TILT * greater)
+
+    @cached_property
+    def has_border(self) -> bool:
+        """Whether some of the child lies outside the parent."""
+        return bool(differences.outside_of(self.mapping, self.child.shape).any())
+
+    @cached_property
+    def _fit(self) -> tuple[Explanation, Differences]:
+        """Any differences would bend the edit, so it is fitted again without them."""
+        explanation = explain(self.child, self.parent, self.mapping)
+        found = differences.find_differences(self.child, self.parent, self.mapping, explanation)
+        ignored = differences.surroundings(found.mask & ~found.outside)
+        if 0 < ignored.mean() < _MOST_IGNORED:
+            explanation = explain(self.child, self.parent, self.mapping, ignored)
+            found = differences.find_differences(self.child, self.parent, self.mapping, explanation)
+        return explanation, found
+
+    @property
+    def rounding(self) -> Rounding:
+        return self._fit[0].rounding
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the edit that explains the child best only resamples."""
+        return self._fit[0].is_plain
+
+    @property
+    def is_marked(self) -> bool:
+        return self.shows_nothing_more and bool(self._fit[1].mask.any())
+
+    @cached_property
+    def shows_nothing_more(self) -> bool:
+        """Whether the child adds to the parent at most a plain border and, unless it is a document, written marks."""
+        if self.has_border and not differences.has_added_border(self.child, self.mapping):
+            return False
+        explanation, found = self._fit
+        if found.mask.any() and (self.parent.is_document or not differences.is_mark(self.child, explanation, found)):
+            return False
+        marked = differences.surroundings(found.mask)
+        return not (
+            differences.has_other_light(explanation, found, marked)
+            or differences.has_other_colours(self.child, self.parent, self.mapping, marked)
+        )
+
+    @cached_property
+    def is_grey(self) -> bool:
+        """Whether the child has no colour where it lies on the parent."""
+        return differences.is_grey(self.child, footprint(self.mapping, self.child.shape, 0))
+
+    @cached_property
+    def own_detail(self) -> OwnDetail:
+        found = self._fit[1]
+        squares = found.typical(found.excess)[np.argsort(found.typical(found.contrast))] ** 2
+        flat, _, detailed = (float(np.sqrt(part.sum() / max(len(part), 1))) for part in np.array_split(squares, 3))
+        return OwnDetail(flat, detailed)
+
+    @property
+    def has_seam(self) -> bool:
+        """Whether the parent's outline is an edge in the child, as it is where one picture was pasted into another."""
+        edges = cv2.morphologyEx(self.child.gray, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+        on_outline, further_out = (
+            edges[footprint(self.mapping, edges.shape, margin + 1) & ~footprint(self.mapping, edges.shape, margin)]
+            for margin in (0, 3)
+        )
+        return bool(len(on_outline) and len(further_out) and np.median(on_outline) > 2 * np.median(further_out) + 4)
