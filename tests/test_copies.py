@@ -378,4 +378,14 @@ def test_any_shape_can_be_compared_under_any_mapping(shape, levels):
     a, b, other = (picture_of(data) for data in (encoded(image), as_jpeg(image), as_jpeg(photo(0, (90, 60)))))
     assert compare(a, b, SAME_FRAME)[0] == Spare.NO or levels == 1
     for mapping in (SAME_FRAME, *(SAME_FRAME + random.normal(0, 0.4, (8, 2, 3))), SAME_FRAME * 1e-4, SAME_FRAME * 900):
-        assert compare(a, other, mapping) == (Spare.NO, Spare.NO) or shape == (1, 1)
+        assert compare(a, other, mapping) == (Spare.NO, Spare.NO)
+
+
+def test_a_large_photo_is_compared_down_to_its_pixels():
+    original = as_jpeg(noisy(photo(0, (2400, 1600)), np.random.default_rng(0), 3), 92)
+    picture = opened(original)
+    for copy in (as_jpeg(picture, 80), as_jpeg(picture.resize((1500, 1000))), encoded(captioned(picture, "A CAPTION"))):
+        assert verdicts(original, copy) == (Spare.NO, Spare.SAME_PICTURE)
+    speck = np.array(picture)
+    speck[700:703, 900:903] ^= 64
+    assert verdicts(original, as_jpeg(speck, 90)) == (Spare.NO, Spare.NO)

@@ -11,7 +11,7 @@ from bovwdist.simd import subroutine
 SAME_FRAME = np.array([[1.0, 0, 0], [0, 1, 0]])
 _FLIPS = np.array([[[x, 0, x < 0], [0, y, y < 0]] for y in (1, -1) for x in (1, -1)], float)
 FLIPS_AND_TURNS = np.concatenate([_FLIPS, _FLIPS[:, ::-1]])  # the mappings that keep the frame; the first is SAME_FRAME
-_CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
+CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
 
 
 def warp_of(mapping: np.ndarray, source: tuple[int, ...], target: tuple[int, ...]) -> np.ndarray:
@@ -41,7 +41,7 @@ def zoom_of(mapping: np.ndarray, source: tuple[int, ...], target: tuple[int, ...
 
 def corner_distance(mapping: np.ndarray, other: np.ndarray) -> np.ndarray:
     """Return how far apart two mappings put any corner, in fractions of a side. `other` may hold several."""
-    return np.abs((mapping - other) @ _CORNERS).max(axis=(-2, -1))
+    return np.abs((mapping - other) @ CORNERS).max(axis=(-2, -1))
 
 
 def _to_pixels(shape: tuple[int, ...]) -> np.ndarray:

@@ -19,6 +19,7 @@ from bovwdist.provenance import Provenance
 
 _WHOLE = 0.9  # of a picture must be in its copy for that to be more than a part of it
 _LEAST_SHARED = 0.1  # of each of the two
+_SMALLEST_SIDE = 16  # pixels
 
 # These are shares of a file's coefficients that lie beyond its rounding.
 _EXACT = 0.003
@@ -29,7 +30,7 @@ _FAR_FINER = 0.2  # is the gap between two saves of one picture, of which one ha
 
 _CLEAR_TRACE = 0.12  # is the least gap between two traces that says which file has inherited
 _STRONG_TRACE = 0.2  # a weaker one can come from clipping, or from coarse steps on one grid
-_REAL_DETAIL = 0.6  # as `Picture.detail_beyond` measures it
+_MORE_DETAIL, _MUCH_MORE_DETAIL = 3, 10  # between what each file has and the other lacks
 _ENLARGED, _RESIZED = 1.02, 0.2  # a zoom, and a change of zoom
 _FINE_STEPS, _FAIR_STEPS = steps_at(94)[:3].sum(), steps_at(70)[:3].sum()
 
@@ -47,6 +48,8 @@ def compare(a: Picture, b: Picture, mapping: np.ndarray) -> tuple[Spare, Spare]:
 
     The mapping goes from `a` to `b`, and need only be as good as their thumbnails allow.
     """
+    if min(*a.shape, *b.shape) < _SMALLEST_SIDE:
+        return Spare.NO, Spare.NO
     if not (_holds_no_more(a.provenance, b.provenance) or _holds_no_more(b.provenance, a.provenance)):
         return Spare.NO, Spare.NO
     of_b = Derivation(b, a, register(a.gray, b.gray, mapping))
@@ -128,7 +131,8 @@ def _is_poorer(spare: Derivation, kept: Derivation) -> bool:
     """Whether the spare one has less real detail, as the smaller or the coarser of two saves of one picture has."""
     own, other = spare.rounding, kept.rounding
     if not own.is_even and own.trace > max(other.trace, 0) + _CLEAR_TRACE and own.beyond > _EXACT:
-        return False  # the other may have been made from it
+        # The other may have been made from it. The clipped ripples around print leave such a trace too.
+        return _has_lost_detail(spare, kept, _MUCH_MORE_DETAIL)
     gap = other.beyond - own.beyond
     if kept.zoom > 1 + _RESIZED and other.beyond < _EXPLAINED:
         return False  # the other has more pixels, but no more detail
@@ -136,19 +140,17 @@ def _is_poorer(spare: Derivation, kept: Derivation) -> bool:
         gap > _FAR_FINER and _may_share_a_source(spare, _EXACT_BUT_FOR_CLIPPING) and not own.is_inherited
     )
     is_enlarged = spare.zoom > 1 + _RESIZED and spare.is_plain and own.beyond < _EXPLAINED and other.beyond < _EXPLAINED
-    return is_coarser or is_enlarged or _has_lost_detail(spare, kept) or _is_transcoded(spare, kept)
+    return is_coarser or is_enlarged or _has_lost_detail(spare, kept, _MORE_DETAIL) or _is_transcoded(spare, kept)
 
 
-def _has_lost_detail(spare: Derivation, kept: Derivation) -> bool:
+def _has_lost_detail(spare: Derivation, kept: Derivation, ratio: float) -> bool:
     """Whether the spare one was reduced, and perhaps enlarged again, so that it lacks detail which the other has."""
     if abs(spare.zoom - 1) < _RESIZED:
         return False
     flat, detailed = kept.own_detail  # noise is spread evenly, and real detail is not
-    if detailed < max(2, 2.5 * flat, 3 * spare.own_detail.detailed):
+    if detailed < max(2, 2.5 * flat, ratio * spare.own_detail.detailed):
         return False
-    if spare.zoom < 1:
-        return kept.child.detail_beyond(spare.zoom) > _REAL_DETAIL
-    return spare.child.detail_beyond(kept.zoom) < _REAL_DETAIL
+    return kept.has_real_detail if spare.zoom < 1 else not spare.has_real_detail
 
 
 def _is_transcoded(spare: Derivation, kept: Derivation) -> bool:

@@ -122,9 +122,10 @@ def steps_at_scale(steps: np.ndarray, zoom: float) -> np.ndarray:
     return zoom * steps.reshape(BLOCK, BLOCK)[np.ix_(frequencies, frequencies)].ravel()
 
 
-def earlier_steps(blocks: np.ndarray) -> np.ndarray | None:
-    """Return the steps of a coarse JPEG that these blocks still show, though they have been saved again since."""
-    low = coefficients_of(blocks[:: len(blocks) // _SAMPLED_BLOCKS * 2 + 1])[:, LOW_FREQUENCIES]
+def earlier_steps(plane: np.ndarray) -> np.ndarray | None:
+    """Return the steps of a coarse JPEG that a plane still shows, though it has been saved again since."""
+    count = plane.size // BLOCK**2
+    low = coefficients_of(blocks_of(plane, np.arange(0, count, count // _SAMPLED_BLOCKS * 2 + 1)))[:, LOW_FREQUENCIES]
     rows, columns = np.nonzero(np.abs(low) > 2)
     multiples = low[rows, columns] / _LOW_STEPS[:, columns]
     is_nonzero = np.abs(multiples) > 0.5

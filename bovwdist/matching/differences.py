@@ -87,6 +87,16 @@ def find_differences(child: Picture, parent: Picture, mapping: np.ndarray, expla
     return found._replace(mask=mask & (neighbours > 3))  # a lone pixel is noise
 
 
+def fine_errors(child: Picture, parent: Picture, mapping: np.ndarray) -> np.ndarray:
+    """Return a quick 8-bit score of how much each pixel differs in fine detail, beyond what its contrast excuses."""
+    planes = child.gray, redraw(parent.gray, mapping, child.shape)
+    difference = cv2.subtract(*planes, dtype=cv2.CV_16S)
+    errors = cv2.convertScaleAbs(cv2.GaussianBlur(difference, (3, 3), 0) - cv2.blur(difference, (15, 15)))
+    return cv2.subtract(
+        errors, cv2.convertScaleAbs(np.minimum(*map(_local_range, planes)), alpha=_MOST_ERROR_BY_CONTRAST)
+    )
+
+
 def surroundings(mask: np.ndarray) -> np.ndarray:
     """Widen a mask by the reach of a mark's soft edge, and of the ripples that JPEG puts around it."""
     if not mask.any():

@@ -63,7 +63,7 @@ class Picture:
     @cached_property
     def earlier_steps(self) -> np.ndarray | None:
         """The steps of a coarser JPEG that the pixels still show."""
-        earlier = compression.earlier_steps(compression.blocks_of(self.on_grid(self.gray)))
+        earlier = compression.earlier_steps(self.on_grid(self.gray))
         return earlier if earlier is not None and earlier[:3].sum() > 1.2 * self.steps[:3].sum() else None
 
     @property
@@ -71,6 +71,22 @@ class Picture:
         """Steps that cover all the compression that the picture is known to have been through."""
         own = _OTHER_CODECS_STEPS if self.provenance.has_other_loss else self.steps
         return own if self.earlier_steps is None else own + self.earlier_steps
+
+    def reduced(self, factor: float) -> "Picture":
+        """Return a smaller picture, whose steps stand for what is left of this one's compression."""
+        if factor >= 1:
+            return self
+        steps = np.maximum(compression.steps_at_scale(self.worst_steps, factor), 1)
+        return Picture(reduced(self.pixels, factor * max(self.shape)), Provenance(steps=steps))
+
+    def window(self, start: np.ndarray, end: np.ndarray) -> tuple["Picture", np.ndarray]:
+        """Cut out what lies between two points of x and y. Also return the (3, 3) mapping from that to the whole."""
+        size = np.array(self.shape[::-1])
+        start = np.clip(start, 0, size - 1).astype(int)
+        (left, top), (right, bottom) = start, np.clip(end, start + 1, size).astype(int)
+        grid = tuple(((self.provenance.grid - start) % BLOCK).tolist())
+        mapping = np.array([[right - left, 0, left], [0, bottom - top, top], [0, 0, 1]]) / np.append(size, 1)[:, None]
+        return Picture(self.pixels[top:bottom, left:right].copy(), self.provenance._replace(grid=grid)), mapping
 
     def detail_beyond(self, factor: float) -> float:
         """Return the detail that a reduction by this factor would lose, over that of the octave below it.

@@ -23,6 +23,7 @@ _WHOLE_WEIGHT = 0.25  # two whole pictures match under all eight flips and turns
 _HYPOTHESES = 8  # of a pair's matches, whose maps are tried
 _TOLERANCE, _SLACK = 0.2, 0.05  # of an inlier's distance from the match that gave the map, and of that one's patch
 _AXIS_REACH = 0.15  # the ends of a patch's axes, at this share of its side, count as matched points too
+_REWEIGHTINGS, _USUAL_MISS = 3, 0.015  # the second is in fractions of a side
 _LEAST_VOTES = 0.95
 PROPOSALS_PER_IMAGE = 3
 
@@ -123,7 +124,7 @@ def vote(matches: Matches, frames_of: Callable[[np.ndarray], np.ndarray]) -> Pro
     edges, points = np.append(starts, len(order)), places[order] + [0, REGIONS]
     verified = verify(FrameMatches(edges, frames, points, weights, slack), _HYPOTHESES, _TOLERANCE)
     mappings = np.zeros((len(starts), 2, 3), np.float32)
-    _fit_mappings(edges, frames, weights * verified.is_inlier, np.empty((3, 5)), mappings)
+    _fit_mappings(edges, verified.proposers, frames, weights * verified.is_inlier, np.empty((3, 5)), mappings)
     found = Proposals(images[order[starts]], mappings, verified.totals)
     return best_of_each_image(found.take(np.flatnonzero(found.votes >= _LEAST_VOTES)))
 
@@ -159,14 +160,29 @@ def _scan(hashes: np.ndarray, groups: np.ndarray, found: np.ndarray) -> int:
 
 @kernel
 def _fit_mappings(
-    edges: np.ndarray, frames: np.ndarray, weights: np.ndarray, sums: np.ndarray, mappings: np.ndarray
+    edges: np.ndarray,
+    proposers: np.ndarray,
+    frames: np.ndarray,
+    weights: np.ndarray,
+    sums: np.ndarray,
+    mappings: np.ndarray,
 ) -> None:
-    """Fit each pair's affine map to its matches, by weighted least squares."""
+    """Fit each pair's affine map to its matches, by iteratively reweighted least squares from its proposer's map."""
     for pair in range(len(mappings)):
+        mapping = mappings[pair]
         sums[:] = 0
-        for match in range(edges[pair], edges[pair + 1]):
-            _add_match(frames[match], float(weights[match]), sums)
-        solve(sums, mappings[pair])
+        _add_match(frames[proposers[pair]], 1.0, sums)
+        solve(sums, mapping)
+        for _ in range(_REWEIGHTINGS):
+            sums[:] = 0
+            for match in range(edges[pair], edges[pair + 1]):
+                x, y, miss = frames[match, 0, 0, 2], frames[match, 0, 1, 2], 0.0
+                for row in range(2):
+                    miss += (
+                        mapping[row, 0] * x + mapping[row, 1] * y + mapping[row, 2] - frames[match, 1, row, 2]
+                    ) ** 2
+                _add_match(frames[match], weights[match] / (1 + miss / _USUAL_MISS**2), sums)
+            solve(sums, mapping)
 
 
 @subroutine

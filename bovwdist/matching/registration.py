@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from PIL.Image import Resampling
 
-from bovwdist.matching.affine import area_ratio, square, warp_of, zoom_of
+from bovwdist.matching.affine import CORNERS, area_ratio, square, warp_of, zoom_of
 from bovwdist.matching.alignment import align
 
 _COARSE_PIXELS = (80**2, 240**2)  # block matching works at each of these sizes in turn
@@ -15,7 +15,6 @@ _FINE_SIDES = (400, 1600)  # and then Gauss-Newton steps at each of these
 _STEPS, _SETTLED = 5, 0.02  # at most, and the movement in pixels that ends them
 _SAMPLES = 20_000
 _WHOLE_PIXEL = 0.25  # an edge that lies this close to a border between pixels was cut there
-_CORNERS = np.array([[0, 1, 0, 1], [0, 0, 1, 1], [1, 1, 1, 1]])
 
 
 def register(a: np.ndarray, b: np.ndarray, mapping: np.ndarray) -> np.ndarray:
@@ -43,7 +42,7 @@ def reduced(image: np.ndarray, side: float) -> np.ndarray:
 
 
 def redraw(source: np.ndarray, mapping: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Resample one float32 plane into a frame of this shape, as faithfully as can be. Its edges are repeated."""
+    """Resample one plane into a frame of this shape, as faithfully as can be. Its edges are repeated."""
     if is_whole_pixels(mapping, source.shape, shape):
         return _warped(source, mapping, shape, cv2.INTER_NEAREST)
     if _is_upright(mapping):
@@ -79,12 +78,16 @@ def is_whole_pixels(mapping: np.ndarray, source: tuple[int, ...], target: tuple[
 
 def footprint(mapping: np.ndarray, shape: tuple[int, ...], margin: float) -> np.ndarray:
     """Return a mask of the target's pixels whose centres lie on the source, or up to `margin` pixels outside it."""
+    # The footprint is convex, so each row has one run of such pixels.
     to_source = np.linalg.inv(warp_of(mapping, (1, 1), shape))
-    y, x = (axis.astype(np.float32) for axis in np.ogrid[: shape[0], : shape[1]])
-    inside = np.ones(shape[:2], bool)
+    first, last = np.zeros(shape[0]), np.full(shape[0], shape[1] - 1.0)
     for across, down, offset in to_source[:2].tolist():
-        inside &= np.abs(across * x + (down * y + offset)) <= 0.5 + margin * np.hypot(across, down)
-    return inside
+        reach = max(0.5 + margin * np.hypot(across, down), 0) * np.array([[-1], [1]])
+        ends = (reach - down * np.arange(shape[0]) - offset) / (across if abs(across) > 1e-12 else 1e-12)
+        first, last = np.maximum(first, ends.min(axis=0)), np.minimum(last, ends.max(axis=0))
+    columns = np.arange(shape[1], dtype=np.int16 if shape[1] < 2**15 else np.int32)
+    first, last = (np.clip(end, -1, shape[1]).astype(columns.dtype) for end in (np.ceil(first), np.floor(last)))
+    return (columns >= first[:, None]) & (columns <= last[:, None])
 
 
 def _is_upright(mapping: np.ndarray) -> bool:
@@ -124,7 +127,7 @@ def _improved(source: np.ndarray, target: np.ndarray, mapping: np.ndarray) -> tu
     others = [value, value**2 / 255, place[2] * 100, left + right + up + down - 4 * value]
     terms = np.array([*(place * (left - right) / 2), *(place * (up - down) / 2), *others], np.float64)
     change = robust_fit(terms, target[y, x] - value)[:6].reshape(2, 3)
-    movement = float(np.abs(change @ _CORNERS).max())
+    movement = float(np.abs(change @ CORNERS).max())
     if movement > 3:  # the step is only valid over about a pixel
         return mapping, 0
     return mapping + change / [[width], [height]] @ square(mapping), movement
@@ -146,7 +149,7 @@ def _on_whole_pixels(mapping: np.ndarray, source: tuple[int, ...], target: tuple
     coarseness = 1 / zoom_of(mapping, source, target)
     trials = [(mapping, target, 1.0), (inverse, source, coarseness)]
     for trial, (height, width), unit in trials if area_ratio(mapping) < 1.005 else trials[::-1]:
-        corners = trial @ _CORNERS * [[width], [height]]
+        corners = trial @ CORNERS * [[width], [height]]
         whole = np.rint(corners)
         is_rectangle = len(np.unique(whole[0])) == len(np.unique(whole[1])) == 2
         if is_rectangle and np.abs(corners - whole).max() < _WHOLE_PIXEL * unit:

@@ -16,7 +16,7 @@ from bovwdist.storage.filesystems import overlapped
 from bovwdist.store.outputs import Output, Result, read_from_each
 
 DESCRIBE = Stage("regions", 2, Step.READ, "images")
-MATCH = Stage("match", 1, Step.READ)
+MATCH = Stage("match", 2, Step.READ)
 _PAGES_PER_TASK = 4
 _BUCKET_IMAGES = 100_000  # have as many regions as one task sorts
 _VOTING_IMAGES = 32_768  # whose matches one task holds
