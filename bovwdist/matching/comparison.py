@@ -26,11 +26,13 @@ _EXACT = 0.003
 _EXACT_BUT_FOR_CLIPPING = 0.015
 _NEARLY_EXACT = 0.03
 _EXPLAINED = 0.12
+_BETTER = 0.6  # is the most that the better of two explanations leaves, of what the worse one does
 _FAR_FINER = 0.2  # is the gap between two saves of one picture, of which one has far finer steps
 
 _CLEAR_TRACE = 0.12  # is the least gap between two traces that says which file has inherited
 _STRONG_TRACE = 0.2  # a weaker one can come from clipping, or from coarse steps on one grid
 _MORE_DETAIL, _MUCH_MORE_DETAIL = 3, 10  # between what each file has and the other lacks
+_SOME_DETAIL, _REAL_DETAIL = 0.3, 0.6  # as `Picture.detail_beyond` measures it
 _ENLARGED, _RESIZED = 1.02, 0.2  # a zoom, and a change of zoom
 _FINE_STEPS, _FAIR_STEPS = steps_at(94)[:3].sum(), steps_at(70)[:3].sum()
 
@@ -74,10 +76,11 @@ def _verdict(spare: Derivation, kept: Derivation) -> Spare:
 
 
 def _may_be_another_shot(spare: Derivation, kept: Derivation) -> bool:
-    """Whether the frames lie as those of a closer shot or of a pan do, and no edit explains the spare one exactly."""
+    """Whether the frames lie as those of a closer shot, a pan or a shake do, and no edit explains the spare one exactly."""
     is_closer = spare.zoom > _ENLARGED and kept.shared <= _WHOLE
     is_panned = spare.has_border and kept.has_border and not spare.is_tilted
-    return (is_closer or is_panned) and spare.rounding.beyond > _EXACT_BUT_FOR_CLIPPING
+    is_shaken = spare.is_resampled and max(spare.zoom, kept.zoom) < _ENLARGED and not spare.is_tilted
+    return (is_closer or is_panned or is_shaken) and spare.rounding.beyond > _EXACT_BUT_FOR_CLIPPING
 
 
 def _is_the_lesser(spare: Derivation, kept: Derivation) -> bool:
@@ -103,7 +106,7 @@ def _inherits_rounding(spare: Derivation, kept: Derivation) -> bool:
 def _is_saved_from(spare: Derivation, kept: Derivation) -> bool:
     """Whether the spare one differs from an edit of the other by its own rounding, and not the other way round."""
     own, other = spare.rounding, kept.rounding
-    if not (own.beyond < min(_EXPLAINED, 0.6 * other.beyond - 0.005) and _is_telling(spare)):
+    if not (own.beyond < min(_EXPLAINED, _BETTER * other.beyond - 0.005) and _is_telling(spare)):
         return False
     if kept.zoom > _ENLARGED and other.beyond < _EXPLAINED and own.beyond > _EXACT:
         return False  # an enlargement can be undone almost exactly
@@ -118,13 +121,20 @@ def _is_altered(spare: Derivation, kept: Derivation) -> bool:
     own, other = spare.rounding, kept.rounding
     if own.beyond > other.beyond + _NEARLY_EXACT or own.is_inherited > other.is_inherited:
         return False
-    if (spare.zoom > _ENLARGED and own.beyond > _EXPLAINED) or not spare.shows_nothing_more:
+    if not spare.shows_nothing_more or _may_have_more_detail(spare, kept):
         return False
     if spare.has_border or kept.child.provenance.is_from_camera > spare.child.provenance.is_from_camera:
         return True
     is_unpacked = kept.child.provenance.has_other_loss and spare.child.is_lossless
     is_explained = own.beyond < _EXPLAINED and (own.is_even or spare.is_plain)
     return is_explained and (spare.is_marked or spare.is_grey > kept.is_grey or is_unpacked)
+
+
+def _may_have_more_detail(spare: Derivation, kept: Derivation) -> bool:
+    """Whether the spare one has more pixels, and it is not clear that they are only an enlargement."""
+    if spare.zoom < _ENLARGED or spare.rounding.beyond < _EXPLAINED:
+        return False
+    return spare.rounding.beyond > _BETTER * kept.rounding.beyond or spare.finer_detail > _REAL_DETAIL
 
 
 def _is_poorer(spare: Derivation, kept: Derivation) -> bool:
@@ -150,7 +160,10 @@ def _has_lost_detail(spare: Derivation, kept: Derivation, ratio: float) -> bool:
     flat, detailed = kept.own_detail  # noise is spread evenly, and real detail is not
     if detailed < max(2, 2.5 * flat, ratio * spare.own_detail.detailed):
         return False
-    return kept.has_real_detail if spare.zoom < 1 else not spare.has_real_detail
+    if spare.zoom > 1:
+        return spare.finer_detail < _REAL_DETAIL
+    is_much_more = detailed > _MUCH_MORE_DETAIL * spare.own_detail.detailed
+    return kept.finer_detail > (_SOME_DETAIL if is_much_more else _REAL_DETAIL)
 
 
 def _is_transcoded(spare: Derivation, kept: Derivation) -> bool:
@@ -163,7 +176,8 @@ def _is_transcoded(spare: Derivation, kept: Derivation) -> bool:
 def _may_share_a_source(derivation: Derivation, tolerance: float) -> bool:
     """Whether the two differ by no more than the rounding of both. Resampling widens the tolerance."""
     if derivation.is_resampled:
-        return _is_telling(derivation) and derivation.rounding.beyond_both < _NEARLY_EXACT
+        is_explained = _is_telling(derivation) and not derivation.is_toned
+        return is_explained and derivation.rounding.beyond_both < _NEARLY_EXACT
     return derivation.is_plain and derivation.rounding.beyond_both < tolerance
 
 

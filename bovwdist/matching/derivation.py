@@ -17,12 +17,12 @@ from bovwdist.matching.compression import Rounding
 from bovwdist.matching.differences import Differences
 from bovwdist.matching.explanation import Explanation, explain
 from bovwdist.matching.picture import Picture
-from bovwdist.matching.registration import footprint, is_whole_pixels
+from bovwdist.matching.registration import footprint, is_whole_pixels, reduced
 
 _MOST_IGNORED = 0.7  # of a picture, by the second fit
 _LARGE, _OVERVIEW = 1_000_000, 750_000  # pixels
 _WINDOW, _SUSPECT_WINDOW, _FILTER_REACH = 448, 48, 8  # pixels
-_REAL_DETAIL = 0.6  # as `Picture.detail_beyond` measures it
+_SAME_TONE = 1  # level of brightness
 _LEAST_TILT = 0.02  # radians
 
 
@@ -134,6 +134,12 @@ class Derivation:
         return self._close_up._fit[0].is_plain
 
     @property
+    def is_toned(self) -> bool:
+        """Whether that edit changes the brightness, as another exposure would."""
+        explanation = self._close_up._fit[0]
+        return bool(np.abs(reduced(explanation.expected - explanation.drawn, 16)).mean() > _SAME_TONE)
+
+    @property
     def is_marked(self) -> bool:
         return self.shows_nothing_more and bool(self._overview._fit[1].mask.any())
 
@@ -168,9 +174,9 @@ class Derivation:
         return OwnDetail(flat, detailed)
 
     @property
-    def has_real_detail(self) -> bool:
-        """Whether the child has detail beyond its parent's resolution, and so is no enlargement of it."""
-        return self._close_up.child.detail_beyond(1 / self.zoom) > _REAL_DETAIL
+    def finer_detail(self) -> float:
+        """The child's detail beyond its parent's resolution, which is slight if it is an enlargement."""
+        return self._close_up.child.detail_beyond(1 / self.zoom)
 
     @property
     def has_seam(self) -> bool:
