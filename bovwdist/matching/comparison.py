@@ -76,7 +76,7 @@ def _verdict(spare: Derivation, kept: Derivation) -> Spare:
 
 
 def _may_be_another_shot(spare: Derivation, kept: Derivation) -> bool:
-    """Whether the frames lie as those of a closer shot, a pan or a shake do, and no edit explains the spare one exactly."""
+    """Whether the frames lie as in a closer shot, a pan or a shake, and no edit explains the spare one exactly."""
     is_closer = spare.zoom > _ENLARGED and kept.shared <= _WHOLE
     is_panned = spare.has_border and kept.has_border and not spare.is_tilted
     is_shaken = spare.is_resampled and max(spare.zoom, kept.zoom) < _ENLARGED and not spare.is_tilted

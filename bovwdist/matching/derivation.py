@@ -107,7 +107,7 @@ class Derivation:
         return Derivation(child, parent, (np.linalg.inv(from_child) @ square(self.mapping) @ from_parent)[:2])
 
     def _has_fine_difference(self) -> bool:
-        """Whether a large child differs by something that is too small for the overview. The likeliest place is checked."""
+        """Whether a large child differs by something too small for the overview, at the likeliest place."""
         is_unmarked = self._overview._is_unmarked.view(np.uint8)
         scores = differences.fine_errors(self.child, self.parent, self.mapping)
         scores *= cv2.resize(is_unmarked, scores.shape[::-1], interpolation=cv2.INTER_NEAREST)

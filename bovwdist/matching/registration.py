@@ -85,9 +85,10 @@ def footprint(mapping: np.ndarray, shape: tuple[int, ...], margin: float) -> np.
         reach = max(0.5 + margin * np.hypot(across, down), 0) * np.array([[-1], [1]])
         ends = (reach - down * np.arange(shape[0]) - offset) / (across if abs(across) > 1e-12 else 1e-12)
         first, last = np.maximum(first, ends.min(axis=0)), np.minimum(last, ends.max(axis=0))
-    columns = np.arange(shape[1], dtype=np.int16 if shape[1] < 2**15 else np.int32)
-    first, last = (np.clip(end, -1, shape[1]).astype(columns.dtype) for end in (np.ceil(first), np.floor(last)))
-    return (columns >= first[:, None]) & (columns <= last[:, None])
+    columns = np.arange(shape[1], dtype=np.float32)
+    return (columns >= np.ceil(first, dtype=np.float32)[:, None]) & (
+        columns <= np.floor(last, dtype=np.float32)[:, None]
+    )
 
 
 def _is_upright(mapping: np.ndarray) -> bool:
