@@ -29,7 +29,7 @@ class Standing(NamedTuple):
     ----------
     path : str
     identity : hashable
-        It is equal for the paths that are symbolic or hard links to one file.
+        It is equal for the paths that lead to one file, through symbolic links, hard links or two mounts of a disk.
     is_indirect : bool
         Whether the path goes through a symbolic link, or into an archive.
     modified : float
@@ -44,11 +44,11 @@ class Standing(NamedTuple):
 
 def standings_of(listed: Sequence[File], ids: np.ndarray, limits: Limits) -> list[Standing | None]:
     """Look at each file again. One that has changed or gone since it was listed has no standing."""
-    contents = read_all(listed, limits)
-    return [
-        _standing(file) if is_unchanged(data, id_) else None
-        for file, data, id_ in zip(listed, contents, ids, strict=True)
-    ]
+    is_same = list(map(_has_same_stamp, listed))
+    doubtful = [index for index, same in enumerate(is_same) if not same]
+    for index, data in zip(doubtful, read_all([listed[index] for index in doubtful], limits), strict=True):
+        is_same[index] = is_unchanged(data, ids[index])
+    return [_standing(file) if same else None for file, same in zip(listed, is_same, strict=True)]
 
 
 def identical_in_order(standings: Sequence[Standing]) -> list[int]:
@@ -69,6 +69,16 @@ def preference(standing: Standing) -> tuple:
     return *_signs_of_a_copy(standing.path), standing.modified, natural_key(standing.path)
 
 
+def _has_same_stamp(file: File) -> bool:
+    """Whether a local file's size, times and inode are as they were listed, so that it need not be read."""
+    if file.archive or not (file.stamp and files.is_local(file.path)):
+        return False
+    try:
+        return files.stamp_of(files.info(file.path)) == file.stamp
+    except OSError:
+        return False
+
+
 def _standing(file: File) -> Standing | None:
     if file.archive or not files.is_local(file.path):
         return Standing(
@@ -78,9 +88,8 @@ def _standing(file: File) -> Standing | None:
         status = os.stat(file.path)
     except OSError:
         return None
-    real = files.resolved(file.path)
-    identity = (status.st_dev, status.st_ino) if status.st_nlink > 1 else real
-    return Standing(file.path, identity, real != file.path, status.st_mtime)
+    is_indirect = files.resolved(file.path) != file.path
+    return Standing(file.path, (status.st_dev, status.st_ino), is_indirect, status.st_mtime)
 
 
 def _signs_of_a_copy(path: str) -> tuple[int, bool]:

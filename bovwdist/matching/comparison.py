@@ -76,11 +76,13 @@ def _verdict(spare: Derivation, kept: Derivation) -> Spare:
 
 
 def _may_be_another_shot(spare: Derivation, kept: Derivation) -> bool:
-    """Whether the frames lie as in a closer shot, a pan or a shake, and no edit explains the spare one exactly."""
+    """Whether the frames lie as in a closer shot, a pan or a shake, and nothing proves the spare one to be an edit."""
     is_closer = spare.zoom > _ENLARGED and kept.shared <= _WHOLE
     is_panned = spare.has_border and kept.has_border and not spare.is_tilted
     is_shaken = spare.is_resampled and max(spare.zoom, kept.zoom) < _ENLARGED and not spare.is_tilted
-    return (is_closer or is_panned or is_shaken) and spare.rounding.beyond > _EXACT_BUT_FOR_CLIPPING
+    if not (is_closer or is_panned or is_shaken):
+        return False
+    return spare.rounding.beyond > _EXACT_BUT_FOR_CLIPPING and not _inherits_rounding(spare, kept)
 
 
 def _is_the_lesser(spare: Derivation, kept: Derivation) -> bool:

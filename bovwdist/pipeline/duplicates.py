@@ -159,19 +159,19 @@ class _Contents:
         """Turn groups of contents into groups of files. Each needs two files, and an image of every collection."""
         listed = []
         for group in groups:
-            # Related images are no copies, so each is given once.
-            files = [
-                (image, kind)
-                for content, kind in group.items()
-                for image in self._files[content][: 1 if kind is Kind.RELATED else None]
-            ]
-            if len(files) > 1 and len(set().union(*map(self._owners.__getitem__, group))) == len(
-                self._images.collections
-            ):
-                if files[0][1] is Kind.SAME_BYTES and files[1][1] is not Kind.SAME_BYTES:
-                    files[0] = files[0][0], Kind.SAME_PICTURE
+            files, owners = self._files_of(group), set().union(*map(self._owners.__getitem__, group))
+            if len(files) > 1 and len(owners) == len(self._images.collections):
                 listed.append([self._images.member(image, kind) for image, kind in files])
         return listed
+
+    def _files_of(self, group: Mapping[int, Kind]) -> list[tuple[int, Kind]]:
+        """Return every file of each copy, or one file of each related image."""
+        files = []
+        for content, kind in group.items():
+            images = self._files[content][:1] if kind is Kind.RELATED else self._files[content]
+            is_alone = kind is Kind.SAME_BYTES and len(images) == 1
+            files += [(image, Kind.SAME_PICTURE if is_alone else kind) for image in images]
+        return files
 
 
 def _distinct_files(standings: Mapping[int, Standing]) -> list[int]:
