@@ -16,7 +16,7 @@ Image = Location | Content  # a path or URL, a file's bytes, an array or a PIL i
 
 
 def locations_in(given: Location | Iterable[Location], what: str = "images to index") -> list[str]:
-    """As absolute paths or URLs."""
+    """Return the given locations as absolute paths or URLs."""
     locations = _one_or_many(given)
     for location in locations:
         if not isinstance(location, str | os.PathLike):

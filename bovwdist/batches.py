@@ -14,5 +14,8 @@ def batched(items: Items, size: int) -> list[Items]:
 
 
 def evenly_batched(rows: np.ndarray, most: int) -> list[np.ndarray]:
-    """As few as hold up to `most` rows each, and of nearly one size, so that no task is left with a sliver."""
+    """Cut rows into as few batches of up to `most` as can be.
+
+    The batches have nearly one size, so that no task is left with a sliver.
+    """
     return np.array_split(rows, -(-len(rows) // most)) if len(rows) else []

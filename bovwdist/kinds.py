@@ -75,7 +75,7 @@ class Registry(Generic[K]):
         return self._for_functions
 
     def build(self, name: str, table: Mapping[str, Any], allowed: Allowed = None) -> K:
-        """With those of the table's settings that it takes. The others may be meant for other kinds."""
+        """Build a kind from those of the table's settings that it takes. The others may be meant for other kinds."""
         kind = self.class_of(name, allowed)
         return kind.model_validate({key: value for key, value in table.items() if kind.takes(key)} | {"kind": name})
 

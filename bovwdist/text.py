@@ -34,7 +34,7 @@ def encodable(text: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Also spell out control characters, so that a name cannot drive the terminal."""
+    """Make a text encodable and spell out its control characters, so that a name cannot drive the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0]).strip("'"), encodable(text))
 
 

@@ -101,7 +101,10 @@ class Classifier(Kind):
         raise NotImplementedError
 
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
-        """(vectors, classes), on the scale of those in `assess`. `vectors` may be overwritten."""
+        """Return the class scores as (vectors, classes), on the scale of those in `assess`.
+
+        The vectors may be overwritten.
+        """
         raise NotImplementedError
 
     def columns(self) -> ResultRow:

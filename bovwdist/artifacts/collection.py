@@ -24,7 +24,7 @@ class Collection:
 
     @cached_property
     def statuses(self) -> Statuses:
-        """As far as inspection can tell."""
+        """The status of each image, as far as inspection can tell."""
         return Statuses.after_inspection(self.manifest, self.previews)
 
     @property
@@ -40,7 +40,7 @@ class Collection:
         return replace(self, previews=joined_shards(self.previews, previews)) if previews else self
 
     def shards(self, rows: np.ndarray | None = None) -> dict[int, Shard]:
-        """Those that hold any of `rows`, which by default are the readable ones."""
+        """Return the shards that hold any of `rows`, which by default are the readable ones."""
         shards = self.manifest.shards(self.readable if rows is None else rows, self.limits)
         return {index: replace(shard, pixels=self.pixels.get(index)) for index, shard in shards.items()}
 

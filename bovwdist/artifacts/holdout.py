@@ -30,7 +30,7 @@ class Holdout:
 
     @classmethod
     def blank(cls, contents: np.ndarray, classes: list[str]) -> "Holdout":
-        """For images of which nothing is known."""
+        """Make a holdout for images of which nothing is known."""
         count = len(contents)
         sides, predicted = np.full(count, Subset.NONE, np.int8), np.full(count, -1, np.int32)
         return cls(contents, contents.copy(), sides, predicted, np.full(count, np.nan, np.float32), classes)
@@ -55,7 +55,7 @@ class Holdout:
         return Holdout(**columns, classes=self.classes)
 
     def of_rows(self, manifest: Manifest) -> "Holdout":
-        """With an entry for each row, which is blank for an image that is new."""
+        """Return a holdout with an entry for each row of the manifest. The entry of a new image is blank."""
         keys = content_keys(manifest.ids)
         padded = self.followed_by(Holdout.blank(keys, self.classes))
         distinct, first = np.unique(padded.contents, return_index=True)

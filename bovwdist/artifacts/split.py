@@ -25,7 +25,7 @@ class Split:
 
     @property
     def groups(self) -> np.ndarray:
-        """For each row, the first row of its group."""
+        """The first row of each row's group."""
         return self.grouping.groups
 
     def within(self, rows: np.ndarray) -> "Split":

@@ -19,7 +19,7 @@ _PATHS_PER_REASON = 1000
 
 
 def joined_shards(earlier: PerShard, later: PerShard) -> PerShard:
-    """In order of shard, whichever of the two had each."""
+    """Join two sets of outputs in order of shard. The later one wins where both have a shard."""
     return dict(sorted((earlier | later).items()))
 
 

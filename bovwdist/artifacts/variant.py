@@ -32,12 +32,12 @@ class Channel:
 
     @property
     def mirror_order(self) -> np.ndarray | None:
-        """By which its descriptors are folded, if they are."""
+        """The order of columns that mirrors a descriptor, or `None` if the vocabulary is not symmetric."""
         return self.features.mirror_order if self.vocabulary.symmetric else None
 
 
 class RunSettings(Table):
-    """Those that are plain values."""
+    """The settings of a run that are plain values, and belong to no channel or classifier."""
 
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     paper: Literal["fisher-2017", "knn-2012"] | None = None
@@ -106,7 +106,10 @@ class Config:
     choices: list[dict[str, Any]]  # per variant, the value that it takes from each swept key
 
     def pinned(self) -> "Config":
-        """With the digests of the files that its extractors need. Raises `InputError` if those cannot be had."""
+        """Return the config with the digests of the files that its extractors need.
+
+        It raises `InputError` if those files cannot be had.
+        """
         extractors = {each for variant in self.variants for each in variant.extractors if each.needs_files}
         pins = {extractor: extractor.pinned() for extractor in extractors}
 
@@ -121,7 +124,7 @@ class Config:
 
     @property
     def kind_names(self) -> list[str]:
-        """Of all that it names, plug-ins among them."""
+        """The names of all the kinds that the config uses, plug-ins among them."""
         return sorted({kind.kind for variant in self.variants for kind in variant.kinds})
 
     @property

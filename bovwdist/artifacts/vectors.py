@@ -34,7 +34,10 @@ class Form(NamedTuple):
 
 
 def as_stored(rows: np.ndarray, bits: int) -> Result:
-    """From a shard's vectors, or their levels. Compression would save a sixth of those, and slow every read."""
+    """Turn a shard's vectors, or their levels, into a result.
+
+    Compression would save a sixth of the levels' size, and slow every read.
+    """
     if bits == EXACT_BITS:
         return Result({"vectors": rows})
     return Result({_LEVELS: packed(rows, bits)}, {"bits": bits, "width": rows.shape[1]}, compress=False)
@@ -67,7 +70,7 @@ class Block:
         return sum(form.width for form in self._forms)
 
     def read(self) -> np.ndarray:
-        """(rows, width) float32."""
+        """Read the block's vectors as float32, with shape (rows, width)."""
         widths = [form.width for form in self._forms]
         block = np.empty((len(self), sum(widths)), np.float32)
         columns = np.hsplit(block, np.cumsum(widths[:-1], dtype=int))
@@ -79,12 +82,12 @@ class Block:
         return block
 
     def read_short(self) -> list[ShortChannel]:
-        """For a block that `is_short`."""
+        """Read each channel's levels. The block must hold short vectors."""
         return [self._unpacked(channel, stored) for channel, stored in enumerate(self._read_stored([]))]
 
     @cached_property
     def _outputs(self) -> Sequence[Output]:
-        """Of its first shard, which are alike in form to the others'."""
+        """The outputs of the block's first shard, which have the same form as those of the others."""
         return self.pieces[0][0]
 
     @cached_property

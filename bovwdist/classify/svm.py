@@ -36,7 +36,7 @@ def image_costs(labels: np.ndarray, c: float, balanced: bool) -> np.ndarray:
 
 
 def class_gains(labels: np.ndarray, balanced: bool) -> np.ndarray:
-    """For each class that occurs, the factor by which `with_class_gains` stretches its scores."""
+    """Return for each class that occurs the factor by which `with_class_gains` stretches its scores."""
     counts = np.unique(labels, return_counts=True)[1]
     return (np.sqrt(counts.mean() / counts) if balanced else np.ones(len(counts))).astype(np.float32)
 
@@ -64,7 +64,7 @@ def floating_point(gram: np.ndarray) -> np.ndarray:
 
 
 def decision(coefficients: np.ndarray, gram: np.ndarray) -> np.ndarray:
-    """(classes, columns of the `fixed_point` matrix)"""
+    """Return the decision values as (classes, columns), from a Gram matrix in fixed point."""
     scores = np.zeros((len(coefficients), gram.shape[1]), np.float32)
     add_scores(np.ascontiguousarray(coefficients), np.ascontiguousarray(gram), 1.0, scores)
     return scores
@@ -148,7 +148,7 @@ def best_fractions(weights: np.ndarray, change: np.ndarray, growth: np.ndarray) 
 
 
 def dual_gain(weights: np.ndarray, change: np.ndarray, growth: np.ndarray, fractions: np.ndarray) -> float:
-    """By how much those fractions of the step raise the duals of all classes together."""
+    """Return how much these fractions of the step raise the dual objectives of all classes together."""
     slope, curvature = growth - np.vecdot(weights, change), np.vecdot(change, change)
     return float(np.sum(fractions * slope - fractions**2 * curvature / 2))
 
@@ -158,5 +158,5 @@ def weights_of(coefficients: np.ndarray, features: np.ndarray) -> np.ndarray:
 
 
 def linear_scores(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """(images, classes)"""
+    """Return the scores of a linear SVM as (images, classes). The last column of the weights is the bias."""
     return features @ weights[:, :-1].T + weights[:, -1]

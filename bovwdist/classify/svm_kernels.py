@@ -27,7 +27,10 @@ def base_kernel(kernel: str) -> str:
 
 
 def normalise(rows: np.ndarray, kernel: str) -> np.ndarray:
-    """In place: to unit L2 length for the linear kernel; else to unit L1, which the maps turn into unit L2."""
+    """Normalise rows in place.
+
+    The linear kernel takes unit L2 length. The others take unit L1, which their maps turn into unit L2.
+    """
     if base_kernel(kernel) == "linear":
         return unit_rows(rows)
     for row in rows:
@@ -73,12 +76,12 @@ def gram(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
 
 
 def mean_squared_distance(linear_gram: np.ndarray) -> float:
-    """Between the unit vectors behind a matrix in fixed point."""
+    """Return the mean squared distance between unit vectors, from their Gram matrix in fixed point."""
     return max(2 - 2 * float(linear_gram.mean(dtype=np.float64)) / GRAM_UNIT, 1e-6)
 
 
 def finish(base: np.ndarray, kernel: str, sigma_squared: float) -> np.ndarray:
-    """From the base kernel to exp(-d**2 / sigma**2) or 1 / (1 + d**2 / sigma**2), both in fixed point."""
+    """Turn the base kernel into exp(-d**2 / sigma**2) or 1 / (1 + d**2 / sigma**2). Both are in fixed point."""
     if kernel not in RADIAL:
         return base
     every_value = floating_point(np.arange(1 << 16, dtype=np.uint16).view(np.int16))

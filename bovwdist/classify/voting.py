@@ -29,7 +29,7 @@ def predictions(neighbours: np.ndarray, highest_class_wins: bool) -> np.ndarray:
 
 
 def vote_shares(neighbours: np.ndarray, class_count: int, highest_class_wins: bool) -> np.ndarray:
-    """(images, classes) shares of the vote, with a hair's lead for the winner of a tie."""
+    """Return the shares of the vote as (images, classes). The winner of a tie gets a slight lead."""
     shares = np.zeros((len(neighbours), class_count + 1), np.float32)  # the last column takes the -1s
     images = np.arange(len(neighbours))
     np.add.at(shares, (images[:, None], neighbours), 1 / neighbours.shape[1])

@@ -69,7 +69,7 @@ def submit(
     from bovwdist.storage import files
 
     def job_url(location: str) -> str:
-        """Where the job will find it. Only the store need not exist yet."""
+        """Return the URL at which the job will find a location. Only the store need not exist yet."""
         url = files.absolute(location)
         if files.is_local(url):
             if target != Target.SLURM:

@@ -20,7 +20,7 @@ _FOR_WORDS_ONLY = ("words", "rounds")  # of the vocabulary's settings
 
 
 def known_keys() -> list[Key]:
-    """Those of the built-in kinds, as they are written at the top level."""
+    """Return the keys of the built-in kinds' settings, as they are written at the top level of a config."""
     keys = [*_keys_of(RunSettings), *_keys_of(VocabularySettings, ("vocabulary",)), ("classifier",)]
     for table, registry in _KINDS_BY_TABLE.items():
         keys += [key for kind in registry.built_in.values() for key in _keys_of(kind, (table,))]

@@ -49,7 +49,7 @@ def _changes(overrides: Iterable[str] | Tables) -> list[dict[str, Any]]:
 
 
 def _expanded(tables: Tables, layers: Sequence[Tables], allowed: Allowed) -> tuple[list[Variant], list[dict[str, Any]]]:
-    """As `expand`, once every setting of the `layers` is seen to have a use."""
+    """Check that every setting of the `layers` has a use, and expand the tables into variants."""
     require_known_keys(tables, allowed)
     variants, choices = expand(tables, allowed)
     require_applicable(layers, tables, variants)

@@ -37,7 +37,10 @@ def merged(base: Tables, changes: Tables) -> dict[str, Any]:
 
 
 def overridden(base: Tables, changes: Tables) -> dict[str, Any]:
-    """As `merged`. A change to `vocabulary.words`, say, also displaces the values that the base gives its channels."""
+    """Merge changes into tables.
+
+    A change to `vocabulary.words`, say, also displaces the values that the base gives its channels.
+    """
     for_all_channels = {key for key, _ in leaves(changes) if key[0] in CHANNEL_TABLES}
     kept: dict[str, Any] = {}
     for key, value in leaves(base):

@@ -27,7 +27,10 @@ class _Weight(Table):
 
 
 def variant_of(tables: Tables, allowed: Allowed) -> Variant:
-    """From tables that hold no list. Each kind takes the settings that are its own, and passes over the others."""
+    """Build a variant from tables that hold no list.
+
+    Each kind takes the settings that are its own, and passes over the others.
+    """
     search = tables.get("search", {})
     plain = {name: value for name, value in tables.items() if name in RunSettings.model_fields}
     plain["search"] = {name: value for name, value in search.items() if name in SearchSettings.model_fields}
@@ -58,7 +61,7 @@ def variant_of(tables: Tables, allowed: Allowed) -> Variant:
 
 
 def tables_of(variant: Variant) -> dict[str, Any]:
-    """With every default filled in."""
+    """Return a variant's settings as tables, with every default filled in."""
     tables = variant.model_dump(include=set(RunSettings.model_fields))
     tables["channels"] = {
         name: {

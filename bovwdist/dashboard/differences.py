@@ -22,7 +22,7 @@ _MOST_SETTINGS = 5
 
 
 def distinctions(summaries: Sequence[RunSummary]) -> dict[str, list[str]]:
-    """For each run, a few words on each way in which it differs from the others of its config."""
+    """Return for each run a few words on each way in which it differs from the others of its config."""
     written = {summary["run"]: dotted(summary["config"]["tables"]) for summary in summaries}
     image_sets, label_sets = _versions(summaries, "images"), _versions(summaries, "labels")
     found = {}
@@ -58,7 +58,7 @@ def _versions(summaries: Sequence[RunSummary], part: Literal["images", "labels"]
 
 
 def settings_in_force(reader: Reader, summary: RunSummary) -> dict[str, str]:
-    """As text by dotted key, with every default filled in. A key that is swept has its list."""
+    """Return a run's settings as text by dotted key, with every default filled in. A key that is swept has its list."""
     tables = summary["config"]["tables"]
     swept = {key: values for key, values in leaves(tables) if isinstance(values, list)}
     in_force = tables
@@ -86,7 +86,10 @@ def _as_texts(summary: RunSummary, settings: dict[str, Any]) -> dict[str, str]:
 
 
 def data_differences(reader: Reader, first: RunSummary, second: RunSummary) -> list[str] | None:
-    """In sentences. `None` unless both have finished, and hold images."""
+    """Say in sentences how two runs' images and labels differ.
+
+    The result is `None` unless both runs have finished and hold images.
+    """
     if any(summary["state"] != "finished" or summary["command"] == "export" for summary in (first, second)):
         return None
     manifests = [reader.model(summary["run"]).catalogue.collection.manifest for summary in (first, second)]

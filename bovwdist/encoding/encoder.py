@@ -49,7 +49,7 @@ class Encoder:
 
     @cached_property
     def length(self) -> int:
-        """Of every vector."""
+        """The length of every vector that this encoder makes."""
         any_descriptor = Descriptors(self.projection.mean[None], np.zeros((1, 2), np.float32))
         return len(self.exact(any_descriptor))
 

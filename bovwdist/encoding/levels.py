@@ -36,7 +36,10 @@ def rounded(vector: np.ndarray, bits: int) -> np.ndarray:
 
 
 def packed(levels: np.ndarray, bits: int) -> np.ndarray:
-    """At 4 bits, the first half of each row goes into the bytes' low nibbles, and the second into their high ones."""
+    """Pack levels into bytes.
+
+    At 4 bits, the first half of each row goes into the low nibbles, and the second into the high ones.
+    """
     if bits != 4:
         return levels
     low, high = np.hsplit(np.pad(levels, [(0, 0), (0, levels.shape[1] % 2)]), 2)
@@ -54,7 +57,7 @@ class ShortChannel:
 
     @classmethod
     def unpacked(cls, stored: np.ndarray, bits: int, width: int, length: float) -> "ShortChannel":
-        """From the `packed` form."""
+        """Make a channel from levels in their packed form."""
         levels = stored
         if bits == 4:
             levels = np.empty((len(stored), 2 * stored.shape[1]), np.int8)
@@ -78,7 +81,10 @@ class ShortChannel:
 
 
 def cosines(a: Sequence[ShortChannel], b: Sequence[ShortChannel]) -> np.ndarray:
-    """Between each row of `a` and each of `b`, with their channels joined. Passing one list twice halves the work."""
+    """Return the cosine between each row of `a` and each of `b`, with their channels joined.
+
+    Passing one list twice halves the work.
+    """
     is_symmetric = b is a
     a_count, b_count = len(a[0].steps), len(b[0].steps)
     out = aligned(a_count, whole_lanes(b_count))
@@ -111,7 +117,7 @@ def unit_floats(channels: Sequence[ShortChannel]) -> np.ndarray:
 
 
 def _inverse_lengths(channels: Sequence[ShortChannel]) -> np.ndarray:
-    """Of the joined rows, to which a channel that found no features adds nothing."""
+    """Return the inverse length of each joined row. A channel that found no features adds nothing to it."""
     energies = np.sum([np.where(channel.steps > 0, channel.length**2, 0) for channel in channels], axis=0)
     return (np.where(energies > 0, energies, 1) ** -0.5).astype(np.float32)
 

@@ -32,10 +32,10 @@ class Pyramid:
         return cells
 
     def pool(self, per_cell: np.ndarray) -> np.ndarray:
-        """From one entry per cell to one per region, along the first axis."""
+        """Sum the entries of the cells into those of the regions, along the first axis."""
         return per_cell if self.membership.size == 1 else np.tensordot(self.membership, per_cell, axes=1)
 
 
 def _starts(divisions: Sequence[int]) -> list[Fraction]:
-    """Where the cells start along an axis that is divided evenly in each of these ways."""
+    """Return where the cells start along an axis that is divided evenly in each of these ways."""
     return sorted({Fraction(part, count) for count in divisions for part in range(count)})

@@ -64,7 +64,10 @@ class Engine:
         return dict(zip(tasks, self.run(stage, tasks.values()), strict=True))
 
     def run_parts(self, stage: Stage, tasks: Iterable[Task]) -> list[list[Output]]:
-        """For each task, an output for each of its parts. Scratch parts that were not computed are left out."""
+        """Run tasks that have several parts, and return each task's outputs.
+
+        Scratch parts that were not computed are left out.
+        """
         return self._run(stage, list(tasks), partial(self.dispatcher.as_completed, stage.name))
 
     def run_on_driver(self, stage: Stage, task: Task) -> Output:

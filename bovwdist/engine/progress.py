@@ -34,7 +34,7 @@ class Progress:
         self.start_over()
 
     def start_over(self) -> None:
-        """As the account of a new run."""
+        """Forget all progress, and begin the account of a new run."""
         with self._lock:
             self._tallies: dict[str, Tally] = {}
             self._presumed_workers = 0  # until the cluster says; none while there is no forecast

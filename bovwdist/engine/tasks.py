@@ -78,7 +78,7 @@ class Task:
         return covers(earlier, self.wanted) and self._accepts(earlier)
 
     def addresses(self, stage: Stage) -> list[Address]:
-        """Of each part's output."""
+        """Return the address of each part's output."""
         call = fingerprint([self.function.__name__, self.arguments])
         parts = [None] if self.parts is None else self.parts
         stages = self._part_stages or [stage] * len(parts)

@@ -107,7 +107,7 @@ class _EncoderTransformer(TransformerMixin, BaseEstimator):
         return Descriptors(rows, np.zeros((len(rows), 2), np.float32))
 
     def _publish(self, words: Any) -> None:
-        """Under scikit-learn's names."""
+        """Expose the fitted words under scikit-learn's attribute names."""
         self.cluster_centers_ = words.centres
 
 

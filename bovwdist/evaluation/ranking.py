@@ -50,7 +50,7 @@ def best_first(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def best_columns(scores: np.ndarray, count: int) -> np.ndarray:
-    """For each row, the columns of its highest scores, from the highest."""
+    """Return for each row the columns of its highest scores, with the highest first."""
     columns = np.zeros((len(scores), count), np.int64)
     _fill_best(scores, np.empty(count, np.float32), columns)
     return columns

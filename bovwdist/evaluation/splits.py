@@ -18,7 +18,7 @@ NEVER = -1  # the fold of a row that is not tested
 
 
 class Subset(enum.IntEnum):
-    """Where an image belongs, if the images came with a split."""
+    """The side of a given split that an image belongs to."""
 
     NONE = 0
     TRAIN = 1
@@ -144,7 +144,7 @@ def ranks_in_class(labels: np.ndarray, split_hash: np.ndarray) -> tuple[np.ndarr
 
 
 def _class_starts(labels: np.ndarray) -> np.ndarray:
-    """For each image, how many images the classes before its class hold."""
+    """Return for each image how many images the classes before its own class hold."""
     sizes = np.bincount(labels)
     return (np.cumsum(sizes) - sizes)[labels]
 
@@ -266,7 +266,10 @@ def _given_holdout(labels: np.ndarray, split_hash: np.ndarray, subsets: np.ndarr
 
 
 def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSettings, claims: np.ndarray) -> Partition:
-    """In order of claim and split hash, a class's first groups are for training and the next ones for testing."""
+    """Draw a holdout.
+
+    In order of claim and split hash, a class's first groups are for training and the next ones for testing.
+    """
     rows = np.flatnonzero(labels >= 0)
     group_of, first_images, strata = _groups_of(labels[rows], split_hash[rows])
     claims = claims[rows[first_images]]

@@ -68,11 +68,17 @@ class Extractor(Kind):
         return list(map(self.compute, images))
 
     def pinned(self) -> Self:
-        """With the digest of its files among its settings. Raises `InputError` if they cannot be had."""
+        """Return the extractor with the digest of its files among its settings.
+
+        It raises `InputError` if the files cannot be had.
+        """
         return self
 
     def fetch_files(self) -> dict[str, bytes]:
-        """By name. The driver calls this once, and the store hands them on."""
+        """Return the files that the extractor needs, by name.
+
+        The driver calls this once, and the store hands them on.
+        """
         return {}
 
     def offer_files(self, read: Callable[[], Mapping[str, bytes]]) -> None:
@@ -83,11 +89,14 @@ class Extractor(Kind):
         return computed
 
     def unpack(self, stored: Descriptors) -> Descriptors:
-        """From the stored form to the float32 rows that are encoded."""
+        """Turn stored descriptors into the float32 rows that are encoded."""
         return stored
 
     def as_stored(self) -> Self:
-        """Without the settings that only `unpack` applies, so that a change to those extracts nothing again."""
+        """Return the extractor without the settings that only `unpack` applies.
+
+        A change to those settings then extracts nothing again.
+        """
         return self
 
     def at_one_scale(self) -> Self:
@@ -119,7 +128,7 @@ class Extractor(Kind):
         return Descriptors(found.rows, found.points)
 
     def describe_each(self, images: Sequence[np.ndarray], resizings: Sequence[Resizings]) -> Iterator[Descriptors]:
-        """As `describe`, in batches if it takes them."""
+        """Describe several images, in batches if the extractor takes them."""
         if self.takes_batches:
             return map(self.unpack, self.extract_prepared(list(map(self.prepared, images, resizings))))
         return map(self.describe, images, resizings)
@@ -132,7 +141,7 @@ class Extractor(Kind):
         return self.extract_prepared([self.prepared(image, resizings)])[0]
 
     def extract_prepared(self, images: Sequence[np.ndarray | None]) -> list[Descriptors]:
-        """As `extract`, for any number of `prepared` images."""
+        """Extract descriptors in their stored form, from any number of images that `prepared` has returned."""
         usable = [image for image in images if image is not None]
         batches = batched(usable, self.batch_size)
         computed = (found for batch in batches for _, found in zip(batch, self.compute_batch(batch), strict=True))
@@ -156,7 +165,7 @@ class Extractor(Kind):
         return resized(image, min(long_side_for(image.shape[:2], self.side), largest))
 
     def prepared(self, image: np.ndarray, resizings: Resizings | None = None) -> np.ndarray | None:
-        """As `compute` takes it, or `None` if it is blank or tiny."""
+        """Return the image in the form that `compute` takes, or `None` if it is blank or tiny."""
         if min(image.shape[:2]) < SMALLEST_SIDE or is_blank(image):
             return None
         resizings = {} if resizings is None else resizings

@@ -53,7 +53,7 @@ class DenseSift(DenseExtractor):
 
 @cache
 def _window(bin_size: int) -> np.ndarray:
-    """Per descriptor entry, the mean over its bin of a Gaussian with a deviation of 2 bins."""
+    """Return the weight of each descriptor entry: the mean over its bin of a Gaussian with a deviation of 2 bins."""
     offsets = np.arange(1 - bin_size, bin_size) - bin_size * (np.arange(4)[:, None] - 1.5)
     means = np.exp(-0.5 * (offsets / (2 * bin_size)) ** 2).mean(axis=1)
     return np.repeat(np.outer(means, means), _ORIENTATIONS).astype(np.float32)

@@ -34,7 +34,7 @@ class Descriptors(NamedTuple):
 
 
 class LazyDescriptors(Protocol):
-    """As `Descriptors`, but the rows may be computed only when they are asked for."""
+    """Descriptors whose rows may be computed only when they are asked for."""
 
     @property
     def rows(self) -> np.ndarray: ...

@@ -29,7 +29,10 @@ class Features(NamedTuple):
 
 
 def in_pixels(points: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """(n, 4), from points in fractions, which may lack scale and angle. `sizes` is (2,) or (n, 2): width and height."""
+    """Convert points from fractions to (n, 4) frames in pixels.
+
+    The points may lack scale and angle. `sizes` has width and height, as (2,) or (n, 2).
+    """
     frames = np.full((len(points), len(FRAME_COLUMNS)), np.nan, np.float32)
     frames[:, : points.shape[1]] = points
     frames[:, :3] *= sizes[..., [0, 1, 0]]

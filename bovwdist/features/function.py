@@ -61,7 +61,7 @@ class FunctionExtractor(Extractor):
 
 @lru_cache(maxsize=8)
 def _build(name: str, options: str) -> Describe:
-    """Once in each process, since it may load a network."""
+    """Build a plug-in's function. This is done once in each process, since it may load a network."""
     factory = _PLUGINS.load(name)
     try:
         return factory(**json.loads(options))

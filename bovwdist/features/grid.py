@@ -79,7 +79,7 @@ class DenseDescriptors:
 
     @property
     def level_widths(self) -> np.ndarray:
-        """For each descriptor, the width of the shrunken image that it is taken from."""
+        """The width of the shrunken image that each descriptor is taken from."""
         return np.repeat([level.shape[1] for level in self._levels], np.diff(self._starts))
 
     def take(self, indices: np.ndarray) -> Descriptors:
@@ -110,7 +110,7 @@ class DenseDescriptors:
 
 @lru_cache(maxsize=12)
 def _layout(shapes: tuple[tuple[int, int], ...], grid: Grid) -> tuple[list[int], np.ndarray]:
-    """Where each scale's descriptors start, and the centres of all."""
+    """Return where each scale's descriptors start, and the centres of all the descriptors."""
     levels = [np.zeros((0, 2))]
     for shape in shapes:
         y, x = ((np.arange(grid.along(length)) * grid.step + grid.span / 2) / length for length in shape)

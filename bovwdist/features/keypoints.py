@@ -21,7 +21,7 @@ class KeypointExtractor(Extractor):
 
 
 def detect(detector: cv2.Feature2D, gray: np.ndarray, max_points: int) -> Descriptors:
-    """Up to `max_points` of the strongest keypoints, or all for 0."""
+    """Detect and describe up to `max_points` of the strongest keypoints. A limit of 0 keeps them all."""
     keypoints, rows = detector.detectAndCompute(gray, None)  # SIFT's are floats, but whole numbers up to 255
     if not keypoints:
         return Descriptors(np.zeros((0, detector.descriptorSize()), np.uint8), np.zeros((0, 4), np.float32))
@@ -35,5 +35,5 @@ def detect(detector: cv2.Feature2D, gray: np.ndarray, max_points: int) -> Descri
 
 
 def without_frames(keypoints: Descriptors) -> Descriptors:
-    """With x and y alone, as other descriptors are."""
+    """Drop the keypoints' scales and angles, so that they have x and y alone as other descriptors do."""
     return Descriptors(keypoints.rows, keypoints.points[:, :2])

@@ -20,7 +20,7 @@ def resized(image: np.ndarray, long_side: int) -> np.ndarray:
 
 
 def no_larger_than(image: np.ndarray, side: int) -> np.ndarray:
-    """As decoding would limit it, so a panorama may be longer."""
+    """Reduce an image to `side` as decoding would, so a panorama may stay longer."""
     long_side = long_side_for(image.shape[:2], side)
     return resized(image, long_side) if max(image.shape[:2]) > long_side else image
 
@@ -70,7 +70,7 @@ def _taps(length: int, count: int, size: float) -> _Taps:
 def _fill_means(
     image: np.ndarray, planes: int, row_taps: _Taps, column_taps: _Taps, line: np.ndarray, out: np.ndarray
 ) -> None:
-    """For each row of `out`, sum down into `line`, and then across."""
+    """Fill each row of `out` with area means, by summing down into `line` and then across."""
     tops, row_weights = row_taps
     lefts, weights = column_taps
     for y in range(len(out)):

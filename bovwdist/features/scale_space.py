@@ -34,7 +34,10 @@ class Octave(NamedTuple):
 
 
 def octaves(gray: np.ndarray, contrast: float) -> Iterator[Octave]:
-    """From the finest. Pixel p of octave n is pixel p * 2**n of the doubled image. `contrast` is as OpenCV's."""
+    """Yield an image's octaves, the finest first.
+
+    Pixel p of octave n is pixel p * 2**n of the doubled image. `contrast` has OpenCV's meaning.
+    """
     doubled = cv2.resize(gray.astype(np.float32), None, fx=2, fy=2, interpolation=cv2.INTER_LINEAR)
     return octaves_from(doubled, 2 * _CAMERA_SIGMA, SIGMA, contrast)
 

@@ -123,7 +123,10 @@ def _zip_members(stream: IO[bytes]) -> Iterator[Member]:
 
 
 def _states_encoding(info: zipfile.ZipInfo) -> bool:
-    """By a flag, or by an extra field with the name in Unicode, which zipfile reads from Python 3.12 on."""
+    """Whether a zip member says how its name is encoded.
+
+    It may do so by a flag, or by an extra field in Unicode, which zipfile reads from Python 3.12 on.
+    """
     has_unicode_field = info.filename != info.orig_filename.partition("\0")[0]
     return bool(info.flag_bits & _UTF8_FLAG) or has_unicode_field
 

@@ -73,7 +73,7 @@ def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | Unreada
 
 
 def _fetched_together(upcoming: Sequence[File]) -> Sequence[File]:
-    """As many of the first as are worth holding in memory at once."""
+    """Return as many of the upcoming files as are worth holding in memory at once."""
     first = upcoming[0]
     if not is_web_service(first.archive or first.path) or archives.is_compressed_tar(first.archive):
         return upcoming[:1]

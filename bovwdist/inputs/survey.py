@@ -20,7 +20,7 @@ Location = str | os.PathLike[str]
 
 
 class LabelRequest(NamedTuple):
-    """Where the user says that the labels and the groups are."""
+    """The user's word on where the labels and the groups are."""
 
     where: str | None = None  # a scheme, or the location of a table
     columns: ColumnNames = ColumnNames()

@@ -33,7 +33,7 @@ _MOST_REFUSALS = 8  # of submissions in a row, while there is no job
 
 
 class Pool(Protocol):
-    """Where jobs come from. Its methods raise `BovwError` when the system refuses them, or does not answer."""
+    """A source of jobs. Its methods raise `BovwError` when the system refuses them, or does not answer."""
 
     workers_per_job: int
     walltime: float  # in seconds, or infinite

@@ -30,7 +30,7 @@ class PlacementOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Placement:
-    """Where tasks run. With nothing given, on a cluster of this machine's cores."""
+    """The choice of where tasks run. With nothing given, they run on a cluster of this machine's cores."""
 
     workers: int | None = None
     scheduler: str | None = None
@@ -100,7 +100,7 @@ def _scaled_cluster(cluster_file: str, note: Callable[[str], None]) -> Iterator[
 
 
 def _remote_client(address: str) -> "Client":
-    """Without a secret in the environment, TLS is as Dask's own configuration has it."""
+    """Connect to a scheduler. Without a secret in the environment, TLS follows Dask's own configuration."""
     from distributed import Client
 
     security = None if address.startswith("tcp://") else security_from_environment()

@@ -45,7 +45,7 @@ def is_joining(worker: Any) -> bool:
 
 
 def remove_worker_plugin(scheduler: Any, name: str) -> None:
-    """From within the scheduler, have a plugin removed from every worker, if it is registered."""
+    """Remove a plugin from every worker, if it is registered. This function runs within the scheduler."""
     if name in scheduler.worker_plugins:
         scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, name)
 

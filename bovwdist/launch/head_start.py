@@ -15,7 +15,10 @@ is_forking = ContextVar("is_forking", default=False)
 
 @contextlib.contextmanager
 def forked_workers(is_wanted: bool = True) -> Iterator[None]:
-    """For a process of our own only, since it takes over Python's one fork server."""
+    """Have workers forked from a prepared process.
+
+    This takes over Python's one fork server, so it is only for a process of our own.
+    """
     if not is_wanted:
         yield
         return

@@ -69,7 +69,7 @@ def _job_options(settings: ClusterFile) -> dict[str, Any]:
 
 
 def _option(settings: ClusterFile, name: str) -> Any:
-    """From the cluster file, or else from Dask's own configuration, as dask-jobqueue would take it."""
+    """Read an option from the cluster file, or else from Dask's own configuration, as dask-jobqueue would."""
     import dask
 
     section = settings.options.get("config_name", settings.kind)

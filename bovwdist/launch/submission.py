@@ -152,7 +152,10 @@ def _submit_to_batch(request: dict[str, Any]) -> str:
 
 
 def _batch_region(request: dict[str, Any]) -> str | None:
-    """None leaves it to botocore, which reads AWS_DEFAULT_REGION and the profile, but not AWS_REGION."""
+    """Return the region of a Batch request.
+
+    `None` leaves it to botocore, which reads AWS_DEFAULT_REGION and the profile, but not AWS_REGION.
+    """
     for name in (request["jobQueue"], request["jobDefinition"]):
         if arn := re.match(r"arn:[^:]+:batch:([^:]+):", name):
             return arn[1]

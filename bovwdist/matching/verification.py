@@ -38,7 +38,7 @@ class FrameMatches(NamedTuple):
 
 
 class Verified(NamedTuple):
-    """For each pair, the match whose map has the most support; and a mask of the inliers of those maps."""
+    """The match whose map has the most support in each pair, and a mask of the inliers of those maps."""
 
     proposers: np.ndarray
     totals: np.ndarray  # the weight of each pair's inliers

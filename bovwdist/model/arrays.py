@@ -53,12 +53,18 @@ class Arrays(FinishedRun):
 
     @cached_property
     def search_vectors(self) -> "dask.array.Array":
-        """As `vectors`, but the short ones that search runs on. Their dot product is the score of "similar"."""
+        """The short vectors that search runs on, as a Dask array.
+
+        Their dot product is the score of the mode "similar".
+        """
         return lazy_array(search_vectors_of(self.catalogue), self.catalogue.vectors.described)
 
     @property
     def vocabulary(self) -> dict[str, Words]:
-        """For each channel that has words, a `Codebook` or a `Mixture`. They are of projected descriptors."""
+        """A `Codebook` or a `Mixture` for each channel that has words.
+
+        The words lie among the projected descriptors.
+        """
         self.fitted.variant.require_usable()
         with self._revoking_damage():
             encoders = zip(self.fitted.variant.channels, self.fitted.encoders(), strict=True)

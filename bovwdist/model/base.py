@@ -86,7 +86,7 @@ class FinishedRun:
 
     @contextlib.contextmanager
     def _revoking_damage(self) -> Iterator[None]:
-        """So that the next run computes it again."""
+        """Revoke any output that is found damaged within this context, so that the next run computes it again."""
         try:
             yield
         except DamagedOutput as damage:

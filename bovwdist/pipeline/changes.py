@@ -68,7 +68,7 @@ def require_deliberate(changes: Changes, after: Manifest, found: Survey, earlier
 
 
 def _places_of(path: str, moves: Sequence[tuple[str, str]]) -> list[str]:
-    """Where an image was, and where it would be if its source has moved."""
+    """Return the path that an image had, and those that it would have if its source has moved."""
     return [path, *(new + path.removeprefix(old) for old, new in moves if path.startswith(f"{old}/"))]
 
 

@@ -62,7 +62,7 @@ class Costs:
 
 
 class Workload(NamedTuple):
-    """As much of a survey as an estimate needs."""
+    """The facts of a survey that an estimate needs."""
 
     timed: list[File]
     images: int
@@ -87,7 +87,10 @@ class _Bench(NamedTuple):
 
 
 def estimate(workload: Workload, config: Config, times_networks: bool = True) -> Costs:
-    """Without `times_networks`, a channel that needs files of its own counts for nothing."""
+    """Estimate what a run will cost.
+
+    Without `times_networks`, a channel that needs files of its own counts for nothing.
+    """
     costs, bench, first = Costs(), _set_up_bench(workload, config), config.variants[0]
     count = bench.image_count
     costs.add(INSPECT, 1.5 * count * bench.decode_seconds, stored=count * _PREVIEW_BYTES)

@@ -117,7 +117,7 @@ def _has_classes(collection: Collection) -> bool:
 
 
 def _comparable(collection: Collection, config: Config) -> Sequence[Variant]:
-    """Without classes, nothing can compare the variants of a sweep."""
+    """Return the variants that are worth running. Without classes nothing can compare them, so only the first is."""
     return config.variants if _has_classes(collection) else config.variants[:1]
 
 
@@ -147,7 +147,10 @@ def under_earlier_vocabularies(
 def _settled_splits(
     engine: Engine, collection: Collection, config: Config, presumed: Collection, setups: Sequence[Setup]
 ) -> dict[Setup, Split] | None:
-    """For each setup of the `presumed` collection, the split of the real one. `None` if its sample allows none."""
+    """Return the real collection's split for each setup of the `presumed` one.
+
+    The result is `None` if a setup's sample allows no split.
+    """
     if _has_classes(collection) != _has_classes(presumed):
         return None
     splits = {}

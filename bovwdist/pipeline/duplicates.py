@@ -55,7 +55,10 @@ class Duplicates(NamedTuple):
 def find_duplicates(
     engine: Engine, collection: Collection, others: Collection | None, verdicts: Output | None
 ) -> Duplicates:
-    """With `others`, give only the groups that have images of both. `verdicts` are those of an earlier search."""
+    """Find the groups of copies and of related images.
+
+    With `others`, only the groups that have images of both are given. `verdicts` are those of an earlier search.
+    """
     _require_in_reach(collection)
     given = [collection, *filter(None, [others])]
     images = _Images([_inspected(engine, each) for each in given])
@@ -129,7 +132,7 @@ class _Images:
 
     @cached_property
     def _sizes(self) -> list[Callable[[int], np.ndarray]]:
-        """For each collection, what reads a shard's sizes."""
+        """A function for each collection that reads the sizes of a shard's images."""
         return [cache(lambda shard, of=each: of.previews[shard].read("sizes")) for each in self.collections]
 
 

@@ -106,7 +106,7 @@ def plan(store: Store, survey: Survey, config: Config, workers: int | None) -> P
 
 
 def _steps_from(remains: _WorkRemains, survey: Survey, config: Config, workers: int) -> tuple[list[PlannedStep], float]:
-    """Those that are left, and a worker's memory."""
+    """Return the steps that are left to do, and the memory that a worker needs."""
     with threadpool_limits(1):
         costs = estimate(Workload.of(survey), config)
     steps: list[PlannedStep] = []

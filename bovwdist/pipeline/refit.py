@@ -26,7 +26,10 @@ def refit(
     earlier: Holdout,
     seen: np.ndarray,
 ) -> Outcome:
-    """Of a sweep, only the saved variant is refitted; and of repeats the first, whose vocabularies were kept."""
+    """Train and score the classifier again.
+
+    Of a sweep, only the saved variant is refitted. Of repeats only the first is, since its vocabularies were kept.
+    """
     model = searchable.model
     variant = model.variant.model_copy(update={"split": model.variant.split.model_copy(update={"repeats": 1})})
     choices = saved_row(base).get("settings", {})

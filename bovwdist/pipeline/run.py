@@ -38,7 +38,7 @@ def prepare(images: Iterable[Location], config: Config, labels: LabelRequest, pr
 def run(
     store: Store, survey: Survey, config: Config, lender: Lender | None, placement: Placement, progress: Progress
 ) -> None:
-    """With a `lender`, its vocabularies are used, and none is fitted."""
+    """Fit, score and index a collection. With a `lender`, its vocabularies are used and none is fitted."""
     changes.require_sources_visible(store, survey)
     described: ConfigSummary = {"name": config.name, "paper": config.variants[0].paper, "tables": config.tables}
     progress.describe({"command": "run", "config": described})

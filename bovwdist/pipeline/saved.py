@@ -50,7 +50,7 @@ def write_model(store: Store, run: str, model: FittedModel) -> None:
 
 
 def read_model(store: Store, run: str, allowed: Sequence[str]) -> FittedModel:
-    """Of the plug-ins that it names, only those that are installed or `allowed` are imported."""
+    """Read a run's model. Of the plug-ins that it names, only those that are installed or `allowed` are imported."""
     record = store.require_record(f"runs/{run}/{MODEL}")
     variant, classifier = variant_of(record["variant"], allowed), None
     if saved := record["classifier"]:

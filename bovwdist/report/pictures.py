@@ -59,7 +59,7 @@ def gallery_image(manifest: Manifest, row: int) -> GalleryImage:
 def examples_beside(
     model: Model, shown: Sequence[Suspect], suspects: Sequence[Suspect]
 ) -> dict[str, list[GalleryImage]]:
-    """For both classes of each suspect that is shown, a few images that are not among the `suspects`."""
+    """Return a few images of both classes of each suspect that is shown. None of them is among the `suspects`."""
     names = {name for suspect in shown for name in (suspect["label"], suspect["predicted"])}
     return examples_of(model, names, avoided=[suspect["row"] for suspect in suspects])
 

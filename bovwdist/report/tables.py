@@ -64,7 +64,7 @@ class Table:
 
     @cached_property
     def is_numeric(self) -> list[bool]:
-        """For each column, whether it holds numbers. Booleans do not count."""
+        """Whether each column holds numbers. Booleans do not count."""
         return [any(type(row[column]) in (int, float) for row in self.rows) for column in range(len(self.header))]
 
     def shown_rows(self) -> Iterator[list[str]]:
@@ -85,7 +85,7 @@ def _show_value(value: object) -> str:
 
 
 def _show_setting(value: object) -> str:
-    """Not rounded, or a sweep of 0.0001 and 0.00001 would show two zeros."""
+    """Show a setting without rounding it, or a sweep of 0.0001 and 0.00001 would show two zeros."""
     return str(value) if isinstance(value, float) else _show_value(value)
 
 

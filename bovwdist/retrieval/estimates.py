@@ -135,7 +135,7 @@ def _tile_kernel(metric: int) -> Callable[..., None]:
 
 @kernel
 def _used_words(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where each row's entries start; then each entry's place in a panel, and its value."""
+    """Return the rows in sparse form: where each row's entries start, each entry's place in a panel, and its value."""
     starts = np.zeros(len(rows) + 1, np.int64)
     places, values, count = np.empty(rows.size + 1, np.int32), np.empty(rows.size + 1, np.float32), 0
     for row in range(len(rows)):
@@ -182,7 +182,7 @@ def _used_words_kernel(metric: int) -> Callable[..., None]:
 
 @kernel
 def _postings(rows: np.ndarray, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each word, the rows that use it and their values."""
+    """Invert the rows: return where each word's entries start, the rows that use the word, and their values."""
     starts = np.zeros(len(filled) + 1, np.int64)
     starts[1:] = np.cumsum(filled)
     owners, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32)

@@ -50,7 +50,7 @@ def as_rows(vectors: object, name: str = "X") -> np.ndarray:
 
 
 def column_weights(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """For `normalized`: 1 / (max + min) of each attribute over the collection, and 0 where that is 1 / 0."""
+    """Return the weights of the metric `normalized`: 1 / (max + min) of each attribute, or 0 where that sum is 0."""
     total = low.astype(np.float64) + high
     return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
 
@@ -97,7 +97,10 @@ def prepare(rows: np.ndarray, metric: str, weights: np.ndarray | None = None) ->
 
 @kernel
 def _survey(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Per row: its sum, L1 norm, squared L2 norm, non-zeros and tiny non-zeros. Per column: non-zeros."""
+    """Measure the rows in one pass.
+
+    Each row gets its sum, L1 norm, squared L2 norm, non-zeros and tiny non-zeros. Each column gets its non-zeros.
+    """
     found, filled = np.empty((5, len(rows))), np.zeros(rows.shape[1], np.int32)
     for index in range(len(rows)):
         row = rows[index]

@@ -61,7 +61,10 @@ class SearchProjection:
         return unit_rows(self._offsets(vectors) @ self.axes.T)
 
     def apply_repeatably(self, vectors: np.ndarray) -> np.ndarray:
-        """As `apply`, and faster for many rows. A row's bits do not depend on the shard that it comes in."""
+        """Project vectors so that a row's bits do not depend on its shard.
+
+        This is faster than `apply` for many rows.
+        """
         return unit_rows(integer_products(self._offsets(vectors), self.axes))
 
     def _offsets(self, vectors: np.ndarray) -> np.ndarray:
@@ -74,7 +77,10 @@ def _centred(columns: np.ndarray) -> np.ndarray:
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    """Through the small Gram matrix, which is several times faster than QR. Empty directions become zero."""
+    """Orthonormalise columns through their small Gram matrix, which is several times faster than QR.
+
+    Empty directions become zero.
+    """
     wide = columns.astype(np.float64)
     energies, mixes = np.linalg.eigh(wide.T @ wide)
     scales = np.where(energies > 1e-12 * energies[-1], np.maximum(energies, 1e-300) ** -0.5, 0)

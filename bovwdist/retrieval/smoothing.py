@@ -42,7 +42,7 @@ class Smoothing:
         return cls(anchors, (alpha * smoothed).astype(np.float32))
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
-        """From unit vectors to unit vectors."""
+        """Draw unit vectors towards their nearest anchors, and return them at unit length."""
         nearest, cosines = _nearest(vectors, self.anchors, _NEIGHBOURS + 1)
         # Counted from the first that is left out, a weight fades to nothing before its anchor is replaced.
         weights = _affinity(cosines[:, :-1]) - _affinity(cosines[:, -1:]) + np.float32(1e-12)
@@ -58,7 +58,7 @@ def _affinity(cosines: np.ndarray) -> np.ndarray:
 
 
 def _nearest(vectors: np.ndarray, anchors: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each vector, those anchors and their cosines, the nearest first. No row's result depends on another."""
+    """Return each vector's nearest anchors and their cosines, the nearest first. No row's result depends on another."""
     nearest, cosines = np.empty((len(vectors), count), np.int64), np.empty((len(vectors), count), np.float32)
     for start in range(0, len(vectors), _ROWS_AT_ONCE):
         span = slice(start, start + _ROWS_AT_ONCE)

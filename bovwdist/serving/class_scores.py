@@ -41,7 +41,11 @@ class UnknownClass(TypedDict):
 
 
 class Evaluation(Findings, ImageAccount, total=False):
-    """With `results`, `headline`, `classes`, `confusion`, `coverage` and `unknown`; or for search, only `retrieval`."""
+    """What `evaluate` finds.
+
+    A classifier's has `results`, `headline`, `classes`, `confusion`, `coverage` and `unknown`. That of search has only
+    `retrieval`.
+    """
 
     unknown_classes: list[UnknownClass]  # whose images count as errors
     trained_on: int  # images with the bytes of one that the run had a label for
@@ -72,7 +76,10 @@ def score_classifier(
     summary: RunSummary,
     training: TrainingImages | None,
 ) -> Evaluation:
-    """As in a run, an image without features is an error, and a file that cannot be read is left out."""
+    """Score the classifier on new images.
+
+    As in a run, an image without features is an error, and a file that cannot be read is left out.
+    """
     assert model.classifier
     known, variant = model.classifier.classes, model.variant
     listing = list_sources(list(map(files.recordable, request.sources)), variant.limits, engine.progress)

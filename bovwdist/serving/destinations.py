@@ -33,7 +33,7 @@ class Destination:
     def each_checked(
         cls, locations: Iterable[str | os.PathLike[str] | None], store: Store, inputs: Sequence[str] = ()
     ) -> list["Destination | None"]:
-        """`None` for a result that is not asked for."""
+        """Check several destinations. A result that is not asked for gets `None`."""
         found = [cls.checked(location, store, inputs) if location else None for location in locations]
         for destination in filter(None, found):
             if found.count(destination) > 1:

@@ -47,7 +47,7 @@ def write_table(destination: Destination, header: Sequence[str], rows: Iterable[
 
 
 def write_hits(destination: Destination, hits: Sequence[Hit]) -> None:
-    """With an outline's corners in the last eight columns."""
+    """Write hits as a table, with an outline's corners in the last eight columns."""
     rows = []
     for rank, hit in ranked(hits):
         outline: list[float | None] = [value for corner in hit.get("outline") or () for value in corner]

@@ -43,7 +43,7 @@ def answer_sources(
 def answer_files(
     engine: ReadOnlyEngine, files: Sequence[File], model: FittedModel, work: Work[Answer]
 ) -> dict[str, Answer]:
-    """By path."""
+    """Apply `work` to the files in batches, and return each file's answer by its path."""
     files = in_reading_order({file.path: file for file in files}.values())
     batches = batched(files, _IMAGES_PER_CALL)
     calls = [Call(_read_and_answer, batch, model, work, size=len(batch)) for batch in batches]

@@ -55,7 +55,7 @@ def vectors_of(paths: Sequence[str | None], contents: Iterable[Given], model: Fi
 
 
 def encoded(images: Sequence[np.ndarray], model: FittedModel) -> list[np.ndarray | None]:
-    """From pixels at the working size."""
+    """Encode images that have the working size. An image without features gets `None`."""
     resizings: list[Resizings] = [{} for _ in images]
     parts: list[list[np.ndarray]] = [[] for _ in images]
     has_features = [False] * len(images)

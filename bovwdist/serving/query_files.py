@@ -32,7 +32,7 @@ _QUERIES_PER_CALL = 16
 
 @dataclass(frozen=True)
 class RunHandle:
-    """By which a worker opens the run for itself."""
+    """What a worker needs to open a run for itself."""
 
     store: Store
     run: str
@@ -71,7 +71,10 @@ def name_of(query: File) -> str:
 def ask_all(
     engine: Engine, handle: RunHandle, searcher: Searcher, queries: Sequence[File], ask: Ask[Answer]
 ) -> dict[str, Answer]:
-    """By the queries' names, in their order. One that fails is left out with a warning, unless most do."""
+    """Return each query's answer by its name, in the queries' order.
+
+    A query that fails is left out with a warning, unless most do.
+    """
     ordered = in_reading_order(queries)
     if engine.placement.is_default and len(queries) <= _IN_PROCESS_QUERIES:
         outcomes = _outcomes(searcher, ordered, ask)

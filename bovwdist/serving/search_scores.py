@@ -20,7 +20,7 @@ _RANKED = 1000  # at least, where a compressed index proposes the hits
 
 
 def read_truth(url: str, queries: Sequence[str], images: Sequence[str]) -> dict[str, np.ndarray]:
-    """For each query that has matches, their rows. Names are matched as in a label table."""
+    """Read the rows of the right hits for each query that has any. Names are matched as in a label table."""
     name = files.without_query(url)
     with faults.as_mistake(f"cannot read {name}"):
         data = files.read(url)
@@ -43,7 +43,10 @@ def read_truth(url: str, queries: Sequence[str], images: Sequence[str]) -> dict[
 def query_precisions(
     searcher: Searcher, content: bytes, path: str, options: SearchOptions, truth: Mapping[str, np.ndarray]
 ) -> np.ndarray:
-    """At each cutoff, and then the average precision. A query without features finds nothing."""
+    """Return a query's precision at each cutoff, and then its average precision.
+
+    A query without features finds nothing.
+    """
     ranking = searcher.rank(content, path, options, _RANKED)
     if ranking is None:
         return np.zeros(len(CUTOFFS) + 1)

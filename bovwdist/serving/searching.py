@@ -96,7 +96,7 @@ class Searcher:
 
     @property
     def modes(self) -> dict[str, SearchMode]:
-        """Those that this run supports, its default first."""
+        """The search modes that this run supports, with its default first."""
         variant = self._model.variant
         usable = [mode for mode in variant.search_modes.values() if self._model.classifier or not mode.needs_classifier]
         return {mode.kind: mode for mode in sorted(usable, key=lambda mode: mode.kind != variant.search.mode)}

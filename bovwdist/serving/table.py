@@ -32,12 +32,12 @@ class ImageRow(NamedTuple):
 
 
 def manifest_rows(manifest: Manifest) -> np.ndarray:
-    """For each line of the table. Files that could not be read have no row, come last, and get -1."""
+    """Return the manifest's row for each line of the table. Files that could not be read come last, and get -1."""
     return np.append(np.flatnonzero(manifest.present), np.full(len(manifest.others("failed")), -1))
 
 
 def side_names(manifest: Manifest, by_row: Holdout) -> list[str | None]:
-    """For each row, "train" or "test". Images that came with a split are shown as they came."""
+    """Return "train", "test" or `None` for each row. Images that came with a split are shown as they came."""
     sides = np.where(manifest.labels >= 0, by_row.sides, Subset.NONE)
     return list(map(_SIDE_NAMES.get, np.where(manifest.subsets == Subset.NONE, sides, manifest.subsets).tolist()))
 

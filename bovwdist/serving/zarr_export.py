@@ -92,7 +92,10 @@ def _write_piece(group: ExportedGroup, form: ArrayForm, start: int, piece: Piece
 def _stored_descriptors(
     engine: Engine, group: ExportedGroup, model: FittedModel, catalogue: Catalogue
 ) -> Iterator[_Part]:
-    """Those that `clean --compact` has dropped are extracted again."""
+    """Yield the export's part for each channel with stored descriptors.
+
+    Descriptors that `clean --compact` has dropped are extracted again.
+    """
     variant = model.variant
     stored = {name: channel.features for name, channel in variant.channels.items() if channel.features.is_stored}
     if not stored:
@@ -107,7 +110,7 @@ def _stored_descriptors(
 
 
 def _spans(collection: Collection, by_shard: dict[int, Sequence[Output]]) -> list[_Span | None]:
-    """For each line of the table."""
+    """Return where the descriptors of each line of the table are stored."""
     manifest = collection.manifest
     all_sizes = read_from_each([collection.previews[shard] for shard in by_shard], "sizes")
     by_row = {}

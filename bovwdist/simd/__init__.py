@@ -46,7 +46,7 @@ def kernel(function: Function, origin: Origin | None = None, **changes: Any) -> 
 
 
 def specialised(make: Callable[[int], Function]) -> Callable[[int], Function]:
-    """For a function that makes a kernel around a constant, so that only what that chooses is compiled in."""
+    """Decorate a function that makes a kernel around a constant, so that only the branches it chooses are compiled."""
 
     @functools.cache
     def kernel_for(constant: int) -> Function:
@@ -63,12 +63,12 @@ def is_cold(compiled: Any) -> bool:
 
 
 def strict_kernel(function: Function) -> Function:
-    """Without fused multiply-adds, which round a * b - c * d differently from its mirror image."""
+    """Compile a kernel without fused multiply-adds, which round a * b - c * d differently from its mirror image."""
     return kernel(function, fastmath={"reassoc", "nsz"})
 
 
 def subroutine(function: Function) -> Function:
-    """For one that only kernels call. It compiles sooner, and its machine code is kept with theirs."""
+    """Compile a function that only kernels call. It compiles sooner, and its machine code is kept with theirs."""
     return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
 
 

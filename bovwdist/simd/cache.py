@@ -46,7 +46,7 @@ class _PrecompiledLocator(InTreeCacheLocator):
         return str(PRECOMPILED / str(CPU_LEVEL) / Path(self._py_file).parent.name)
 
     def get_source_stamp(self) -> object:
-        """Not the file's time, which an image's layers round."""
+        """Identify the source by its hash and the version. A container image's layers round the file's time."""
         return hashlib.sha256(Path(self._py_file).read_bytes()).digest(), __version__
 
     @classmethod

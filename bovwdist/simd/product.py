@@ -47,7 +47,7 @@ class Quantized(NamedTuple):
         return self.values * self.steps[:, None].astype(np.float64)
 
     def panels(self) -> np.ndarray:
-        """(rows / LANES, depth, LANES) int32, each of which is four bytes of one row."""
+        """Return the values as int32 with shape (rows / LANES, depth, LANES). Each is four bytes of one row."""
         words = self.values.view(np.int32)
         panels = aligned(whole_lanes(len(words)) // LANES, words.shape[1], LANES, dtype=np.int32)
         _interleave(words, panels)
@@ -55,7 +55,7 @@ class Quantized(NamedTuple):
 
 
 class Affine(NamedTuple):
-    """(x - origin) @ weights + bias, with both widths filled up to whole vectors."""
+    """The map (x - origin) @ weights + bias, with both widths filled up to whole vectors."""
 
     origin: np.ndarray
     panels: np.ndarray  # of the weights

@@ -43,7 +43,7 @@ def broadcast(builder: Any, scalar: Any, lanes: int = LANES) -> Any:
 
 
 def saturated(builder: Any, integers: Any) -> Any:
-    """From int32 lanes to int16, in the form that LLVM knows as one instruction."""
+    """Saturate int32 lanes to int16, in the form that LLVM knows as one instruction."""
     lanes = integers.type.count
     for relation, limit in (("<", 32767), (">", -32768)):
         limits = integers.type([limit] * lanes)
@@ -83,7 +83,7 @@ def vector_at(builder: Any, data: Any, index: Any, lanes: int = LANES) -> Any:
 
 
 def address(context: Any, builder: Any, signature: Any, values: Any, lanes: int = LANES) -> Any:
-    """For an intrinsic whose first arguments are an array and a flat index."""
+    """Return the address of a vector, for an intrinsic whose first arguments are an array and a flat index."""
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     return vector_at(builder, data, values[1], lanes)
 

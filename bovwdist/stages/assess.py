@@ -31,7 +31,10 @@ def _class_scores_in(part: Output) -> list[np.ndarray]:
 
 
 def joined_scores(parts: Sequence[Output], rows: np.ndarray, class_count: int) -> np.ndarray:
-    """(rows, classes), from `class_scores` results. A row that none has scored has no features, and gets -inf."""
+    """Join the results of `class_scores` into shape (rows, classes).
+
+    A row that none has scored has no features, and gets -inf.
+    """
     scores = np.full((len(rows), class_count), np.nan, np.float32)
     for scored_rows, part_scores, classes in map(_class_scores_in, parts):
         is_wanted = np.isin(scored_rows, rows)

@@ -32,7 +32,10 @@ Recipe = tuple[Variant, Mapping[str, Output]]  # with each channel's vocabulary
 def encode(
     engine: Engine, collection: Collection, shards: Sequence[int], descriptors: Extracted, recipes: Sequence[Recipe]
 ) -> tuple[Collection, list[list[PerShard]]]:
-    """For each recipe, each channel's outputs. One pass feeds them all, and inspects the shards that still need it."""
+    """Encode the shards, and return each channel's outputs for each recipe.
+
+    One pass feeds them all, and inspects the shards that still need it.
+    """
     requests = {
         index: [
             _EncodeRequest(

@@ -30,7 +30,7 @@ FILES = Stage("files", 1, Step.READ)
 
 @dataclass(frozen=True)
 class Extracted:
-    """Where each shard's descriptors come from, for every extractor at every working size."""
+    """The source of each shard's descriptors, for every extractor at every working size."""
 
     pieces: Mapping[tuple[Extractor, int], Mapping[int, list[Output]]]  # of the stored ones, by shard
     files: ExtractorFiles = field(default_factory=dict)
@@ -119,7 +119,7 @@ def _requests(variants: Iterable[Variant], files: ExtractorFiles) -> list[_Extra
 def _extract_in_pieces(
     engine: Engine, collection: Collection, indices: Iterable[int], requests: Sequence[_ExtractRequest], size: int
 ) -> dict[int, list[list[Output]]]:
-    """For each shard, each piece's outputs."""
+    """Extract each shard in pieces of `size` images, and return each piece's outputs by shard."""
     shards = collection.shards()
     tasks = {
         (index, start): visit_task(shards[index].part(start, start + size), requests)

@@ -43,7 +43,7 @@ class Gram:
         return np.concatenate([block[np.isin(block, rows)] for block in self.block_rows])
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(rows, columns) of the whole matrix, in fixed point. One tile is held at a time."""
+        """Read these rows and columns of the whole matrix, in fixed point. One tile is held at a time."""
         down, across = self._positions(rows), self._positions(columns)
         tops, lefts = np.cumsum([0, *map(len, down)]), np.cumsum([0, *map(len, across)])
         matrix = np.empty((tops[-1], lefts[-1]), np.int16)
@@ -61,7 +61,7 @@ class Gram:
         return matrix
 
     def _positions(self, rows: np.ndarray) -> list[np.ndarray]:
-        """In each block."""
+        """Return the positions of these rows within each block."""
         return [np.flatnonzero(np.isin(block, rows)) for block in self.block_rows]
 
 

@@ -16,7 +16,7 @@ HOLDOUT = Stage("holdout", 1, Step.CLASSIFY)
 
 
 def record_seen(engine: Engine, contents: np.ndarray) -> Output:
-    """Those of the images that the vocabularies were fitted on."""
+    """Store the contents of the images that the vocabularies were fitted on."""
     return engine.save(HOLDOUT, Result({"contents": np.unique(contents)}))
 
 

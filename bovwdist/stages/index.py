@@ -48,7 +48,7 @@ def fit_projection(engine: Engine, vectors: Encoded, settings: SearchSettings, s
 
 
 def is_smoothed(settings: SearchSettings, pictures: int) -> bool:
-    """Among few, ten neighbours would reach into other categories."""
+    """Whether search vectors are smoothed. Among few pictures, ten neighbours would reach into other categories."""
     return bool(settings.smoothing) and pictures >= _FEWEST_SMOOTHED
 
 

@@ -67,7 +67,7 @@ def visit_and_inspect(
 
 
 def adopt_previews(engine: Engine, manifest: Manifest, earlier: Collection) -> Collection:
-    """For an update: the new manifest, with those previews of the earlier run that still serve."""
+    """Return an update's collection: the new manifest, with those previews of the earlier run that still serve."""
     wanted = {index: shard.wanted for index, shard in manifest.shards(manifest.present, earlier.limits).items()}
     [previews] = engine.adopt(INSPECT, [earlier.previews], wanted)
     return Collection(manifest, previews, earlier.limits, earlier.preview_side)

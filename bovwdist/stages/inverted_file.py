@@ -51,7 +51,7 @@ def fit_word_tree(engine: Engine, collection: Collection, descriptors: Extracted
 def build_postings(
     engine: Engine, collection: Collection, descriptors: Extracted, variant: Variant, tree: Output
 ) -> PerShard:
-    """For each shard whose keypoints are among the `descriptors`."""
+    """Build the postings of each shard whose keypoints are among the `descriptors`."""
     tasks = {
         shard: Task(
             _postings, keypoints, collection.previews[shard], tree, size=int(collection.manifest.filled_in(shard).sum())

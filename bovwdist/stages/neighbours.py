@@ -34,7 +34,7 @@ class Measure(NamedTuple):
 
 @dataclass(frozen=True)
 class GraphRequest:
-    """For each of `rows`, the `k` nearest candidates outside its own group, under every measure."""
+    """A request for the `k` nearest candidates of each of `rows`, outside its own group and under every measure."""
 
     vectors: Vectors
     rows: np.ndarray

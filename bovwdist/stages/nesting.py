@@ -19,7 +19,10 @@ from bovwdist.store.outputs import Output, Result
 
 
 def nested_estimate(engine: Engine, saved: Trial, assessments: Mapping[Trial, Assessment]) -> Scores | None:
-    """`None` if the variants do not all have the same folds, as in a sweep of seeds."""
+    """Estimate the score of choosing among the variants.
+
+    The result is `None` if the variants do not all have the same folds, as in a sweep of seeds.
+    """
     split = saved.data.split
     if assessments[saved].without_each:
         polls = dict.fromkeys(found.without_each for found in assessments.values() if found.without_each)
@@ -33,7 +36,7 @@ def nested_estimate(engine: Engine, saved: Trial, assessments: Mapping[Trial, As
 
 
 def _over_folds(split: Split, variants: Sequence[FoldScores], per_class: bool) -> Scores:
-    """In each fold, the variant that validates best within the training images gives the predictions."""
+    """Score the folds. In each, the variant that validates best within the training images gives the predictions."""
     tested = np.flatnonzero(split.partition.tested)
     folds = split.partition.folds[tested]
     predicted = np.full(len(tested), -1)

@@ -19,7 +19,7 @@ _PACK_BYTES = 16 << 20
 
 
 def pack(engine: Engine, manifest: Manifest, arrays: dict[str, PerShard]) -> dict[str, PerShard]:
-    """For each array's name, from the shards' outputs that hold it. None are made for a few shards."""
+    """Join the shards' outputs into packs, for each array's name. No packs are made for a few shards."""
     tasks = {}
     for name, outputs in arrays.items():
         for shards in _grouped(manifest, outputs, name) if len(outputs) > _FEW_SHARDS else ():

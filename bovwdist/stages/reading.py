@@ -28,7 +28,7 @@ class PixelSource:
 
 @dataclass(frozen=True)
 class DescriptorSource:
-    """Where a shard's descriptors come from: its pixels, or the stored pieces that follow one another."""
+    """The source of a shard's descriptors: its pixels, or the stored pieces that follow one another."""
 
     extractor: Extractor
     max_side: int
@@ -56,7 +56,10 @@ class ShardReader:
         self._settled: set[int] = set()
 
     def read(self, sources: Sequence[Source]) -> Iterator[tuple[int, int, np.ndarray | LazyDescriptors]]:
-        """(position, index of the source, its pixels or descriptors). Equal sources share the work."""
+        """Yield an image's position, a source's index, and the pixels or descriptors that it gives.
+
+        Equal sources share the work.
+        """
         indices_by_key: dict[str, list[int]] = {}
         for index, source in enumerate(sources):
             indices_by_key.setdefault(fingerprint(source), []).append(index)
@@ -98,7 +101,7 @@ class ShardReader:
         return self._facts.get(position) or ImageFacts(self.shard.ids[position])
 
     def accounted(self, result: Result) -> Result:
-        """With the reasons for failures, and a gap at each image that a later run may yet read."""
+        """Add to a result the reasons for failures, and a gap at each image that a later run may yet read."""
         undone = {*np.flatnonzero(~self.shard.wanted).tolist(), *self._failed}
         info = {**result.info, "failed": sorted(self._failed.items())}
         if self._settled:
@@ -121,7 +124,7 @@ class ShardReader:
                 self._fail(position, UnreadableFile(CHANGED))
 
     def _decoded(self, contents: dict[int, bytes], max_sides: Collection[int]) -> dict[int, BySide]:
-        """In a process of their own, since any file may crash its decoder."""
+        """Decode files in a process of their own, since any file may crash its decoder."""
         limits = self.shard.limits
         images: dict[int, BySide] = {position: {} for position in contents}
         for side in max_sides:
@@ -165,7 +168,7 @@ def _batches(contents: Iterable[tuple[int, bytes]], most_files: int) -> Iterator
 
 
 def _kept_pixels(output: Output | None, max_sides: Collection[int]) -> dict[int, BySide]:
-    """By position, the images that inspection has kept, if they are of the one size that is wanted."""
+    """Return by position the images that inspection has kept, if they have the one size that is wanted."""
     if output is None or set(max_sides) != {side := output.info["side"]} or not output.info["shapes"]:
         return {}
     pixels = output.read("pixels")

@@ -54,7 +54,7 @@ class _Searched:
         return Gallery(lambda: self.labels, lambda: np.concatenate([block.read() for block in self.colours]))
 
     def similarities(self, places: np.ndarray) -> np.ndarray:
-        """(places, images), for ascending places. One block is held at a time."""
+        """Return the similarities as (places, images), for ascending places. One block is held at a time."""
         edges = np.cumsum([0, *map(len, self.projected)])
         spans = list(zip(self.projected, edges, edges[1:], strict=False))
         within = [(block, places[(places >= start) & (places < end)] - start) for block, start, end in spans]
@@ -127,7 +127,7 @@ def score_retrieval(
 
 
 def mean_row(mode: str, sums: Sequence[ArrayLike], queries: int) -> RetrievalRow:
-    """From sums of the `precisions` of some of the queries. The others have found nothing."""
+    """Average the sums of some queries' `precisions` over all the queries. The others have found nothing."""
     *at_cutoffs, mean_average_precision = (np.array(sums).sum(axis=0) / queries).tolist()
     precision_at = dict(zip(map(str, CUTOFFS), at_cutoffs, strict=True))
     return {"mode": mode, "precision_at": precision_at, "map": mean_average_precision, "queries": queries}
@@ -167,7 +167,7 @@ def _ask(
     modes: Sequence[SearchMode],
     objects: _ObjectQueries | None,
 ) -> Result:
-    """For each mode, how many queries it was asked, and the sums of their `precisions`."""
+    """Ask the queries in each mode. The result has how many each was asked, and the sums of their `precisions`."""
     gallery, every_place = searched.gallery(), np.arange(len(searched.rows))
     held_out = _held_out_probabilities(queries, assessment)
     places = np.searchsorted(searched.rows, queries).clip(max=len(searched.rows) - 1)
@@ -202,7 +202,10 @@ def _ask(
 def _evidence(
     objects: _ObjectQueries | None, keypoints: Keypoints | None, rows: np.ndarray, is_related: np.ndarray
 ) -> np.ndarray:
-    """For each of the searched `rows`. A query whose file has gone since it was encoded has no keypoints."""
+    """Return object search's evidence for each of the searched `rows`.
+
+    A query whose file has gone since it was encoded has no keypoints.
+    """
     assert objects
     if keypoints is None:
         return np.zeros(len(rows), np.float32)
@@ -212,7 +215,7 @@ def _evidence(
 
 
 def _held_out_probabilities(queries: np.ndarray, assessment: Output | None) -> dict[int, np.ndarray]:
-    """By row, for the held-out queries, from a classifier that has not seen them."""
+    """Return by row the class probabilities of the held-out queries, from a classifier that has not seen them."""
     if assessment is None:
         return {}
     tested = assessment.read("rows")

@@ -37,7 +37,7 @@ class Sample:
 
     @classmethod
     def of(cls, manifest: Manifest, pieces: Sequence[tuple[int, Output]]) -> "Sample":
-        """From outputs, each with its shard."""
+        """Make a sample from outputs, each of which comes with its shard."""
         outputs: list[Output] = []
         rows = [np.zeros(0, int)]
         places = [np.zeros((0, 3), int)]
@@ -60,7 +60,10 @@ class Sample:
         return int(self.counts.sum()) * self.outputs[0].specs["rows"].shape[1] if self.outputs else 0
 
     def blocks(self) -> list["Sample"]:
-        """Of whole images, and of nearly equal size, so that no round waits for one."""
+        """Cut the sample into blocks of whole images.
+
+        They have nearly one size, so that no round waits for one block.
+        """
         ends = np.cumsum(self.counts)
         block_count = max(1, round(ends[-1] / BLOCK_ROWS))
         block_of_image = (ends - 1) * block_count // ends[-1]
@@ -80,7 +83,7 @@ def _descriptors_in(output: Output) -> Descriptors:
 
 
 def draw_distinct_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed: int) -> np.ndarray:
-    """Up to `most` ascending rows of distinct content."""
+    """Draw up to `most` rows of distinct content, in ascending order."""
     rows = np.flatnonzero(allowed)
     rows = rows[np.sort(np.unique(manifest.first_copy[rows], return_index=True)[1])]
     return rows[draw_by_content(manifest.ids[rows], most, seed)]
@@ -95,7 +98,10 @@ def sampled_rows(collection: Collection, setup: Setup, channel: Channel) -> np.n
 def draw_samples(
     engine: Engine, collection: Collection, descriptors: Extracted, setups: Sequence[Setup]
 ) -> dict[Setup, dict[str, Sample]]:
-    """For each setup, by channel. Those that are drawn from the same images share one pass over them."""
+    """Draw each setup's sample for each channel.
+
+    Samples that are drawn from the same images share one pass over them.
+    """
     channels_by_rows: dict[bytes, list[tuple[Setup, str]]] = defaultdict(list)
     for setup in setups:
         for name, channel in setup.variant.channels.items():

@@ -51,7 +51,7 @@ def scan(
 
 
 def remember(store: Store, manifest: Manifest) -> None:
-    """As the newest, so that the next scan reads only what has changed."""
+    """Record a manifest as the newest, so that the next scan reads only what has changed."""
     if manifest.output != runs.newest_manifest(store):
         store.write_record(layout.HEAD, {"manifest": manifest.output})
 

@@ -69,7 +69,7 @@ def _assess_all(
 
 
 def _merit(trial: Trial, row: ResultRow) -> float:
-    """Under a holdout, the test images have no say."""
+    """Return the score by which a sweep's variant is chosen. Under a holdout, the test images have no say."""
     return (row.get("validation") if trial.data.split.settings.kind == "holdout" else row["accuracy"]) or 0
 
 

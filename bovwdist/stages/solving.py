@@ -48,7 +48,10 @@ class Problem:
 
 
 def solve_all(engine: Engine, problems: Mapping[Key, Problem]) -> dict[Key, list[Output]]:
-    """For each problem, an output for each group of its classes: their test scores, or else their coefficients."""
+    """Solve the problems.
+
+    Each gives an output for each group of its classes, with their test scores or else their coefficients.
+    """
     tasks = {}
     for key, problem in sorted(problems.items(), key=lambda item: -len(item[1].rows)):  # the longest first
         classes = problem.classes

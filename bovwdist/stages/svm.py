@@ -68,7 +68,7 @@ class TrainedSvm(NamedTuple):
 
 
 def train_svms(engine: Engine, requests: Sequence[SvmRequest], validate: bool) -> dict[SvmRequest, TrainedSvm]:
-    """With `validate`, those that need no tuning get a validation score too."""
+    """Tune and train each request's SVM. With `validate`, those that need no tuning get a validation score too."""
     in_memory = [request for request in requests if not request.streams]
     wanted = [GramRequest(request.blocks, request.grid.kernel, request.training) for request in in_memory]
     grams = dict(zip(in_memory, compute_grams(engine, wanted), strict=True))

@@ -25,11 +25,14 @@ class Request(abc.ABC, Generic[Item]):
 
     @abc.abstractmethod
     def of_image(self, found: Any, image: ImageFacts) -> Item:
-        """From what its source gives for an image: pixels or descriptors."""
+        """Compute an image's item from what the source gives for it: pixels or descriptors."""
 
     @abc.abstractmethod
     def of_shard(self, items: Mapping[int, Item], shard: Shard) -> Result:
-        """From the items by ascending position. An image that has failed, or was not wanted, has none."""
+        """Join the items, which come by ascending position.
+
+        An image that has failed, or was not wanted, has no item.
+        """
 
 
 def visit_task(shard: Shard, requests: Sequence[Request]) -> Task:

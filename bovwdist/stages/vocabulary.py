@@ -83,7 +83,7 @@ class _Request:
 
     @property
     def title(self) -> str:
-        """Under which its convergence is shown."""
+        """The title under which the fit's convergence is shown."""
         assert self.words_class
         title = f"{self.words_class.title}, {self.settings.words:,} words"
         return title if self.channel_name == SINGLE_CHANNEL else f"{title} ({self.channel_name})"

@@ -35,7 +35,7 @@ def poll_task(graph: Graph, split: Split, ks: Sequence[int], highest_wins: bool,
 
 
 def vote_shares(graph: Graph, labels: np.ndarray, class_count: int, k: int, highest_wins: bool) -> Result:
-    """As a classifier's scores."""
+    """Return the shares of each image's vote, in the form of a classifier's scores."""
     rows, neighbours = read_graph(graph)
     voters = _labels_of(neighbours[:, :k], labels)
     has_voters = voters[:, 0] >= 0
@@ -58,14 +58,14 @@ class _Poll:
         return np.array(self.ks) - 1
 
     def neighbours(self) -> np.ndarray:
-        """For every row of the manifest, nearest first, and then -1."""
+        """Return the neighbours of every row of the manifest, nearest first and filled up with -1."""
         rows, found = read_graph(self.graph)
         neighbours = np.full((len(self.labels), found.shape[1]), -1)
         neighbours[rows] = found
         return neighbours
 
     def predictions(self, neighbours: np.ndarray) -> np.ndarray:
-        """(rows, ks)"""
+        """Return the predicted labels, with a column for each k."""
         return voting.predictions(_labels_of(neighbours, self.labels), self.highest_wins)[:, self.columns]
 
     def scores(self, predicted: np.ndarray, rows: np.ndarray) -> list[Scores]:
@@ -77,7 +77,7 @@ class _Poll:
         ]
 
     def accuracies(self, rows: np.ndarray, predicted: np.ndarray) -> list[float]:
-        """For each k, given the predictions of just these rows."""
+        """Return the accuracy for each k, given the predictions of just these rows."""
         return [accuracy(self.labels[rows], column, self.per_class) for column in predicted.T]
 
 

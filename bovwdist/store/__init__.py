@@ -49,7 +49,7 @@ class Store:
             return self.format() is not None
 
     def format(self) -> int | None:
-        """`None` if there is no store here."""
+        """Return the store's format, or `None` if there is no store here."""
         marker = files.read_if_present(url := f"{self.root}/{MARKER}")
         if (version := _format_in(marker)) is None:
             if self.run_ids():
@@ -138,14 +138,14 @@ class Store:
         return output
 
     def stages(self) -> list[str]:
-        """Those that have receipts."""
+        """Return the names of the stages that have receipts."""
         return self.names_in("receipts", layout.STAGE)
 
     def receipt_keys(self, stage: str) -> set[str]:
         return {name.removesuffix(".json") for name in self.names_in(f"receipts/{stage}", rf"{layout.KEY}\.json")}
 
     def receipts(self, stage: str, keys: Sequence[str]) -> dict[str, Output]:
-        """Those of `keys` that are done."""
+        """Return the outputs of those `keys` that are done."""
         if len(keys) > 4:  # one listing is cheaper than many misses
             present = self.receipt_keys(stage)
             keys = [key for key in keys if key in present]
@@ -179,7 +179,7 @@ class Store:
 
 
 class UntouchedStore(Store):
-    """For a rehearsal: what a run would record or remove on its way is dropped."""
+    """A store for rehearsals, which drops whatever a run would record or remove on its way."""
 
     def write_record(self, name: str, record: Mapping[str, Any]) -> None:
         pass

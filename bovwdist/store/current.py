@@ -14,12 +14,15 @@ from bovwdist.store.summary import RunSummary
 
 
 def current_run(store: Store) -> str | None:
-    """`None` if no run has finished."""
+    """Return the id of the current run, or `None` if no run has finished."""
     return _read(store)[1]
 
 
 def known_current_run(store: Store) -> str | None:
-    """For showing beside other runs, which damage to this record does not touch."""
+    """Return the current run, or `None` if its record is damaged.
+
+    This is for lists of runs, which that damage does not touch.
+    """
     try:
         return current_run(store)
     except DamagedRecord:
@@ -70,7 +73,7 @@ def succeed(store: Store, predecessor: str | None, run: str) -> bool:
 
 
 def begin_with(store: Store, run: str) -> None:
-    """For a migration, which gives way to any run that has taken a turn since."""
+    """Make a migrated store's run current, unless another run has taken a turn since."""
     _take_turn(store, 0, run)
 
 

@@ -111,7 +111,7 @@ class Manifest:
 
     @cached_property
     def named_groups(self) -> np.ndarray:
-        """For each row and each kind of group that the user has named, a hash of its group, or 0 for none."""
+        """A hash of each row's group, for each kind of group that the user has named. A row in no group has 0."""
         return self._column("groups") if "groups" in self.output.specs else np.zeros((len(self), 0), np.uint64)
 
     @cached_property
@@ -121,7 +121,7 @@ class Manifest:
 
     @cached_property
     def first_copy(self) -> np.ndarray:
-        """For each row, the first row with the same content."""
+        """The first row that has the same content as each row."""
         return first_copies(self.ids)
 
     @cached_property
@@ -159,7 +159,7 @@ class Manifest:
         return file
 
     def spans(self, rows: np.ndarray) -> dict[int, np.ndarray]:
-        """For each shard that holds some of `rows`, their ascending positions in it."""
+        """Return the ascending positions of `rows` within each shard that holds some of them."""
         slots = np.sort(self.slots[rows])
         shards, starts = np.unique(np.searchsorted(self.bounds, slots, side="right") - 1, return_index=True)
         by_shard = zip(shards.tolist(), np.split(slots, starts[1:]), strict=False)
@@ -170,7 +170,7 @@ class Manifest:
         return self._rows_by_slot[self.bounds[shard] : self.bounds[shard + 1]]
 
     def shards(self, rows: np.ndarray, limits: Limits) -> dict[int, Shard]:
-        """Those that hold any of `rows`, which may be a mask."""
+        """Return the shards that hold any of `rows`, which may be a mask."""
         wanted = np.zeros(self.bounds[-1], bool)
         wanted[self.slots[rows]] = True
         whole = Shard(self.slot_ids, self._files_by_slot, wanted, limits)
@@ -199,7 +199,7 @@ def located(files: Files, root: str) -> Files:
 
 
 def first_copies(ids: np.ndarray) -> np.ndarray:
-    """For each id, the index of the first that equals it."""
+    """Return for each id the index of the first id that equals it."""
     order = content_order(ids)
     is_first = np.append(True, np.diff(ids.view(np.uint64)[order], axis=0).any(axis=1))
     first = np.empty(len(ids), np.int64)

@@ -95,7 +95,7 @@ class Output:
             raise DamagedOutput(str(damage), self) from None
 
     def __hash__(self) -> int:
-        """So that a worker can keep what it has loaded from an output."""
+        """Hash the digest, so that a worker can keep what it has loaded from an output."""
         return hash(self.digest)
 
     def to_json(self) -> dict[str, Any]:

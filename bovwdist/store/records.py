@@ -37,7 +37,7 @@ def decode(root: str, name: str, data: bytes) -> Record:
 
 
 def parse(root: str, name: str, data: bytes) -> Any:
-    """With no look at the checksum."""
+    """Parse a record without checking its checksum."""
     try:
         return json.loads(data, object_hook=partial(_revived, root))
     except (ValueError, KeyError, TypeError, AttributeError) as error:

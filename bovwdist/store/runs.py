@@ -85,7 +85,7 @@ def summaries(store: Store) -> Iterator[RunSummary]:
 
 
 def read_summary(store: Store, run: str) -> RunSummary | None:
-    """`None` for a run that died before its first heartbeat, or is being removed."""
+    """Read a run's summary. It is `None` for a run that died before its first heartbeat, or is being removed."""
     heartbeat, damage = None, None
     try:
         heartbeat = _with_true_state(_read(store, run, HEARTBEAT))
@@ -153,7 +153,7 @@ def _is_alive(pid: int) -> bool:
 
 
 def named_summary(store: Store, run: str) -> RunSummary:
-    """Of a run that the user has named."""
+    """Read the summary of a run that the user has named."""
     summary = read_summary(store, run) if layout.is_run_id(run) else None
     if summary is None:
         raise InputError(f"{store.root} has no run {run!r}; its newest are {', '.join(store.run_ids()[:3]) or 'none'}")

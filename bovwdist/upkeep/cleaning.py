@@ -33,7 +33,7 @@ class Cleaning(NamedTuple):
 
 @dataclass(frozen=True)
 class _Unwanted:
-    """By their names in the store."""
+    """The files and folders that cleaning would remove, by their names in the store."""
 
     runs: list[str]
     receipts: list[str]
@@ -172,7 +172,7 @@ def _unused_archives(store: Store, named: Iterable[Output], may_be_resumed: bool
 
 
 def _is_leftover(store: Store, run: str) -> bool:
-    """For a run that has no summary: whether an earlier `clean` was stopped in it, or it died at birth."""
+    """Whether a run without a summary was left by a `clean` that was stopped, or died as it started."""
     if runs.read_summary(store, run):
         return False  # it has started since the runs were listed
     has_tombstone = files.exists(f"{store.root}/runs/{run}/{layout.HEARTBEAT}")
@@ -180,7 +180,7 @@ def _is_leftover(store: Store, run: str) -> bool:
 
 
 def _own_files(store: Store, places: Sequence[str]) -> dict[str, dict[str, int]]:
-    """For each file or folder that holds any of the store's own files, their names and sizes."""
+    """Return the names and sizes of the store's own files, for each file or folder that holds any."""
     found = zip(places, overlapped(store.root, store.own_files, places), strict=True)
     return {place: sizes for place, sizes in found if sizes}
 

@@ -12,7 +12,10 @@ from bovwdist.store.summary import RunSummary
 
 
 def answering_outputs(store: Store, summary: RunSummary) -> Iterator[Output]:
-    """Those that its model and its catalogue name. Of a damaged run, all that can still be told."""
+    """Yield the outputs that a run's model and catalogue name.
+
+    Of a damaged run, it yields all that can still be told.
+    """
     for name in runs.model_records(summary):
         with contextlib.suppress(FileNotFoundError, DamagedRecord):
             yield from records.outputs_in(store.read_record(name))
@@ -27,7 +30,7 @@ def working_folders(store: Store, summaries: Sequence[RunSummary], receipts: Ite
 
 
 def bytes_by_run(store: Store, summaries: Sequence[RunSummary]) -> dict[str, int]:
-    """Of each one's arrays. Those that runs share count for each."""
+    """Return the size of each run's arrays. An array that runs share counts for each of them."""
     sizes = Counter[str]()
     for url, size in files.tree(f"{store.root}/data").items():
         sizes["/".join(url[len(store.root) + 1 :].split("/")[:3])] += size

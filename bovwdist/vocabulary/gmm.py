@@ -55,12 +55,15 @@ class Mixture(Words):
 
     @cached_property
     def moment_scales(self) -> np.ndarray:
-        """(2, words, width): what a Fisher vector multiplies the first and the second moments by."""
+        """The factors of a Fisher vector's first and second moments, with shape (2, words, width)."""
         weights = self.weights[:, None]
         return 1 / np.stack([np.sqrt(self.variances * weights), self.variances * np.sqrt(2 * weights)])
 
     def posteriors(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, words), from the E step itself: the mass of a cell that holds one row."""
+        """Return the posteriors as (rows, words).
+
+        They come from the E step itself, as the mass of a cell that holds one row.
+        """
         chunks = evenly_batched(rows, _POSTERIOR_ROWS)
         return np.concatenate([self.statistics(chunk, np.arange(len(chunk)), len(chunk)).mass for chunk in chunks])
 
@@ -99,7 +102,10 @@ class Mixture(Words):
 
 
 def _revive_dead(means: np.ndarray, variances: np.ndarray, mass: np.ndarray) -> None:
-    """In place. Each dead component takes half of a heavy and wide one, which is split along its widest axis."""
+    """Revive dead components in place.
+
+    Each takes half of a heavy and wide one, which is split along its widest axis.
+    """
     for dead in np.flatnonzero(mass < _FEWEST_MEMBERS):
         donor = np.argmax(np.where(mass < _FEWEST_MEMBERS, 0, mass * variances.max(axis=1)))
         axis = variances[donor].argmax()

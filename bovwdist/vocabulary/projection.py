@@ -107,7 +107,7 @@ class Projection:
 
     @cached_property
     def _affine(self) -> Affine:
-        """With columns of zeros for the position."""
+        """The projection as an affine map, with columns of zeros for the position."""
         axes = np.pad(self.axes, [(0, 0), (0, self.width - self.axes.shape[1])])
         return Affine.of(self.mean, axes.T, np.zeros(self.width))
 
@@ -144,7 +144,10 @@ def _checked_order(mirror_order: np.ndarray, width: int) -> np.ndarray:
 
 
 def _even_and_odd_axes(covariance: np.ndarray, mirror_order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `eigh`. That alone would mix an even axis with an odd one wherever their variances are equal."""
+    """Return variances and axes as `eigh` does, with each axis even or odd.
+
+    `eigh` alone would mix the two kinds wherever their variances are equal.
+    """
     parities, basis = np.linalg.eigh(np.eye(len(covariance))[mirror_order])
     variances, axes = np.empty(len(covariance)), np.empty_like(covariance)
     for is_of_parity in (parities > 0, parities < 0):

@@ -9,7 +9,10 @@ CHUNK = 2048  # rows summed in float32, while they are in cache, before they joi
 
 @dataclass(frozen=True)
 class SufficientStatistics:
-    """Per image cell and word, with `q` a descriptor's posterior for the word and `d` its offset from the centre."""
+    """The sums for each image cell and word.
+
+    `q` is a descriptor's posterior for the word, and `d` its offset from the centre.
+    """
 
     mass: np.ndarray  # (cells, words): sum of q
     moments: np.ndarray  # (cells, orders, words, width): sum of q d and, for a mixture, of q d**2

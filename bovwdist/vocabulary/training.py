@@ -15,7 +15,7 @@ _BATCH_ROWS_PER_WORD = 12  # in a smaller first batch, many words win only their
 
 
 def sample_rows(count: int, quota: int, seed: Sequence[int]) -> np.ndarray:
-    """Which of an image's `count` descriptors join the sample."""
+    """Choose which of an image's `count` descriptors join the sample."""
     return np.random.default_rng(seed).choice(count, min(quota, count), replace=False)
 
 
@@ -32,7 +32,10 @@ def initial_centres(
     seed: int,
     minibatch_pass: MiniBatchPass = partial_fits,
 ) -> np.ndarray:
-    """(words, width) centres, from projected and shuffled blocks, one at a time. Raises `TooFewDescriptors`."""
+    """Return (words, width) starting centres, from projected and shuffled blocks that are read one at a time.
+
+    It raises `TooFewDescriptors` if they are too few.
+    """
     count, width = shape
     centres = seed_centres((load() for load in blocks), count, width, seed)
     if not words_class.starts_by_minibatch:

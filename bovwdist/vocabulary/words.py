@@ -84,7 +84,7 @@ class Training(NamedTuple, Generic[W]):
 
 
 def refine(state: Training[W], e_step: SampleStatistics, rounds: int) -> Training[W]:
-    """Up to `rounds` more rounds of Lloyd's algorithm or of EM."""
+    """Run up to `rounds` more rounds of Lloyd's algorithm or of EM."""
     for rounds_left in reversed(range(rounds)):
         if state.converged:
             break

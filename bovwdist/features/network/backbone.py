@@ -31,7 +31,10 @@ class Backbone:
 
     @torch.inference_mode()
     def run(self, images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From (n, side, side, 3) uint8 to class tokens (n, width or 0) and patches (n, rows, columns, width)."""
+        """Run the network on uint8 images of shape (n, side, side, 3).
+
+        It returns class tokens as (n, width or 0), and patches as (n, rows, columns, width).
+        """
         pixels = (torch.tensor(images, device=self._device) - self._mean) / self._deviation
         output = self._network(pixel_values=pixels.permute(0, 3, 1, 2).to(self._dtype), **self._options)
         states = output.last_hidden_state.float().cpu().numpy()

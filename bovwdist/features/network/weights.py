@@ -14,12 +14,15 @@ _KNOWN_DIGESTS = {DEFAULT_MODEL: "ae1e99fcefd534ed978cdeb8326f08030c96e28b7a81ff
 
 
 def digest_of(files: Mapping[str, bytes]) -> str:
-    """As the hub shows it beside the file."""
+    """Return the SHA-256 of the weights, which the hub shows beside their file."""
     return hashlib.sha256(files[WEIGHTS]).hexdigest()
 
 
 def fetch(model: str, digest: str) -> dict[str, bytes]:
-    """From a folder, or else from the hub through its cache. Without a `digest`, only known models are checked."""
+    """Read a model's files from a folder, or else from the hub through its cache.
+
+    Without a `digest`, only known models are checked.
+    """
     folder = Path(model).expanduser()
     if not folder.is_dir():
         folder = _download(model)

@@ -18,7 +18,10 @@ def is_transparent(image: Image.Image) -> bool:
 
 
 def flattened(image: Image.Image) -> Image.Image:
-    """On white; or, if that would hide much of the drawing, on black; or, if that would too, on grey."""
+    """Flatten a transparent image onto white.
+
+    If white would hide much of the drawing, black is used; and if black would too, grey.
+    """
     drawing = image.convert("RGBA")
     if drawing.getchannel("A").getextrema()[0] == 255:
         return drawing.convert("RGB")
@@ -38,7 +41,7 @@ def _share(mask: np.ndarray, among: np.ndarray) -> float:
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """From grey, RGB or CMYK. A profile that is broken, or is for another mode, is passed over."""
+    """Convert a grey, RGB or CMYK image to sRGB. A profile that is broken, or is for another mode, is passed over."""
     if profile and (transform := _transform(profile, image.mode)):
         return transform.apply(image)
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -46,7 +49,7 @@ def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
 
 @lru_cache(maxsize=16)
 def _transform(profile: bytes, mode: str) -> ImageCms.ImageCmsTransform | None:
-    """`None` too for the many profiles that are sRGB under some name."""
+    """Return a profile's transform to sRGB. It is `None` if the profile is unusable, or is sRGB under some name."""
     try:
         transform = ImageCms.buildTransform(io.BytesIO(profile), ImageCms.createProfile("sRGB"), mode, "RGB")
     except ImageCms.PyCMSError:

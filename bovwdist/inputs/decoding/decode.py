@@ -67,7 +67,10 @@ class Decoded(NamedTuple):
 
 
 def decode(data: bytes, max_side: int, max_megapixels: float) -> np.ndarray:
-    """(height, width, 3), no longer than `max_side` unless it is a panorama. Of several frames, the first."""
+    """Decode a file's first frame into shape (height, width, 3).
+
+    It is no longer than `max_side` unless it is a panorama.
+    """
     return decode_with_size(data, max_side, max_megapixels).pixels
 
 
@@ -191,7 +194,7 @@ def _decoded_by_opencv(data: bytes) -> np.ndarray | None:
 
 
 def _has_more_frames(image: Image.Image) -> bool:
-    """Those of an MPO are only previews or depths."""
+    """Whether a file has further frames or pages. Those of an MPO do not count, since they are previews or depths."""
     try:
         return image.format != "MPO" and getattr(image, "is_animated", False)
     except MemoryError:
@@ -201,7 +204,7 @@ def _has_more_frames(image: Image.Image) -> bool:
 
 
 def _has_16_bits(image: Image.Image) -> bool:
-    """By the arguments of its decoder: a raw mode such as RGB;16B, or PPM's largest value."""
+    """Whether a file has 16 bits, by its decoder's arguments: a raw mode such as RGB;16B, or PPM's largest value."""
     arguments = str([tile.args for tile in getattr(image, "tile", ())])
     return image.format in ("PNG", "TIFF", "PPM") and (";16" in arguments or "65535" in arguments)
 

@@ -28,7 +28,7 @@ def to_display_range(values: np.ndarray) -> np.ndarray:
 
 
 def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Without hot and dead pixels, and without a mark for missing data."""
+    """Return the range of the values, without hot and dead pixels and without a mark for missing data."""
     step = math.ceil(math.sqrt(values.size / _SAMPLED_VALUES))
     sample = values[::step, ::step].astype(np.float64)
     if not len(sample := np.sort(sample[np.isfinite(sample)])):
@@ -45,7 +45,10 @@ def _trimmed(ascending: np.ndarray, share: float) -> np.ndarray:
 
 
 def _connected(ascending: np.ndarray) -> np.ndarray:
-    """Without what a wide gap parts from the rest: a hot column, or a mark such as -9999 on any number of pixels."""
+    """Drop the values that a wide gap parts from the rest.
+
+    They are a hot column, or a mark such as -9999 on any number of pixels.
+    """
     levels = np.unique(ascending)
     if len(levels) < 4 * _MARKS:
         return ascending

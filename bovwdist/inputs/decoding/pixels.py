@@ -15,7 +15,7 @@ _LARGEST_SIDE = 8192
 
 
 def pixels_of(content: Content, max_side: int, limits: Limits) -> np.ndarray:
-    """(height, width, 3) uint8, as a run would decode the same picture."""
+    """Return uint8 pixels of shape (height, width, 3), as a run would decode the same picture."""
     return decoded(content, max_side, limits).pixels
 
 

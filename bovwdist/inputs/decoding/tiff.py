@@ -25,7 +25,7 @@ def refuse_raw(tags: Mapping[int, Any], data: bytes) -> None:
 
 
 def tags_of(data: bytes) -> Mapping[int, Any] | None:
-    """Of a TIFF's first image, or `None` if it has none."""
+    """Return the tags of a TIFF's first image, or `None` if the data has no such image."""
     if not data.startswith(tuple(TiffImagePlugin.PREFIXES)):
         return None
     is_big = 43 in data[2:4]
@@ -54,7 +54,7 @@ def decode_unusual(tags: Mapping[int, Any], data: bytes) -> Image.Image:
 
 
 def from_opencv(values: np.ndarray) -> Image.Image:
-    """From deep grey, BGR or BGRA values."""
+    """Make an 8-bit image from deep grey, BGR or BGRA values."""
     if values.ndim == 2:
         return Image.fromarray(to_display_range(values))
     image = Image.fromarray(to_display_range(values[..., 2::-1]))

@@ -57,7 +57,7 @@ class Finder:
         return []
 
     def find_moved(self, written: str) -> list[int]:
-        """As `find`, but leading folders are dropped until something matches."""
+        """Find the images that a path names, dropping its leading folders until something matches."""
         parts = _normal(written).split("/")
         for start in range(len(parts)):
             if found := self.find("/".join(parts[start:])):

@@ -44,7 +44,7 @@ class Rule:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Rule":
-        """From the saved form, in which tuples have become lists."""
+        """Read a rule from its saved form, in which tuples have become lists."""
         return replace(cls(**saved), above=tuple(saved["above"]), layout=Layout.from_json(saved["layout"]))
 
 
@@ -146,7 +146,7 @@ def _places_in_a_split(roots: Sequence[PurePosixPath]) -> list[Folders]:
 
 
 def _folders(source: Source, above: Folders, skips_shards: bool) -> list[Folders]:
-    """For each image, the folders between its collection and it."""
+    """Return for each image the folders that lie between its collection and it."""
 
     @cache  # so that a folder's files share one tuple
     def folders_in(parent: str) -> Folders:

@@ -19,7 +19,7 @@ Folders = tuple[str, ...]
 
 
 class Place(NamedTuple):
-    """Where an image lies in its source's layout."""
+    """The place of an image in its source's layout of subsets and class folders."""
 
     subset: str  # TRAIN, VALIDATION, TEST, or "" outside any split
     folders: Folders  # from the level of the classes down to the file
@@ -90,7 +90,7 @@ class Layout:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Layout":
-        """From the saved form, in which tuples have become lists."""
+        """Read a layout from its saved form, in which tuples have become lists."""
         subset_wrappers = {subset: tuple(wrappers) for subset, wrappers in saved["wrappers_in_side"].items()}
         return cls(tuple(saved["wrappers"]), saved["split_level"], subset_wrappers, tuple(saved["unlabelled"]))
 
@@ -132,7 +132,10 @@ def is_split(subsets: Collection[str]) -> bool:
 
 
 def _wrappers_of(image_folders: Sequence[Folders]) -> Folders:
-    """From the top down, each folder that is alone on its level and has most of its images in subfolders."""
+    """Return the wrapper folders from the top down.
+
+    A wrapper is alone on its level, and has most of its images in subfolders.
+    """
     wrappers: Folders = ()
     while True:
         tops = {folders[0] for folders in image_folders if folders}

@@ -128,7 +128,10 @@ def grid_of(location: str, lines: Sequence[Line], named: ColumnNames, finder: Fi
 
 
 def _unusual_header(head: Sequence[Line], finder: Finder) -> int | None:
-    """Of the lines before the first image, the first of the widest. Those after it are rows whose image is missing."""
+    """Find a header among the lines before the first image: it is the first of the widest.
+
+    The lines after it are rows whose image is missing.
+    """
     before = head[: first_image_index(head, finder)]
     widest = max(range(len(before)), key=lambda index: len(before[index].cells), default=None)
     if widest is None or len(before[widest].cells) < 2:

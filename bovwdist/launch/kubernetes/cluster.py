@@ -189,14 +189,17 @@ class _Cluster:
         self._api.delete(WORKER_GROUP, name)
 
     def _members(self, kind: ResourceKind) -> defaultdict[str, list[Resource]]:
-        """By the name of their worker group. Those of none, such as the scheduler's, are under the cluster's name."""
+        """Return the cluster's resources by the name of their worker group.
+
+        Those of no group, such as the scheduler's, are under the cluster's name.
+        """
         members = defaultdict(list)
         for resource in self._api.select(kind, f"{_CLUSTER_LABEL}={self._name}"):
             members[resource["metadata"]["labels"].get(_GROUP_LABEL, self._name)].append(resource)
         return members
 
     def _state(self, name: str, deployments: list[Resource], pod: Resource | None) -> PodState:
-        """Of the one Deployment that the operator makes for the cluster's scheduler, or for a group."""
+        """Return the state of the one Deployment that the operator makes for the scheduler, or for a worker group."""
         if deployments:
             return self._settling.settled(name, deployment_state(deployments[0], pod))
         if time.monotonic() - self._created[name] < OPERATOR_SECONDS:

@@ -107,5 +107,5 @@ def _described(status: Resource) -> str:
 
 
 def _last_line(text: str) -> str:
-    """Of a log or a traceback."""
+    """Return the last line of a log or a traceback."""
     return text.strip().rpartition("\n")[2].rstrip(".")

@@ -52,12 +52,12 @@ class Gallery:
 
     @cached_property
     def classes(self) -> np.ndarray:
-        """(images,): each one's index among the query's probabilities, or -1."""
+        """The index of each image's class among the query's probabilities, or -1."""
         return self._load_classes()
 
     @cached_property
     def colours(self) -> np.ndarray:
-        """(images, 72): colour histograms."""
+        """The images' colour histograms, with shape (images, 72)."""
         return self._load_colours()
 
     def _members_of(self, label: int) -> np.ndarray:

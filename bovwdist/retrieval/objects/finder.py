@@ -24,7 +24,7 @@ _EXPANSION_MARGIN = 0.15  # around a hit's inliers, in their extent
 
 
 class Inliers(NamedTuple):
-    """(n, 2) each, in units of that image's long side."""
+    """The matched points in the query and in a hit. Each is (n, 2), in units of its image's long side."""
 
     in_query: np.ndarray
     in_image: np.ndarray
@@ -47,7 +47,10 @@ class ObjectFinder:
             self._norms[rows[positions]] = np.sqrt(np.maximum(postings.keypoint_counts[positions], _FEWEST_KEYPOINTS))
 
     def find(self, query: Keypoints, allowed: np.ndarray, expansions: int) -> Found:
-        """Among the rows of the mask. Up to `expansions` of the best hits are then asked as queries too."""
+        """Search for a query among the rows of the mask.
+
+        Up to `expansions` of the best hits are then asked as queries too.
+        """
         found, negative = (
             self._ask(Probes.of(self._tree.sign(keypoints.rows, _PROBES), keypoints.frames), allowed)
             for keypoints in (query, query.negative())
@@ -59,7 +62,7 @@ class ObjectFinder:
         return self._expanded(found, allowed, expansions)
 
     def find_like(self, row: int, allowed: np.ndarray) -> Found:
-        """With one of the collection's images as the query."""
+        """Search with one of the collection's own images as the query."""
         return self._ask_as_query(row, allowed, around=None)
 
     def size_of(self, row: int) -> np.ndarray:
@@ -68,7 +71,7 @@ class ObjectFinder:
         return self._shards[number][0].sizes[position]
 
     def outline(self, row: int, inliers: Inliers, query_size: tuple[int, int]) -> np.ndarray:
-        """(4, 2): the query's corners in the image's pixels."""
+        """Return the query's four corners in the pixels of a hit, with shape (4, 2)."""
         extent = extent_of(*query_size)
         homography = geometry.mapping(inliers.in_query, inliers.in_image, extent)
         return geometry.mapped(geometry.corners(extent), homography) * self.size_of(row).max()
@@ -85,7 +88,7 @@ class ObjectFinder:
         return Found(found.scores + _EXPANSION_WEIGHT * gains, found.inliers)
 
     def _ask_as_query(self, row: int, allowed: np.ndarray, around: np.ndarray | None) -> Found:
-        """With the image's own entries, or with those `around` some points. It does not find itself."""
+        """Search with an image's own entries, or with those `around` some points. The image does not find itself."""
         number, position = self._places[row]
         postings = self._shards[number][0]
         entries = np.flatnonzero(postings.positions == position)

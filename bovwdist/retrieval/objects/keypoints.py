@@ -24,7 +24,7 @@ class Keypoints(NamedTuple):
     frames: np.ndarray  # (n, 4) float32: x, y and sigma in units of the image's long side, and the angle
 
     def negative(self) -> "Keypoints":
-        """Those of the image with light and dark exchanged."""
+        """Return the keypoints of the image's negative, in which light and dark are exchanged."""
         return Keypoints(self.rows[:, _NEGATIVE_ORDER], self.frames + np.array([0, 0, 0, math.pi], np.float32))
 
 

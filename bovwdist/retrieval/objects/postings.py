@@ -89,11 +89,11 @@ class Postings:
 
     @cached_property
     def keypoint_counts(self) -> np.ndarray:
-        """By position."""
+        """The number of keypoints of the image at each position."""
         return np.bincount(self.positions, minlength=len(self.sizes))
 
     def frames_of(self, entries: np.ndarray) -> np.ndarray:
-        """As those of `Keypoints`."""
+        """Return the frames of these entries, in the form that `Keypoints` has."""
         return decoded_frames(self.frames[entries], self.sizes[self.positions[entries]])
 
     def as_probes(self, entries: np.ndarray) -> Probes:
@@ -102,7 +102,10 @@ class Postings:
         return Probes(words, self.signatures[entries], np.arange(len(entries)), self.frames_of(entries))
 
     def match(self, probes: Probes, is_wanted: np.ndarray) -> Matches:
-        """With the images of this mask. Many matches of a keypoint in one image count little more than one."""
+        """Match probes with the images of the mask.
+
+        Many matches of a keypoint in one image count little more than one.
+        """
         room = _USUAL_MATCHES
         while (count := _scan(probes, self.starts, self.signatures, found := np.empty((room, 3), np.uint32))) > room:
             room = count
@@ -118,7 +121,7 @@ class Postings:
 
 
 def decoded_frames(stored: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """From their bytes, and the size of each one's image."""
+    """Decode keypoint frames from their stored bytes and the size of each one's image."""
     width, height = (sizes / sizes.max(axis=1, keepdims=True, initial=1)).T
     x, y, log_sigma, angle = stored.T.astype(np.float32)
     sigma = np.exp2(log_sigma / _STEPS_PER_OCTAVE + _SMALLEST_LOG_SIGMA)

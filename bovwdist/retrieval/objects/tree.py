@@ -46,7 +46,7 @@ class WordTree:
 
     @classmethod
     def fit(cls, sample: np.ndarray, words: int, seed: int) -> "WordTree":
-        """With about so many words, or fewer if the sample of RootSIFT rows is too small for them."""
+        """Fit a tree with about so many words, or fewer if the sample of RootSIFT rows is too small for them."""
         random = np.random.default_rng(seed)
         width = sample.shape[1]
         if not len(sample):  # so no image has a keypoint; but those that an update adds may
@@ -71,13 +71,19 @@ class WordTree:
         return self.leaves.shape[0] * self.leaves.shape[1]
 
     def sign_stored(self, sift: np.ndarray) -> Signed:
-        """For many images' keypoints, as bytes. Each `sign` reads all the leaves, so it is given thousands of rows."""
+        """Sign many images' keypoints, which are given as bytes.
+
+        Each call of `sign` reads all the leaves, so it is given thousands of rows.
+        """
         chunks = np.array_split(sift, len(sift) // _ROWS_AT_ONCE + 1)
         parts = [self.sign(sift_rows(chunk, root=True)) for chunk in chunks]
         return Signed(*map(np.concatenate, zip(*parts, strict=True)))
 
     def sign(self, rows: np.ndarray, probes: int = 1) -> Signed:
-        """For rows of RootSIFT, none of which affects another. It has fewer `probes` if there are too few words."""
+        """Return the nearest words and the binary signatures of RootSIFT rows.
+
+        No row affects another. There are fewer `probes` if the tree has too few words.
+        """
         rotated = integer_products(rows, self.rotation.T)
         branch_count, leaf_count, width = self.leaves.shape
         searched = min(max(_BRANCHES_SEARCHED, probes // 2), branch_count)
@@ -108,6 +114,6 @@ class WordTree:
 
 
 def _k_means(shuffled: np.ndarray, count: int) -> np.ndarray:
-    """With too few rows, some centres are repeated."""
+    """Return k-means centres. With too few rows, some centres are repeated."""
     start = Training(Codebook(np.resize(shuffled, (count, shuffled.shape[1]))), np.ones(count))
     return refine(start, partial(block_statistics, padded(shuffled)), _ROUNDS).words.centres
