@@ -9,7 +9,7 @@ Items = TypeVar("Items", bound=Sequence[Any] | np.ndarray)
 
 
 def batched(items: Items, size: int) -> list[Items]:
-    """All but the last have `size` items."""
+    """Cut items into batches, of which all but the last have `size` items."""
     return [cast(Items, items[start : start + size]) for start in range(0, len(items), size)]
 
 

@@ -56,7 +56,10 @@ class Registry(Generic[K]):
     def __init__(
         self, key: str, group: str, base: type[K], built_in: Sequence[type[K]], for_functions: type[K] | None = None
     ) -> None:
-        """`key` is the config's key that names a kind. `for_functions` wraps a plug-in that is not a subclass."""
+        """Register the built-in kinds.
+
+        `key` is the config's key that names a kind. `for_functions` wraps a plug-in that is not a subclass.
+        """
         self.key, self._group, self._base, self._for_functions = key, group, base, for_functions
         self.built_in = {kind.model_fields["kind"].default: kind for kind in built_in}
 

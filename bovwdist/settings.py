@@ -74,7 +74,7 @@ class SearchSettings(Table):
 
 
 def first_problem(error: ValidationError) -> tuple[tuple[str, ...], str]:
-    """The key at fault, and the rest of a sentence about it. A fault in a combination has no key."""
+    """Return the key at fault, and the rest of a sentence about it. A fault in a combination has no key."""
     problem = error.errors()[0]
     key = tuple(map(str, problem["loc"]))
     message = problem["msg"].removeprefix("Value error, ")

@@ -108,11 +108,11 @@ class Classifier(Kind):
         raise NotImplementedError
 
     def columns(self) -> ResultRow:
-        """The settings that its row of the results shows."""
+        """Return the settings that its row of the results shows."""
         return {}
 
     def cost(self, images: int, width: int, classes: int) -> Cost:
-        """A rough one, for `plan` and for the time that is left."""
+        """Estimate the classifier's cost roughly, for `plan` and for the time that is left."""
         raise NotImplementedError
 
     def sharing_key(self) -> Self:

@@ -50,7 +50,7 @@ class Collection:
         return {index: shard.wanted for index, shard in self.shards().items()}
 
     def as_shard(self, rows: np.ndarray) -> Shard:
-        """Any images, in the form in which a task reads them."""
+        """Return these rows' images as one shard, which is the form in which a task reads them."""
         files = Files.of([self.manifest.file(row) for row in rows])
         return Shard(self.manifest.ids[rows], files, np.ones(len(rows), bool), self.limits)
 

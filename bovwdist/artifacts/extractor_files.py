@@ -26,5 +26,5 @@ def read_files(output: Output) -> dict[str, bytes]:
 
 
 def offer(extractor: Extractor, output: Output) -> None:
-    """They are read only if this process has not loaded them yet."""
+    """Offer an extractor its stored files. They are read only if this process has not loaded them yet."""
     extractor.offer_files(partial(read_files, output))

@@ -26,7 +26,7 @@ class Index:
     postings: PerShard = field(default_factory=dict)  # the inverted file, if the run has object search
 
     def read(self, manifest: Manifest, name: str, by_shard: PerShard, rows: np.ndarray) -> np.ndarray:
-        """An array's values for these rows: from its packs if it has any, and else from the shards' outputs."""
+        """Return an array's values for these rows: from its packs if it has any, and else from the shards' outputs."""
         packs = dict(sorted(self.packs.get(name, by_shard).items()))
         parts = read_from_each(list(packs.values()), name)
         starts, slots = manifest.bounds[list(packs)], manifest.slots[rows]
@@ -46,5 +46,5 @@ def load_projection(output: Output) -> SearchProjection:
 
 @lru_cache(maxsize=2)
 def load_smoothing(output: Output) -> Smoothing:
-    """It is stored in 16 bits."""
+    """Load a smoothing, which is stored in 16 bits, as float32."""
     return Smoothing(*(array.astype(np.float32) for array in output.read_each("anchors", "pulls")))

@@ -45,7 +45,7 @@ class InvertedFile:
         return isinstance(other, InvertedFile) and self.digest == other.digest
 
     def load(self) -> ObjectFinder:
-        """All of it, into memory."""
+        """Load the whole inverted file into memory."""
         groups = batched(self.shards, _JOINED)
         return ObjectFinder(load_tree(self.tree), overlapped(self.tree.root, _joined, groups), self.row_count)
 

@@ -52,13 +52,13 @@ class FittedModel:
         return load_smoothing(self.smoothing).apply(projected) if self.smoothing else projected
 
     def extractors(self) -> list[Extractor]:
-        """Each channel's, ready to work in this process."""
+        """Return each channel's extractor, ready to work in this process."""
         for extractor, output in self.files_by_extractor.items():
             offer(extractor, output)
         return [channel.features for channel in self.variant.channels.values()]
 
     def encoders(self) -> list[Encoder]:
-        """Each channel's, in the order in which their vectors are joined."""
+        """Return each channel's encoder, in the order in which their vectors are joined."""
         channels = self.variant.channels.items()
         return load_encoders([(self.vocabularies[name], channel.encoding) for name, channel in channels])
 

@@ -29,7 +29,7 @@ class Split:
         return self.grouping.groups
 
     def within(self, rows: np.ndarray) -> "Split":
-        """Only the rows of this mask take part."""
+        """Return the split with only the rows of this mask taking part."""
         return replace(self, labels=np.where(rows, self.labels, -1), partition=self.partition.within(rows))
 
 

@@ -99,7 +99,7 @@ class Block:
         return ShortChannel.unpacked(stored, form.bits, form.width, self.scales[channel])
 
     def _read_stored(self, float_columns: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Each channel as it is stored. One of floats is read straight into its columns."""
+        """Read each channel in its stored form. A channel of floats is read straight into its columns."""
         stored = [
             float_columns[channel]
             if form.bits == EXACT_BITS
@@ -155,7 +155,7 @@ class Vectors:
         return [self.block(part) for part in evenly_batched(rows, most_rows)]
 
     def shard_block(self, index: int) -> Block:
-        """All slots of one shard, whatever has become of their files, so that work on it is never repeated."""
+        """Return all slots of one shard, whatever has become of their files, so that work on it is never repeated."""
         slots = np.arange(*self.manifest.bounds[index : index + 2])
         outputs = [channel[index] for channel in self.channels]
         return Block(slots, [(outputs, np.arange(len(slots)))], self.scales, self.array)

@@ -25,11 +25,11 @@ def load_encoders(channels: Sequence[tuple[Output, Encoding]]) -> list[Encoder]:
 
 
 def word_count(vocabulary: Output, encoding: Encoding) -> int | None:
-    """What is left once empty words are dropped. `None` for an encoding that has no words."""
+    """Return the number of words that are left once empty ones are dropped, or `None` for an encoding without words."""
     return vocabulary.specs["mass"].shape[0] if encoding.words_class else None
 
 
 def word_frequencies(vocabulary: Output) -> np.ndarray:
-    """Each word's share of the sample."""
+    """Return each word's share of the sample."""
     mass = vocabulary.read("mass")
     return mass / mass.sum()

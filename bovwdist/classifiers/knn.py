@@ -74,7 +74,7 @@ class Knn(Classifier):
         return _vote_shares(engine, trial, graphs[self.measure])
 
     def scores(self, vectors: np.ndarray, fit: LoadedFit, class_count: int) -> np.ndarray:
-        """Each class's share of the votes."""
+        """Return each class's share of the votes."""
         count, weights = len(vectors), fit.arrays.get("attribute_weights")
         prepared = prepare(self.measure.scaled(vectors), self.metric, weights)
         queries = TileEdge(prepared, np.arange(count), np.full(count, -1), np.zeros(count, bool))
@@ -110,7 +110,10 @@ class Knn(Classifier):
 
 
 def _graph_request(data: Representation, classifiers: Sequence[Knn]) -> GraphRequest:
-    """No image finds one of its own group, nor under k-fold one of its own fold. Only a leaked test image does."""
+    """Ask for the neighbours that vote.
+
+    No image finds one of its own group, nor under k-fold one of its own fold. Only a leaked test image does.
+    """
     split, k = data.split, max(knn.k for knn in classifiers)
     groups = split.partition.folds if split.settings.kind == "k-fold" else split.groups.copy()
     groups[list(split.partition.leaked)] = -1

@@ -79,7 +79,10 @@ class Svm(Classifier):
         return Fit(model, keep_references(engine, trial.data, _normalised, self.kernel))
 
     def fold_scores(self, engine: Engine, trial: Trial["Svm"], folds: np.ndarray) -> list[Output]:
-        """The trial's own split decides only how the Gram matrix is cut, so that the run's tiles serve again."""
+        """Score each fold by an SVM that is trained on the others.
+
+        The trial's own split decides only how the Gram matrix is cut, so that the run's tiles serve again.
+        """
         usable = trial.data.usable
         # Past the limit, each fold would need a Gram matrix of its own.
         solver = self.model_copy(update={"gram_limit": 0}) if usable.sum() > self.gram_limit else self
@@ -142,7 +145,7 @@ class Svm(Classifier):
 
 
 def _non_exclusive_rows(split: Split) -> np.ndarray:
-    """The 2017 paper's second test set, which is drawn from the training images."""
+    """Return the 2017 paper's second test set, which is drawn from the training images."""
     if split.settings.kind != "holdout" or not split.settings.non_exclusive_per_class:
         return np.zeros(0, np.int64)
     rows = np.flatnonzero(split.partition.trainable)

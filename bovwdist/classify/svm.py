@@ -29,7 +29,7 @@ class Solution(NamedTuple):
 
 
 def image_costs(labels: np.ndarray, c: float, balanced: bool) -> np.ndarray:
-    """The price of each image's margin violation. Balanced, every class weighs the same in total."""
+    """Return the price of each image's margin violation. Balanced, every class weighs the same in total."""
     counts = np.bincount(labels)
     weights = len(labels) / np.count_nonzero(counts) / counts[labels] if balanced else np.ones(len(labels))
     return (c * weights).astype(np.float32)

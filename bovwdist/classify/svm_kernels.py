@@ -22,7 +22,7 @@ _AMPLITUDES = np.sqrt(_TERMS / _TERMS.sum()).astype(np.float32)
 
 
 def base_kernel(kernel: str) -> str:
-    """The kernel whose Gram matrix is stored."""
+    """Return the kernel whose Gram matrix is stored."""
     return "linear" if kernel in RADIAL else kernel
 
 
@@ -63,7 +63,7 @@ def feature_map(rows: np.ndarray, kernel: str) -> np.ndarray:
 
 
 def gram(a: np.ndarray, b: np.ndarray, kernel: str) -> np.ndarray:
-    """A base kernel between normalised rows. Passing one array twice halves the work."""
+    """Return a base kernel between normalised rows. Passing one array twice halves the work."""
     if kernel == "intersection":  # between unit-L1 vectors, sum min(x, y) = 1 - |x - y| / 2
         return 1 - pairwise_distances(a, b, "manhattan") / 2
     if kernel == "linear":

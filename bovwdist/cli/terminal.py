@@ -97,7 +97,7 @@ def _bars(summary: RunSummary) -> Group:
 
 
 def _progress_cells(stage: StageRow) -> list[str]:
-    """How much is done, how fast, and the time that is left or else the time taken."""
+    """Return how much is done, how fast, and the time that is left or else the time taken."""
     count = tables.stage_count(stage)
     if stage.get("pending"):
         return [count]

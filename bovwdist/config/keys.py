@@ -46,7 +46,10 @@ def require_known_keys(tables: Tables, allowed: Allowed) -> None:
 
 
 def require_applicable(layers: Sequence[Tables], tables: Tables, variants: Sequence[Variant]) -> None:
-    """A layer that changes a kind, or removes a channel, may leave the earlier layers' settings without a use."""
+    """Refuse a setting that no channel takes.
+
+    A layer that changes a kind, or removes a channel, may leave the earlier layers' settings without a use.
+    """
     written: set[Key] = set()
     for layer in layers:
         keys = {key for key, _ in leaves(layer)}

@@ -25,7 +25,10 @@ ConfigSource = str | PathLike[str] | Tables | None
 
 
 def load_config(source: ConfigSource = None, overrides: Iterable[str] | Tables = (), allowed: Allowed = None) -> Config:
-    """`overrides` are `key=value` strings as `--set` takes them, or a mapping from dotted keys to values."""
+    """Read a config and expand it into variants.
+
+    `overrides` are `key=value` strings as `--set` takes them, or a mapping from dotted keys to values.
+    """
     name, layers = _read(DEFAULT_PRESET if source is None else source)
     changes = _changes(overrides)
     tables = dict(reduce(overridden, [*layers, *changes]))
@@ -35,7 +38,10 @@ def load_config(source: ConfigSource = None, overrides: Iterable[str] | Tables =
 def config_of_saved(
     summary: RunSummary, variant: Variant, overrides: Iterable[str] | Tables, allowed: Allowed
 ) -> Config:
-    """That of a run's saved variant. It keeps the defaults that were in force, but shows only what was written."""
+    """Return the config of a run's saved variant.
+
+    It keeps the defaults that were in force, but shows only what was written.
+    """
     changes = _changes(overrides)
     in_force = reduce(overridden, changes, tables_of(variant))
     chosen = reduce(merged, _changes(saved_row(summary).get("settings", {})), summary["config"]["tables"])
@@ -64,7 +70,7 @@ def presets() -> dict[str, Path]:
 
 
 def parse_override(text: str) -> tuple[str, Any]:
-    """`key=value`, where the value is TOML, a bare word, or a bracketed list of either."""
+    """Parse `key=value`, where the value is TOML, a bare word, or a bracketed list of either."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and value and re.fullmatch(r"[\w-]+(\.[\w-]+)*", key)) or "\n" in value:
         raise InputError(f"--set takes KEY=VALUE, such as svm.kernel=linear, not {text!r}")
@@ -81,7 +87,7 @@ def _parse_value(text: str) -> Any:
 
 
 def _read(source: str | PathLike[str] | Tables) -> tuple[str, list[Tables]]:
-    """Its name, and its tables after those of the presets that it extends."""
+    """Return a config's name, and its tables after those of the presets that it extends."""
     if isinstance(source, Mapping):
         name, tables = "custom", dict(source)
     else:

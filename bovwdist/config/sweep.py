@@ -19,7 +19,7 @@ _NEVER_SWEPT = ("limits", "search", "paper")
 
 
 def expand(tables: Tables, allowed: Allowed) -> tuple[list[Variant], list[dict[str, Any]]]:
-    """The distinct variants, and the value that each takes from every swept key."""
+    """Return the distinct variants, and the value that each takes from every swept key."""
     swept = _swept_values(tables)
     distinct: dict[str, tuple[Variant, dict[str, Any]]] = {}
     for values in itertools.product(*swept.values()):

@@ -19,12 +19,12 @@ def leaves(tables: Tables, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
 
 
 def dotted(tables: Tables) -> dict[str, Any]:
-    """Each value by its key, as `--set` writes that."""
+    """Return each value under its dotted key, as `--set` writes it."""
     return {".".join(key): value for key, value in leaves(tables)}
 
 
 def nested(key: Key, value: Any) -> dict[str, Any]:
-    """The tables that hold just this value."""
+    """Return the tables that hold just this value."""
     return {key[0]: nested(key[1:], value) if key[1:] else value}
 
 

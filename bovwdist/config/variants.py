@@ -80,14 +80,14 @@ def tables_of(variant: Variant) -> dict[str, Any]:
 
 
 def _sufficient_for(extractors: Iterable[Extractor]) -> ImageSettings:
-    """The smallest working size that serves these extractors and the previews, up to the default one."""
+    """Return the smallest working size that serves these extractors and the previews, up to the default one."""
     default = ImageSettings().max_side
     largest = max(extractor.side or default for extractor in extractors)
     return ImageSettings(max_side=min(max(largest, SMALLEST_PREVIEW_SIDE), default))
 
 
 def _channel_of(name: str, table: Tables, tables: Tables, allowed: Allowed) -> Channel:
-    """The top level's features, vocabulary and encoding hold for a channel unless it sets its own."""
+    """Return the top level's features, vocabulary and encoding hold for a channel unless it sets its own."""
     features, vocabulary, encoding = (merged(tables.get(part, {}), table.get(part, {})) for part in CHANNEL_TABLES)
     with _blaming(("channels", name, "features"), tables):
         extractor = EXTRACTORS.build(features.get("kind", DEFAULT_EXTRACTOR), features, allowed)

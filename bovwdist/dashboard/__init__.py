@@ -38,7 +38,7 @@ def serve(location: str, host: str, port: int, plugins: Collection[str], announc
 
 
 def _choose_token(host: str) -> tuple[str | None, str]:
-    """The token to require, and the query string to announce. A token that the user chose is never printed."""
+    """Return the token to require, and the query string to announce. A token that the user chose is never printed."""
     if token := os.environ.get(TOKEN_VARIABLE):
         if len(token) < _SHORTEST_TOKEN:
             raise InputError(f"{TOKEN_VARIABLE} needs at least {_SHORTEST_TOKEN} characters")

@@ -44,7 +44,7 @@ def create_app(store: Store, token: str | None = None, plugins: Collection[str] 
 
 
 def _shared_style() -> Response:
-    """The report embeds this style sheet, so it lies among the templates."""
+    """Serve the shared style sheet. The report embeds it, so it lies among the templates."""
     return Response(templates().get_template("style.css").render(), media_type="text/css")
 
 

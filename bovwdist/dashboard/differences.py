@@ -72,7 +72,7 @@ def settings_in_force(reader: Reader, summary: RunSummary) -> dict[str, str]:
 
 
 def written_settings(summary: RunSummary) -> dict[str, str]:
-    """Only those that the config and the user gave."""
+    """Return only the settings that the config and the user gave."""
     return _as_texts(summary, dotted(summary["config"]["tables"]))
 
 

@@ -47,7 +47,7 @@ def _check_host(request: Request) -> Response | None:
 
 
 def _check_token(request: Request, token: str) -> Response | None:
-    """A refusal, a redirect, or `None` to let the request through."""
+    """Return a refusal, a redirect, or `None` to let the request through."""
 
     def is_token(offered: str) -> bool:
         return hmac.compare_digest(offered.encode(), token.encode())

@@ -41,7 +41,7 @@ def _line(name: str, labels: dict[str, str], value: float) -> str:
 
 
 def _samples(summary: RunSummary) -> Iterator[tuple[str, dict[str, str], float]]:
-    """Each sample's gauge, labels and value."""
+    """Yield each sample's gauge, labels and value."""
     for state in _STATES:
         yield "run_state", {"state": state}, int(summary["state"] == state)
     yield "run_seconds", {}, summary["seconds"]

@@ -81,7 +81,7 @@ class Reader:
         return self.model(run).catalogue.collection.thumbnail(row)
 
     def _require_image(self, run: str, row: int) -> None:
-        """Only what the manifest lists is ever served."""
+        """Refuse a row that is no image of the run. Only what the manifest lists is ever served."""
         collection = self.model(run).catalogue.collection
         if not (0 <= row < len(collection.manifest) and collection.readable[row]):
             raise Missing("This run has no such image.")

@@ -26,11 +26,14 @@ class Encoder:
     words: Words | None  # `None` for an encoding that has none
 
     def encode(self, descriptors: Descriptors) -> np.ndarray:
-        """The vector as a run stores it."""
+        """Encode descriptors into the vector that a run would store."""
         return rounded(self.exact(descriptors), self.encoding.stored_bits)
 
     def exact(self, descriptors: Descriptors) -> np.ndarray:
-        """A float32 vector of unit length, unless it holds raw counts. No descriptors give zeros."""
+        """Encode descriptors into a float32 vector, which has unit length unless it holds raw counts.
+
+        An image without descriptors gives zeros.
+        """
         count, width = descriptors.rows.shape
         if not count:
             return np.zeros(self.length, np.float32)
@@ -54,7 +57,7 @@ class Encoder:
         return len(self.exact(any_descriptor))
 
     def nearest_words(self, descriptors: Descriptors) -> tuple[np.ndarray, np.ndarray]:
-        """The word that each descriptor counts towards the most, and its squared distance from that word."""
+        """Return the word that each descriptor counts towards the most, and its squared distance from that word."""
         assert self.words
         rows = self.projection.apply(descriptors)
         nearest = self.words.nearest(rows)

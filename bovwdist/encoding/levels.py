@@ -18,7 +18,7 @@ _DEVIATIONS = 3  # that the 15 levels reach to either side
 
 
 def shortened(vector: np.ndarray, bits: int) -> np.ndarray:
-    """Its levels as int8; or for `EXACT_BITS`, itself."""
+    """Return a vector's levels as int8. With `EXACT_BITS`, the vector itself is returned."""
     if bits == EXACT_BITS:
         return vector
     if bits == 4:  # zeros, from words that the image lacks, say nothing of the other values' spread
@@ -31,7 +31,7 @@ def shortened(vector: np.ndarray, bits: int) -> np.ndarray:
 
 
 def rounded(vector: np.ndarray, bits: int) -> np.ndarray:
-    """The float32 vector that its short form stands for."""
+    """Return the float32 vector that its short form stands for."""
     return vector if bits == EXACT_BITS else unit_rows(shortened(vector, bits).astype(np.float32))
 
 
@@ -71,7 +71,10 @@ class ShortChannel:
         np.multiply(self.levels, self.steps[:, None], out=out)
 
     def slab(self, start: int, offset: int = 0) -> Quantized:
-        """Some columns as an operand. Sums of 8-bit levels would overflow the products of bytes, so they take 16."""
+        """Return some columns as an operand.
+
+        Sums of 8-bit levels would overflow the products of bytes, so they take 16.
+        """
         columns = self.levels[:, start : start + SLAB]
         width = columns.shape[1]
         values = aligned(len(columns), whole_lanes(width), dtype=np.int8 if self.bits == 4 else np.int16)
@@ -107,7 +110,7 @@ def cosines(a: Sequence[ShortChannel], b: Sequence[ShortChannel]) -> np.ndarray:
 
 
 def unit_floats(channels: Sequence[ShortChannel]) -> np.ndarray:
-    """The joined rows, at unit length."""
+    """Return the joined rows, at unit length."""
     widths = [channel.levels.shape[1] for channel in channels]
     rows = np.empty((len(channels[0].steps), sum(widths)), np.float32)
     factors = _inverse_lengths(channels)

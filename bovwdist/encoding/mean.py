@@ -19,5 +19,5 @@ class Mean(Encoding):
         return SufficientStatistics(mass=np.zeros((cell_count, 0)), moments=is_in_cell @ rows.astype(np.float64))
 
     def region_vectors(self, statistics: SufficientStatistics, words: None) -> np.ndarray:
-        """The sums, since normalisation cancels their count."""
+        """Return the regions' sums. They serve as means, since normalisation cancels their count."""
         return statistics.moments

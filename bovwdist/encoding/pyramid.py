@@ -8,7 +8,7 @@ import numpy as np
 
 class Pyramid:
     def __init__(self, grids: Sequence[tuple[int, int]]) -> None:
-        """`grids` gives each level as (rows, columns)."""
+        """Lay out the pyramid's cells. `grids` gives each level as (rows, columns)."""
         y_starts = _starts([rows for rows, _ in grids])
         x_starts = _starts([columns for _, columns in grids])
         self._y_cuts = np.array(y_starts[1:], np.float32)
@@ -23,7 +23,7 @@ class Pyramid:
         self.membership = np.array(membership, float)  # (regions, cells)
 
     def cells(self, points: np.ndarray) -> np.ndarray:
-        """The cell that each point lies in, in reading order."""
+        """Return the cell that each point lies in, in reading order."""
         cells = np.zeros(len(points), np.int64)
         for cut in self._y_cuts:
             cells += (points[:, 1] >= cut) * (len(self._x_cuts) + 1)

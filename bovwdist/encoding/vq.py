@@ -18,7 +18,7 @@ class VectorQuantization(Encoding):
     vocabulary_defaults: ClassVar[Mapping[str, Any]] = {"words": 1024, "sample_per_word": 200, "pca": 0, "rounds": 6}
 
     def accumulate(self, rows: np.ndarray, cells: np.ndarray, cell_count: int, words: Codebook) -> SufficientStatistics:
-        """It needs no residuals."""
+        """Count the descriptors of each cell and word. A histogram needs no residuals."""
         word_count = len(words.centres)
         counts = np.bincount(cells * word_count + words.nearest(rows), minlength=cell_count * word_count)
         return SufficientStatistics(counts.reshape(cell_count, word_count), moments=np.zeros((cell_count, 0)))

@@ -36,7 +36,7 @@ class Blocks:
         return fingerprint(self._loaders)
 
     def total(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """The sum of `function(block, *arguments)`, added in an order that no worker count changes."""
+        """Return the sum of `function(block, *arguments)`, added in an order that no worker count changes."""
         with ThreadPoolExecutor(self._threads) as pool:
             return _add(pool.map(Call(function, *arguments), self._loaded))
 

@@ -66,7 +66,7 @@ class Dispatcher(contextlib.ExitStack):
             future.add_done_callback(partial(deliver, on_result))
 
     def as_completed(self, name: str, calls: Sequence[Callable[[], Any]]) -> Iterator[tuple[int, Any]]:
-        """Each call's index and result, as it finishes. Dask's dashboard shows them under `name`."""
+        """Yield each call's index and result, as it finishes. Dask's dashboard shows them under `name`."""
         if calls:
             self._send_errands()
         waiting = enumerate(calls)
@@ -101,7 +101,10 @@ class Dispatcher(contextlib.ExitStack):
             return self.map(name, call_pickled, pickled)
 
     def map(self, name: str, function: Callable[[Any], Any], items: Sequence[Any]) -> list["Future"]:
-        """An item may be a future, or a list of them. Reuse is the store's job, so no two keys are ever alike."""
+        """Submit a call for each item.
+
+        An item may be a future, or a list of them. Reuse is the store's job, so no two keys are ever alike.
+        """
         keys = [f"{name}-{uuid.uuid4().hex}" for _ in items]
         with _explained():
             return self.client.map(function, items, key=keys, pure=False)

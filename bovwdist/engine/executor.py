@@ -57,7 +57,7 @@ class Engine:
         self.dispatcher.__exit__(*details)
 
     def run(self, stage: Stage, tasks: Iterable[Task]) -> list[Output]:
-        """Each task's output."""
+        """Return each task's output."""
         return [output for [output] in self.run_parts(stage, tasks)]
 
     def run_keyed(self, stage: Stage, tasks: Mapping[Key, Task]) -> dict[Key, Output]:
@@ -171,7 +171,7 @@ class Engine:
             self._outputs = {key: output for key, output in self._outputs.items() if key not in gone}
 
     def _run(self, stage: Stage, tasks: Sequence[Task], execute: Execute) -> list[list[Output]]:
-        """An output that another chain is computing is waited for."""
+        """Compute the tasks' missing outputs. An output that another chain is computing is waited for."""
         ended: Future[None] = Future()
         with contextlib.ExitStack() as timings:
             timings.enter_context(self.progress.timing(stage))
@@ -203,7 +203,7 @@ class Engine:
         ]
 
     def _remaining(self, tasks: Sequence[Task], addresses: Sequence[Sequence[Address]]) -> list[Assignment]:
-        """The work that is left once the store has been asked. Of tasks with one address, the first takes it."""
+        """Return the work that is left once the store has been asked. Of tasks with one address, the first takes it."""
         first_takers: dict[Address, int] = {}
         keys_by_stage = defaultdict(list)
         for index, address in ((index, address) for index, of_task in enumerate(addresses) for address in of_task):
@@ -234,7 +234,10 @@ class Engine:
         return assignments
 
     def _stored(self, stage: Stage, keys: Sequence[str]) -> dict[str, Output]:
-        """A small stage that is new to the store is not looked up. A concurrent run may have begun a large one."""
+        """Return the outputs that the store already has.
+
+        A small stage that is new to the store is not looked up. A concurrent run may have begun a large one.
+        """
         is_new = not self.store_had(stage) and len(keys) < _LARGE_STAGE
         return {} if is_new else self.store.receipts(stage.name, keys)
 

@@ -55,6 +55,6 @@ class Heartbeat:
 
 
 def _quietly(write: Callable[[], None]) -> None:
-    """The work itself will meet, and report, any fault of the storage."""
+    """Write without raising. The work itself will meet, and report, any fault of the storage."""
     with contextlib.suppress(BovwError, OSError):
         write()

@@ -71,7 +71,7 @@ class Progress:
                 self._summary["notes"] = [*self._summary["notes"], text]
 
     def advise(self, text: str) -> None:
-        """A note that is shown at once, since the user may want to stop the run."""
+        """Add a note that is shown at once, since the user may want to stop the run."""
         self.describe({"advice": text})
         self.note(text)
 
@@ -119,7 +119,7 @@ class Progress:
                     self._tallies[stage.name].estimated_work = work
 
     def end_forecast(self) -> None:
-        """What has not begun by now was not needed."""
+        """Stop expecting the stages that have not begun, since they were not needed."""
         with self._lock:
             self._presumed_workers = 0
             self._tallies = {name: tally for name, tally in self._tallies.items() if tally.has_begun}
@@ -145,7 +145,7 @@ class Progress:
             tally.reused += size
 
     def count_computed(self, stage: Stage, size: int, outputs: Sequence[Output] = ()) -> None:
-        """A task that was expected has finished."""
+        """Count a task that was expected and has now finished."""
         with self._lock:
             tally = self._tally(stage)
             tally.computed_tasks += 1
@@ -156,7 +156,7 @@ class Progress:
                 tally.spent_work += cost["seconds"] * len(outputs)
 
     def computed(self, stage: Stage) -> int:
-        """How much of a stage was not reused, in its unit."""
+        """Return how much of a stage was not reused, in its unit."""
         return self._tallies[stage.name].computed if stage.name in self._tallies else 0
 
     def snapshot(self) -> RunSummary:
@@ -173,7 +173,10 @@ class Progress:
             }
 
     def _seconds_left(self) -> float:
-        """Each stage's estimate, corrected by how the estimates have fared, and then replaced by its own rate."""
+        """Estimate the time left.
+
+        Each stage's estimate is corrected by how the others have fared, and then replaced by its own rate.
+        """
         tallies = self._tallies.values()
         workers = len(self._summary["workers"]) or self._presumed_workers
         measured = [each for each in tallies if each.estimated_work and each.spent_work and each.stage.unit != PERCENT]

@@ -53,7 +53,7 @@ class Tally:
         return self.estimated_work * self.computed / max(self.total, 1)
 
     def work_left(self, pace: float, workers: int) -> float:
-        """`pace` is how much longer work has taken than was estimated."""
+        """Estimate the stage's remaining work. `pace` is how much longer work has taken than was estimated."""
         estimate = pace * self.estimated_work
         if not self.has_begun:
             return estimate
@@ -65,7 +65,7 @@ class Tally:
         return max(estimate * self._fraction(self.remaining) - self.elapsed * workers, 0)
 
     def _work_under_way(self, workers: int) -> float:
-        """The workers' time that no finished task accounts for, up to a task for each."""
+        """Return the workers' time that no finished task accounts for, up to a task for each."""
         unaccounted = max(self.elapsed * workers - self.spent_work, 0)
         return min(unaccounted, workers * self.spent_work / max(self.computed_tasks, 1))
 

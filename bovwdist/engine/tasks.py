@@ -111,7 +111,7 @@ class Assignment:
     """What is sent to a worker: the parts of a task that remain to be done. Calling it computes and saves them."""
 
     def __init__(self, store: Store, run: str, task: Task, missing: dict[Address, int]) -> None:
-        """`missing` gives the index of each part, by its address."""
+        """Take from a task the parts that are `missing`, which gives the index of each by its address."""
         self.store, self.run = store, run
         self.function, self.arguments, self.size = task.function, task.arguments, task.size
         self.addresses = list(missing)

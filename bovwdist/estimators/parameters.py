@@ -12,7 +12,10 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def checked(settings: type[Settings], **values: Any) -> Settings:
-    """A parameter grid may hold NumPy's numbers, which become Python's."""
+    """Validate an estimator's parameters as settings.
+
+    NumPy's numbers, which a parameter grid may hold, become Python's.
+    """
     plain = {name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()}
     try:
         return settings(**plain)

@@ -62,7 +62,10 @@ def report(
     groups: np.ndarray,
     per_class: bool,
 ) -> Report:
-    """`scores` is (images, classes), and `confidences` has the probability of each predicted class."""
+    """Score predictions against the truth.
+
+    `scores` is (images, classes), and `confidences` has the probability of each predicted class.
+    """
     average_precisions = class_average_precisions(truth, scores)
     return {
         "scores": accuracy_row(truth, predicted, groups, per_class) | {"map": float(np.nanmean(average_precisions))},

@@ -297,7 +297,7 @@ def _random_holdout(labels: np.ndarray, split_hash: np.ndarray, split: SplitSett
 
 
 def _training_counts(class_sizes: np.ndarray, split: SplitSettings) -> tuple[np.ndarray, np.ndarray]:
-    """How many groups to train on in classes of these sizes, and which classes had to be split in half."""
+    """Return how many groups to train on in classes of these sizes, and which classes had to be split in half."""
     if split.train_per_class:
         counts = np.full(len(class_sizes), split.train_per_class)
     elif split.test_per_class:

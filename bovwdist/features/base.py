@@ -85,7 +85,7 @@ class Extractor(Kind):
         """Tell this process how to get them from a store."""
 
     def pack(self, computed: Descriptors) -> Descriptors:
-        """The form in which what `compute` gives is stored."""
+        """Turn the descriptors that `compute` gives into their stored form."""
         return computed
 
     def unpack(self, stored: Descriptors) -> Descriptors:
@@ -100,7 +100,7 @@ class Extractor(Kind):
         return self
 
     def at_one_scale(self) -> Self:
-        """A variant whose descriptors each cover `patch_side` pixels, for showing what a word looks like."""
+        """Return a variant whose descriptors each cover `patch_side` pixels, for showing what a word looks like."""
         return self
 
     @property
@@ -137,7 +137,7 @@ class Extractor(Kind):
         return self.unpack(self.extract(image, resizings)) if self.is_stored else self._computed(image, resizings)
 
     def extract(self, image: np.ndarray, resizings: Resizings | None = None) -> Descriptors:
-        """The descriptors in their stored form."""
+        """Return the descriptors in their stored form."""
         return self.extract_prepared([self.prepared(image, resizings)])[0]
 
     def extract_prepared(self, images: Sequence[np.ndarray | None]) -> list[Descriptors]:
@@ -149,7 +149,10 @@ class Extractor(Kind):
         return [self.pack(Descriptors(found.rows, found.points)) for found in in_turn]
 
     def describe_with_frames(self, image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rows and points of `describe`. Where they are known, two more columns hold each one's scale and angle."""
+        """Return the rows and points of `describe`.
+
+        Where they are known, two more columns hold each one's scale and angle.
+        """
         found = self._computed(image, None)
         computed = Descriptors(found.rows, found.points)
         rows, _ = self.unpack(self.pack(computed)) if self.is_stored else computed

@@ -56,7 +56,10 @@ class FastSift(Sift):
 
 
 def _described(octave: Octave, weakest: float) -> Descriptors:
-    """Its `points` are x, y and sigma in the octave's pixels, then the angle and the contrast."""
+    """Describe an octave's keypoints.
+
+    Their `points` are x, y and sigma in the octave's pixels, then the angle and the contrast.
+    """
     extrema = octave.extrema[octave.extrema[:, 3] >= weakest]
     _, first = np.unique(extrema[:, :2].copy().view(np.int64), return_index=True)  # two may have moved to one peak
     extrema = extrema[np.sort(first)]
@@ -124,7 +127,10 @@ def _patch_gradients(
 
 @subroutine
 def _count_angles(gradients: np.ndarray, out: np.ndarray) -> float:
-    """A smoothed histogram from `out[2]` on, with each end repeated beyond the other. Returns its highest value."""
+    """Write a smoothed histogram of angles, and return its highest value.
+
+    It starts at `out[2]`, with each end repeated beyond the other.
+    """
     counts = out[2 * _ANGLE_BINS :]
     for index in range(_ANGLE_BINS + 1):
         counts[index] = 0

@@ -14,7 +14,7 @@ _EPSILON = WHITE * float(np.finfo(np.float32).eps)
 
 @inline
 def octants(dx: Any, dy: Any) -> Any:
-    """The gradient's angle in eighths of a turn, never negative, by the cubic that VLFeat uses for atan2."""
+    """Return the gradient's angle in eighths of a turn, never negative, by the cubic that VLFeat uses for atan2."""
     rise, run = simd.absolute(dy) + _EPSILON, simd.absolute(dx)
     ratio = (run - rise) / (run + rise)
     quadrant = simd.maximum(1 + (0.1821 * ratio * ratio - 0.9675) * ratio * (4 / math.pi), 0)

@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     margin: int = 0
 
     def along(self, length: int) -> int:
-        """How many fit along an axis."""
+        """Return how many descriptors fit along an axis."""
         return max(0, (length - self.span) // self.step + 1)
 
 
@@ -97,7 +97,10 @@ class DenseDescriptors:
         return Descriptors(rows, self.points[indices])
 
     def _describe_one_patch(self, level: np.ndarray, top: int, left: int) -> np.ndarray:
-        """The same bits as in the whole, from the descriptor's patch under the coarsest grid that holds it."""
+        """Compute one descriptor from its own patch, under the coarsest grid that holds it.
+
+        The bits are the same as those from the whole image.
+        """
         width, _, span, margin = self._grid
         above, before = min(top, margin), min(left, margin)
         patch = level[top - above : top + span + margin, left - before : left + span + margin].copy()

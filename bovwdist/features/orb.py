@@ -21,6 +21,6 @@ class Orb(KeypointExtractor):
         return detect(detector, to_gray(rgb), max_points)
 
     def unpack(self, stored: Descriptors) -> Descriptors:
-        """One coordinate per bit, at unit length. Squared distance is then the Hamming distance over 64."""
+        """Give each bit a coordinate, at unit length. Squared distance is then the Hamming distance over 64."""
         bits = np.unpackbits(stored.rows.astype(np.uint8, copy=False), axis=1)
         return Descriptors((bits.astype(np.float32) - np.float32(0.5)) / np.float32(8), without_frames(stored).points)

@@ -12,7 +12,7 @@ _HUE_ENDS = (0, 25, 40, 120, 190, 270, 295, 315)  # in whole degrees; past the l
 
 
 def paper_histogram(rgb: np.ndarray) -> np.ndarray:
-    """The fraction of pixels in each of 72 bins, numbered 9H + 3S + V. A large image is reduced first."""
+    """Return the fraction of pixels in each of 72 bins, numbered 9H + 3S + V. A large image is reduced first."""
     tallies = np.zeros((4, PAPER_BINS), np.int64)  # neighbours share a bin, and would each wait for the last one's sum
     reds, greens, blues = map(np.ravel, cv2.split(no_larger_than(rgb, PREVIEW_SIDE)))
     _count_bins(reds, greens, blues, np.empty_like(reds), tallies)
@@ -20,7 +20,7 @@ def paper_histogram(rgb: np.ndarray) -> np.ndarray:
 
 
 def has_cold_kernel() -> bool:
-    """Every run takes these histograms, so this tells a machine's first."""
+    """Whether the histogram's kernel has yet to be compiled. Every run uses it, so this tells a machine's first run."""
     return is_cold(_count_bins)
 
 

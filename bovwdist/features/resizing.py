@@ -26,7 +26,7 @@ def no_larger_than(image: np.ndarray, side: int) -> np.ndarray:
 
 
 def shrunk(image: np.ndarray, factor: float) -> np.ndarray:
-    """An 8-bit image at exactly `factor` times its size, in float32. The last row and column may cover less."""
+    """Return an 8-bit image at exactly `factor` times its size, in float32. The last row and column may cover less."""
     if factor == 1:
         return image.astype(np.float32, order="C")
     return _means(image, round(image.shape[0] * factor), round(image.shape[1] * factor), 1 / factor, 1 / factor)
@@ -37,7 +37,7 @@ def eight_bits(values: np.ndarray) -> np.ndarray:
 
 
 def _means(image: np.ndarray, height: int, width: int, down: float, across: float) -> np.ndarray:
-    """The mean of each cell of `down` by `across` pixels."""
+    """Return the mean of each cell of `down` by `across` pixels."""
     out = np.empty((height, width, *image.shape[2:]), np.float32)
     rows = np.ascontiguousarray(image).reshape(len(image), -1)
     rows.flags.writeable = False  # as decoded images are; Numba would compile once more for the other kind

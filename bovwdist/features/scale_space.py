@@ -69,7 +69,7 @@ def _filters(blur: float, sigma: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _filter(before: float, after: float) -> np.ndarray:
-    """The middle and one side of the Gaussian that takes one blur to the other."""
+    """Return the middle and one side of the Gaussian that takes one blur to the other."""
     sigma = math.sqrt(after**2 - before**2)
     side = np.exp(-0.5 * (np.arange(math.ceil(_REACH * sigma) + 1) / sigma) ** 2)
     return (side / (2 * side.sum() - 1)).astype(np.float32)
@@ -100,7 +100,7 @@ def _fill_octave(
 
 @subroutine
 def _blur(source: np.ndarray, width: int, taps: np.ndarray, line: np.ndarray, out: np.ndarray) -> None:
-    """Each row is filtered down into the middle of `line`, and from there across. Edges are mirrored."""
+    """Blur a plane. Each row is filtered down into the middle of `line`, and from there across. Edges are mirrored."""
     height, stride = source.shape
     for y in range(height):
         for x in range(0, width, _SPAN):
@@ -129,7 +129,10 @@ def _blur(source: np.ndarray, width: int, taps: np.ndarray, line: np.ndarray, ou
 
 @subroutine
 def _find_extrema(layers: np.ndarray, width: int, threshold: float, ring: np.ndarray, found: np.ndarray) -> int:
-    """`ring` is room for the last three rows of each difference. Returns the number that were found."""
+    """List the extrema in `found`, and return their number.
+
+    `ring` is room for the last three rows of each difference.
+    """
     _, height, stride = layers.shape
     count = 0
     for newest in range(_BORDER - 1, height - _BORDER + 1):

@@ -49,7 +49,7 @@ class Sift(KeypointExtractor):
 
 
 def mirrored(sift: Descriptors) -> Descriptors:
-    """The SIFT keypoints of the image flipped from left to right."""
+    """Return the SIFT keypoints of the image flipped from left to right."""
     return Descriptors(sift.rows[:, Sift.mirror_order], np.abs(sift.points - np.array([1, 0], np.float32)))
 
 

@@ -177,7 +177,7 @@ def read_member(file: File) -> bytes:
 
 
 def not_as_listed(archive: str, cause: str) -> Damage | OutOfReach:
-    """The error for an archive that has changed or gone since it was listed. No member is to blame for that."""
+    """Return the error for an archive that has changed or gone since it was listed. No member is to blame for that."""
     return DamagedCopy(archive) if layout.is_inflated(archive) else OutOfReach(f"cannot read {archive} ({cause})")
 
 
@@ -244,7 +244,7 @@ class _ZipDirectory:
             raise _unreadable(error) from error
 
     def _record_of(self, member: zipfile.ZipInfo) -> bytes:
-        """Its header and its data, which end where the next record starts."""
+        """Read a member's header and data, which end where the next record starts."""
         start = member.header_offset
         if not 0 <= start < self._starts[-1]:
             raise _unreadable("it lies outside the archive")

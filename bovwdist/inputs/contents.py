@@ -45,7 +45,7 @@ def reason_for(error: OSError) -> str:
 
 
 def read_named(url: str, limits: Limits) -> bytes:
-    """A file that the user has named, so that any fault in it is the call's."""
+    """Read a file that the user has named, so that any fault in it is the call's."""
     shown = files.without_query(url)
     with faults.as_mistake(f"cannot read {shown}"):
         entry = files.info(url)
@@ -57,7 +57,7 @@ def read_named(url: str, limits: Limits) -> bytes:
 
 
 def read_all(wanted: Sequence[File], limits: Limits) -> Iterator[bytes | UnreadableFile]:
-    """Each file's bytes, or what is wrong with it. Remote files are fetched several at a time."""
+    """Yield each file's bytes, or what is wrong with it. Remote files are fetched several at a time."""
 
     def attempt(file: File) -> bytes | UnreadableFile:
         try:

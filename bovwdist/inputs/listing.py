@@ -53,7 +53,7 @@ class Listing:
         return [file for found in self.images.values() for file in found]
 
     def barren_folders(self) -> set[str]:
-        """The folders with no image anywhere below them, such as a mount point while nothing is mounted."""
+        """Return the folders with no image anywhere below them, such as a mount point while nothing is mounted."""
         barren = set(self.folders)
         for folder in {posixpath.dirname(file.path) for file in self.files}:
             barren.difference_update(upwards(folder))
@@ -70,7 +70,7 @@ class Listing:
 
 
 def upwards(path: str) -> Iterator[str]:
-    """The path itself, and each folder above it."""
+    """Yield the path itself, and each folder above it."""
     while path:
         yield path
         path = path.rpartition("/")[0]
@@ -219,7 +219,7 @@ class _Lister:
         return True
 
     def _walk(self, root: str) -> list[File]:
-        """Every visible file under a folder. Links are followed last, so a file is known by its real name."""
+        """Return every visible file under a folder. Links are followed last, so a file is known by its real name."""
         found: list[File] = []
         links: list[str] = []
         level = [_Folder(root, files.resolved(root))]
@@ -274,7 +274,7 @@ class _Lister:
         return [] if is_store else entries
 
     def _list_again(self, folder: str, root: str) -> list[tuple[str, Entry]]:
-        """A folder is to blame only if it still cannot be listed while its source can."""
+        """List a folder a second time. It is to blame only if it still cannot be listed while its source can."""
         reason = self.listing.failed.pop(folder)
         if not self._list(root):
             raise OutOfReach(f"{root} went out of reach while it was being listed ({reason})")

@@ -59,7 +59,10 @@ def find_masks(files_by_source: dict[str, list[File]], limits: Limits) -> set[st
 
 
 def _ends_and_middle(by_size: Sequence[_Suspect]) -> list[_Suspect]:
-    """A stray photo would be among the largest files, and a stray mask among the smallest."""
+    """Sample the suspects by size.
+
+    A stray photo would be among the largest files, and a stray mask among the smallest.
+    """
     count = _SAMPLED // 3
     middle = np.linspace(count, len(by_size) - count - 1, count, dtype=int)
     return [*by_size[:count], *(by_size[index] for index in middle), *by_size[-count:]]

@@ -51,6 +51,6 @@ def is_hidden_within(root: str, path: str) -> bool:
 
 
 def sample_of(path: str) -> str:
-    """The key that the members of one WebDataset sample share: the path up to the first dot of the name."""
+    """Return the key that the members of one WebDataset sample share: the path up to the first dot of the name."""
     folder, _, name = path.rpartition("/")
     return f"{folder}/{name.partition('.')[0]}"

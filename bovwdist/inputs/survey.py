@@ -42,7 +42,7 @@ class LabelRequest(NamedTuple):
         return cls(os.fspath(labels) if labels else None, columns, group_pattern)
 
     def read(self) -> str | LabelTable:
-        """The scheme's name, or else the table with its bytes."""
+        """Return the scheme's name, or else the table with its bytes."""
         text = self.where or "auto"
         if is_scheme(text):
             if self.columns.path or self.columns.label:
@@ -91,5 +91,5 @@ class Survey:
 
 
 def identity_of(label_table: bytes) -> TableIdentity:
-    """A label table's size and hash, by which it can be recognised later."""
+    """Return a label table's size and hash, by which it can be recognised later."""
     return {"bytes": len(label_table), "id": content_id(label_table).hex()}

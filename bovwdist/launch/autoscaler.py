@@ -157,7 +157,10 @@ class Autoscaler:
             job.addresses = addresses
 
     def _forget_ended(self, now: float) -> None:
-        """A job without workers may be queued, or have met its walltime, been pre-empted or been cancelled."""
+        """Forget the jobs that have ended.
+
+        A job without workers may be queued, or have met its walltime, been pre-empted or been cancelled.
+        """
         absent = [job for job in self._jobs.values() if not job.addresses]
         # A queue's controller serves a whole site, so it is asked less often the longer nothing changes.
         pause = min(max(2, (now - self._last_change) / 5), _LONGEST_PAUSE_SECONDS)
@@ -186,7 +189,7 @@ class Autoscaler:
         return [job for job in absent if job.name not in state.alive]
 
     def _report(self, faults: Sequence[str]) -> None:
-        """The run goes on for as long as some job has workers, or may yet bring them."""
+        """Report jobs that cannot start. The run goes on for as long as some job has workers, or may yet bring them."""
         if faults and len(faults) == len(self._jobs):
             raise BovwError(f"no worker can start: {faults[0]}")
         if faults:

@@ -56,26 +56,26 @@ def add_handler(scheduler: Any, operation: str, handler: Callable[..., Any]) -> 
 
 
 def new_queue_job(cluster: Any, name: str) -> Any:
-    """A job of a dask-jobqueue cluster, not yet submitted. The cluster does not track it."""
+    """Return a job of a dask-jobqueue cluster, not yet submitted. The cluster does not track it."""
     return cluster.job_cls(cluster.scheduler_address, name, **cluster.new_spec["options"])
 
 
 def new_loop_runner() -> Any:
-    """An event loop for a thread of its own, with `start`, `run_sync` and `stop`."""
+    """Return an event loop for a thread of its own, with `start`, `run_sync` and `stop`."""
     from distributed.utils import LoopRunner
 
     return LoopRunner(asynchronous=False)
 
 
 def cpu_count() -> int:
-    """The cores that Dask would use. It knows the affinity, but not every cgroup."""
+    """Return the cores that Dask would use. It knows the affinity, but not every cgroup."""
     import dask.system
 
     return dask.system.cpu_count()
 
 
 def memory_limit() -> int:
-    """The bytes that Dask would use. It knows the rlimit, but only the root cgroup."""
+    """Return the bytes that Dask would use. It knows the rlimit, but only the root cgroup."""
     import distributed.system
 
     return distributed.system.memory_limit()

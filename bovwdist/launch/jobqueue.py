@@ -54,7 +54,7 @@ def queue_cluster(settings: ClusterFile) -> Iterator[tuple["Client", Pool]]:
 
 
 def _job_options(settings: ClusterFile) -> dict[str, Any]:
-    """The user's options, with one thread a worker, and with Dask's web pages kept off the network."""
+    """Return the user's options, with one thread a worker, and with Dask's web pages kept off the network."""
     defaults = {"python": shlex.quote(sys.executable), "processes": _option(settings, "cores")}
     options = {**defaults, **QUEUES[settings.kind].defaults, **settings.options}
     options |= {"n_workers": 0, "silence_logs": logging.CRITICAL}
@@ -84,7 +84,7 @@ def _walltime(settings: ClusterFile) -> float:
 
 
 def _job_number(job_id: str) -> int:
-    """The number that starts an id such as HTCondor's `41.0`."""
+    """Return the number that starts an id such as HTCondor's `41.0`."""
     return int(re.split(r"\D", job_id)[0])
 
 

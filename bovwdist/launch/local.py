@@ -24,12 +24,12 @@ _FAILED_STARTS = 4
 
 
 def default_workers() -> int:
-    """One worker for each usable core, as far as the memory allows."""
+    """Return one worker for each usable core, as far as the memory allows."""
     return max(1, min(usable_cores(), usable_memory() // _BYTES_PER_WORKER))
 
 
 def in_process_client() -> "Client":
-    """One worker, on a thread of this process."""
+    """Return one worker, on a thread of this process."""
     from distributed import Client
 
     options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": PRIVATE_HTTP, "set_as_default": False}

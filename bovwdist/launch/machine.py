@@ -23,13 +23,13 @@ _MEBIBYTE = 2**20
 
 
 def usable_cores() -> int:
-    """How many cores this process may use."""
+    """Return how many cores this process may use."""
     quotas = [_quota(group) for group in _cgroups("cpu")]
     return _least(cpu_count(), _job_cores(), *quotas)
 
 
 def usable_memory() -> int:
-    """How many bytes of memory this process may use."""
+    """Return how many bytes of memory this process may use."""
     limits = []
     for group in _cgroups("memory"):
         for name in _MEMORY_FILES:
@@ -38,7 +38,7 @@ def usable_memory() -> int:
 
 
 def _least(*limits: int) -> int:
-    """The tightest limit. Zero means no limit."""
+    """Return the tightest limit. Zero means no limit."""
     return min(filter(None, limits))
 
 
@@ -50,7 +50,7 @@ def _job_cores() -> int:
 
 
 def _job_memory() -> int:
-    """The bytes that a batch job was given, which only Slurm states."""
+    """Return the bytes that a batch job was given, which only Slurm states."""
     return _MEBIBYTE * (_variable("SLURM_MEM_PER_NODE") or _variable("SLURM_MEM_PER_CPU") * _job_cores())
 
 
@@ -60,7 +60,7 @@ def _variable(name: str) -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and of its ancestors, whose limits bind it too."""
+    """Yield the folders of this process's cgroup and of its ancestors, whose limits bind it too."""
     paths: dict[str, Path] = {}  # by v1 controller; v2's single hierarchy has no name
     for line in _text(_PROCESS / "cgroup").splitlines():
         _, names, path = line.split(":", 2)
@@ -75,7 +75,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _quota(group: Path) -> int:
-    """A cgroup's CPU quota in cores, rounded up. 0 if it has none."""
+    """Return a cgroup's CPU quota in cores, rounded up. 0 if it has none."""
     for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
         match [number for name in names for number in _numbers(group / name)]:
             case [quota, period]:

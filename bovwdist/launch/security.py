@@ -51,7 +51,7 @@ def security_in(folder: Path) -> "Security":
 
 
 def _mutual_tls(certificate: str, key: str) -> "Security":
-    """Each is PEM text, or the path of a file that holds it."""
+    """Set up mutual TLS. The certificate and the key are each PEM text, or the path of a file that holds it."""
     from distributed import Security
 
     roles = {}

@@ -22,7 +22,7 @@ _SCHEDULER_LOST = "the workers have lost their scheduler, or it has sent them aw
 
 
 def new_scheduler(host: str, port: int, security: "Security | None") -> "Scheduler":
-    """A scheduler, not yet started, whose web pages stay on loopback."""
+    """Return a scheduler, not yet started, whose web pages stay on loopback."""
     from distributed import Scheduler
 
     options = {"host": host, "port": port, "protocol": "tls" if security else "tcp", "security": security}
@@ -51,7 +51,7 @@ def serve_workers(address: str, count: int | None, name: str | None) -> None:
 
 
 def stop_signal() -> asyncio.Event:
-    """An event that Ctrl-C or SIGTERM sets, for as long as the running loop lives."""
+    """Return an event that Ctrl-C or SIGTERM sets, for as long as the running loop lives."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)

@@ -44,7 +44,7 @@ class Submission:
 
 
 def slurm_script(job: Submission) -> str:
-    """The job as a script for `sbatch`."""
+    """Return the job as a script for `sbatch`."""
     if job.queue and not re.fullmatch(r"[\w,.-]+", job.queue):
         raise InputError(f"{job.queue!r} is not the name of a partition")
     directives = {
@@ -68,14 +68,14 @@ def slurm_script(job: Submission) -> str:
 
 
 def kubernetes_job(job: Submission) -> KubernetesJob:
-    """The job as a Kubernetes Job."""
+    """Return the job as a Kubernetes Job."""
     if not job.pods:
         raise InputError("a Kubernetes job needs --image")
     return KubernetesJob(job.name, job.command, job.nodes, job.hours, job.pods)
 
 
 def batch_request(job: Submission) -> dict[str, Any]:
-    """The job as the arguments of AWS Batch's SubmitJob."""
+    """Return the job as the arguments of AWS Batch's SubmitJob."""
     if not (job.queue and job.job_definition):
         raise InputError("an AWS Batch job needs --queue and --job-definition")
     needs = [{"type": "VCPU", "value": str(job.cpus)}, {"type": "MEMORY", "value": str(1024 * job.memory_gb)}]
@@ -96,7 +96,7 @@ def batch_request(job: Submission) -> dict[str, Any]:
 
 
 def render(target: str, job: Submission, note: Callable[[str], None]) -> str:
-    """The text that `submit` would send to `target`: "slurm", "kubernetes" or "aws-batch"."""
+    """Return the text that `submit` would send to `target`: "slurm", "kubernetes" or "aws-batch"."""
     if target == "slurm":
         return slurm_script(job)
     if target == "kubernetes":

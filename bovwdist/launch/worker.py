@@ -53,7 +53,10 @@ def _register(client: Client, plugin: "WorkerSetup") -> None:
 
 
 def _withdraw(client: Client, name: str) -> None:
-    """The scheduler may have gone, and a worker that refused the plugin cannot remove it."""
+    """Remove a plugin from the workers and the scheduler, as far as can be.
+
+    The scheduler may have gone, and a worker that refused the plugin cannot remove it.
+    """
     for remove in (client.unregister_worker_plugin, client.unregister_scheduler_plugin):
         if client.status == "running":
             with contextlib.suppress(Exception):

@@ -59,7 +59,7 @@ def verify(matches: FrameMatches, hypotheses: int, tolerance: float) -> Verified
 
 @kernel
 def _verify(matches: FrameMatches, hypotheses: int, tolerance: float, taken: np.ndarray, found: Verified) -> None:
-    """`taken` has the last trial in which each point was an inlier's."""
+    """Fill in `found` for each pair. `taken` has the last trial in which each point was an inlier's."""
     trial = 0
     for pair in range(len(found.totals)):
         first, end = matches.edges[pair], matches.edges[pair + 1]

@@ -51,7 +51,7 @@ class FinishedRun:
             return read_holdout(self.store, self.summary, self.fitted.variant, self.catalogue)
 
     def content_of(self, image: Image) -> Content:
-        """An image in memory as it is, or else the bytes of the file that it names."""
+        """Return an image in memory as it is, or else the bytes of the file that it names."""
         if isinstance(image, Content):
             return image
         return read_named(files.absolute(checked_image(image)), self.fitted.variant.limits)
@@ -59,7 +59,7 @@ class FinishedRun:
     def _answers(
         self, images: Image | Iterable[Image], work: Work[Answer], where: Placement, progress: Progress | None
     ) -> list[tuple[str, Answer]]:
-        """Each image's name for a message, and what the work makes of it."""
+        """Return each image's name for a message, and what the work makes of it."""
         self.fitted.variant.require_usable()
         given = images_in(images)
         with self._revoking_damage():

@@ -81,7 +81,7 @@ class Classifying(FinishedRun):
         return suspects
 
     def known_suspects(self) -> KnownSuspects | None:
-        """What `audit` last found. `None` if it has not been called."""
+        """Return what `audit` last found, or `None` if it has not been called."""
         return recorded_suspects(self.store, self.run)
 
     def _evaluate_classifier(

@@ -213,7 +213,7 @@ class Searching(FinishedRun):
         return findings
 
     def known_duplicates(self) -> KnownCopies | None:
-        """What `duplicates` last found, by row. `None` if it has not been called."""
+        """Return what `duplicates` last found, by row, or `None` if it has not been called."""
         return recorded_copies(self.store, self.run)
 
     def export_pairs(

@@ -33,7 +33,10 @@ class Doubts(NamedTuple):
 
 
 def find_doubts(engine: Engine, model: FittedModel, catalogue: Catalogue, holdout: Holdout) -> Doubts:
-    """A k-NN run is audited by a linear SVM, since votes are too coarse to rank by."""
+    """Find the labels that cross-validation doubts.
+
+    A k-NN run is audited by a linear SVM, since votes are too coarse to rank by.
+    """
     data = _as_trained(engine, model, catalogue, holdout)
     labels, rows = data.split.labels, np.flatnonzero(data.usable)
     folds = np.full(len(labels), NEVER)

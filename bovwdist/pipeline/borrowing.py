@@ -60,7 +60,10 @@ def borrow(
 
 
 def describe_with_borrowed_words(engine: Engine, manifest: Manifest, config: Config, lender: Lender) -> Described:
-    """Nothing is fitted, so the images are encoded and inspected in one pass, and are split afterwards."""
+    """Describe the images with a lender's vocabularies.
+
+    Nothing is fitted, so the images are encoded and inspected in one pass, and are split afterwards.
+    """
     copied = {name: engine.save(VOCABULARY, saved) for name, saved in lender.vocabularies.items()}
     variants = {_encoding_of(variant): variant for variant in config.variants}
     recipes = [(variant, {name: copied[name] for name in variant.channels}) for variant in variants.values()]

@@ -46,7 +46,7 @@ def _contents_by_path(manifest: Manifest) -> dict[str, bytes]:
 
 
 def require_deliberate(changes: Changes, after: Manifest, found: Survey, earlier_sources: Sequence[str]) -> None:
-    """An image counts as removed only if the place where it was can be seen."""
+    """Refuse removals that may not be meant. An image counts as removed only if the place where it was can be seen."""
     barren = found.listing.barren_folders() if changes.removed else ()
     obstacles = dict.fromkeys(barren, _UNMOUNTED) | after.others("failed")
     moves = [
@@ -73,12 +73,12 @@ def _places_of(path: str, moves: Sequence[tuple[str, str]]) -> list[str]:
 
 
 def _obstacle_to(places: Iterable[str], obstacles: Container[str]) -> str | None:
-    """The nearest path at or above one of these places that is an obstacle."""
+    """Return the nearest path at or above one of these places that is an obstacle."""
     return next((path for place in places for path in upwards(place) if path in obstacles), None)
 
 
 def require_sources_visible(store: Store, found: Survey) -> None:
-    """A run is not to replace a model by one that lacks a source, or a folder, which only cannot be seen just now."""
+    """Stop a run that would replace a model by one that lacks a source or a folder which cannot be seen just now."""
     obstacles = dict.fromkeys(found.empty_sources, _UNMOUNTED) | found.listing.failed
     if obstacles and (head := runs.newest_manifest(store)) and head.is_intact():
         hidden = Counter(_obstacle_to([posixpath.dirname(path)], obstacles) for path in Manifest(head).paths if path)

@@ -197,7 +197,7 @@ def _add_inverted_file(costs: Costs, mode: ObjectSearch, bench: _Bench, labelled
 
 
 def _stand_in_encoder(channel: Channel, described: Sequence[Descriptors]) -> Encoder:
-    """One of the right size, whose words start from descriptors that are merely drawn."""
+    """Make an encoder of the right size for timing. Its words are descriptors that are merely drawn."""
     settings, words_class = channel.vocabulary, channel.encoding.words_class
     sample = Descriptors.joined([found.take(np.s_[::7]) for found in described])
     projection = Projection.fit(
@@ -211,7 +211,7 @@ def _stand_in_encoder(channel: Channel, described: Sequence[Descriptors]) -> Enc
 
 
 def _timed(function: Callable[[Any], Value], inputs: Sequence[Any]) -> tuple[list[Value], float]:
-    """The results, and the mean seconds once the first call has loaded its kernels."""
+    """Return the results, and the mean seconds once the first call has loaded its kernels."""
     function(inputs[0])
     started = time.perf_counter()
     results = [function(item) for item in inputs]

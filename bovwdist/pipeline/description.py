@@ -77,7 +77,10 @@ def _inspecting_first(engine: Engine, collection: Collection, config: Config) ->
 
 
 def _sampling_first(engine: Engine, presumed: Collection, config: Config) -> Described:
-    """If inspection shows that the presumption was too far off, the other order takes over."""
+    """Describe the images, drawing the sample before they are inspected.
+
+    If inspection shows that the presumption was too far off, the other order takes over.
+    """
     nothing_stored = Extracted({})
     report_images(engine, presumed.statuses)
     grouping = group_unseen(presumed.manifest)
@@ -136,7 +139,10 @@ def split_inspected(engine: Engine, collection: Collection, config: Config) -> l
 def under_earlier_vocabularies(
     engine: Engine, setup: Setup, vocabularies: dict[str, Output], vectors: Encoded, seen: np.ndarray, earlier: Holdout
 ) -> Representation:
-    """They have learned from the contents `seen`, so none of those is tested. Images keep their `earlier` sides."""
+    """Split the images for vocabularies that were fitted earlier.
+
+    Those have learned from the contents `seen`, so none of them is tested. Images keep their `earlier` sides.
+    """
     manifest = vectors.manifest
     split = split_around_seen(setup, manifest, seen, earlier).within(vectors.statuses.readable)
     for text in notes.on_seen(manifest, setup.split, split, seen):
@@ -166,7 +172,7 @@ def _settled_splits(
 
 
 def _seen_by(collection: Collection, setups: Sequence[Setup]) -> dict[Setup, np.ndarray]:
-    """The contents that each one's samples are drawn from."""
+    """Return the contents that each setup's samples are drawn from."""
     keys = content_keys(collection.manifest.ids)
     return {
         setup: np.concatenate([keys[sampled_rows(collection, setup, each)] for each in setup.variant.channels.values()])
@@ -182,7 +188,10 @@ def _described(
     splits: Mapping[Setup, Split],
     seen: Mapping[Setup, np.ndarray],
 ) -> Described:
-    """A file that has gone since it was inspected is no mistake of the classifier's, and leaves the split."""
+    """Gather the described images.
+
+    A file that has gone since it was inspected is no mistake of the classifier's, and leaves the split.
+    """
     representations = {
         setup: Representation(
             splits[setup].within(encoded.statuses.readable), vocabularies.fitted[setup], encoded, seen[setup]

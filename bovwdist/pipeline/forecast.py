@@ -49,7 +49,7 @@ def foresee_update(engine: Engine, survey: Survey, variant: Variant, refits: boo
 
 
 def time_on_a_worker(engine: Engine, survey: Survey, config: Config) -> None:
-    """A worker has the right hardware, and needs the kernels loaded anyway."""
+    """Have a worker time some images. It has the right hardware, and needs the kernels loaded anyway."""
     if _is_worth_timing(survey):
         errand = partial(_core_seconds, Workload.of(survey, _TIMED_IMAGES), config)
         engine.dispatcher.with_next_calls(errand, engine.progress.show_estimates)

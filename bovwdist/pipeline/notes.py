@@ -20,7 +20,7 @@ _LISTED_GROUPS = 20
 
 
 def on_trials(collection: Collection, config: Config, trials: Sequence[Trial]) -> Iterator[str]:
-    """`trials` are those that can train a classifier."""
+    """Yield notes on the `trials`, which are the variants that can train a classifier."""
     if not trials:
         cause = "Fewer than two classes have usable images" if collection.manifest.classes else "There are no labels"
         yield f"{cause}, so there is no classifier. Search works."

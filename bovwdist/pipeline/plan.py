@@ -79,7 +79,10 @@ class _Rehearsal(Engine):
 
 
 def plan(store: Store, survey: Survey, config: Config, workers: int | None) -> Plan:
-    """An output's address depends on its inputs' content, so reuse past the first missing stage cannot be known."""
+    """Say what a run would reuse, and estimate the rest.
+
+    An output's address depends on its inputs' content, so reuse past the first missing stage cannot be known.
+    """
     progress, workers = Progress(), workers or default_workers()
     remains = _Rehearsal(store, progress).first_missing(survey, config)
     to_compute = {remains.stage.name: remains.tasks} if remains else {}

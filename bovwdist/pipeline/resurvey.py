@@ -18,7 +18,10 @@ from bovwdist.storage import files
 
 
 def resurvey(before: Catalogue, used: str, sources: list[str], asked: LabelRequest, progress: Progress) -> Survey:
-    """`used` is the scheme that the run settled on. If another is `asked` for, the labels are decided anew."""
+    """List and label a run's sources again.
+
+    `used` is the scheme that the run settled on. If another is `asked` for, the labels are decided anew.
+    """
     scheme = _with_earlier_columns(asked, before.labels).read()
     listing = list_sources(sources, before.collection.limits, progress, _folders_of_archives(before))
     pattern = before.labels.group_pattern if asked.group_pattern is None else asked.group_pattern
@@ -29,7 +32,10 @@ def resurvey(before: Catalogue, used: str, sources: list[str], asked: LabelReque
 
 
 def _with_earlier_columns(asked: LabelRequest, earlier: LabelRequest) -> LabelRequest:
-    """A table of the same name is the same table, though it may have moved."""
+    """Fill in the label table's columns from the earlier request.
+
+    A table of the same name is the same table, though it may have moved.
+    """
     where = asked.where or earlier.where
     if len({posixpath.basename(files.without_query(place or "")) for place in (where, earlier.where)}) > 1:
         return asked
@@ -65,7 +71,7 @@ def _folders_of_archives(before: Catalogue) -> set[str]:
 
 
 def _moved(rules: dict[str, Rule], earlier: list[Source], listing: Listing) -> dict[str, Rule]:
-    """A new source takes the rule of the missing one with which it shares the most names."""
+    """Give each new source the rule of the missing one with which it shares the most names."""
     missing = {source.root: _names_in(source) for source in earlier if source.root not in listing.images}
     taken = {}
     for source in listing.sources:

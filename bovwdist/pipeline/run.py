@@ -56,7 +56,7 @@ def run(
 
 
 def fit_and_index(engine: Engine, survey: Survey, config: Config, lender: Lender | None = None) -> Outcome:
-    """Every stage of a run, in order."""
+    """Scan and describe the images, then train, score and index the best variant."""
     manifest = scan(engine, survey, config.limits)
     remember(engine.store, manifest)
     engine.progress.describe({"digests": manifest.digests})
@@ -93,7 +93,7 @@ def _searchable(engine: Engine, config: Config, described: Described, trial: Tri
 
 
 def _inverted(engine: Engine, described: Described, variant: Variant) -> tuple[Output | None, PerShard]:
-    """The words and the postings of object search, if the variant has that."""
+    """Return the words and the postings of object search, if the variant has that."""
     if not variant.object_search:
         return None, {}
     tree = fit_word_tree(engine, described.collection, described.descriptors, variant)
@@ -101,7 +101,10 @@ def _inverted(engine: Engine, described: Described, variant: Variant) -> tuple[O
 
 
 def _feasible(engine: Engine, config: Config, described: Described) -> tuple[list[Trial], list[SkippedVariant]]:
-    """A variant whose vocabulary is too large for the images is skipped. If none is left, that is the error."""
+    """Return the trials that can run, and the variants that are skipped.
+
+    A variant is skipped if its vocabulary is too large for the images. If none is left, that is the error.
+    """
     errors = {index: error for setup, error in described.too_large.items() for index in setup.variant_indices}
     trials = [
         Trial(index, config.variants[index].classifier, data, config.variants[index].is_per_class)

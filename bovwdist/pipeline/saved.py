@@ -136,7 +136,10 @@ def read_holdout(store: Store, summary: RunSummary, variant: Variant, catalogue:
 
 
 def read_seen(store: Store, summary: RunSummary, model: FittedModel) -> np.ndarray | None:
-    """The contents that the vocabularies may have learned from. `None` for a model that format 1 has exported."""
+    """Return the contents that the vocabularies may have learned from.
+
+    `None` for a model that format 1 has exported.
+    """
     if model.seen:
         return model.seen.read("contents")
     if summary["command"] == "export":
@@ -153,7 +156,7 @@ def read_seen(store: Store, summary: RunSummary, model: FittedModel) -> np.ndarr
 
 
 def _catalogue_of_fit(store: Store, summary: RunSummary, variant: Variant) -> Catalogue | None:
-    """That of the run which fitted an update's model, unless it has been removed."""
+    """Return the catalogue of the run that fitted an update's model, unless that run has been removed."""
     fit = runs.read_summary(store, summary["model_run"]) if "model_run" in summary else None
     return read_catalogue(store, fit, variant) if fit and fit["state"] == "finished" else None
 

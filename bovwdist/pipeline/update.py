@@ -88,7 +88,7 @@ def update(
 
 
 def _take_in(engine: Engine, survey: Survey, base: _Base, request: UpdateRequest) -> Outcome:
-    """Every stage of an update, in order. What the base run has for a shard is kept, whichever release made it."""
+    """Run every stage of an update, in order. What the base run has for a shard is kept, whichever release made it."""
     model, before, variant = base.model, base.catalogue, base.model.variant
     assert model.projection
     engine.inherit(

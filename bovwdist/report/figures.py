@@ -115,12 +115,12 @@ def _mean_accuracy(rows: Sequence[ResultRow], **wanted: object) -> float:
 
 
 def _top_down_limits(bars: int) -> tuple[float, float]:
-    """The limits of a y axis that has the first bar at its top."""
+    """Return the limits of a y axis that has the first bar at its top."""
     return bars - 0.4, -0.6
 
 
 def _draw_bars_by_metric(rows: Sequence[ResultRow], canvas: "Canvas") -> None:
-    """A panel for each number of words, with two bars for each metric."""
+    """Draw a panel for each number of words, with two bars for each metric."""
     word_counts = _distinct(rows, "words")
     metrics = _distinct(rows, "metric")
     [panels] = canvas.subplots(1, len(word_counts), sharex=True, sharey=True, squeeze=False)
@@ -153,7 +153,7 @@ def _draw_lines(rows: Sequence[ResultRow], canvas: "Canvas", x: _Setting, series
 
 
 def _draw_variants(rows: Sequence[ResultRow], canvas: "Canvas") -> None:
-    """A bar for each variant, with its interval."""
+    """Draw a bar for each variant, with its interval."""
     accuracies = [accuracy_of(row) for row in rows]
     errors_below = [abs(accuracy_of(row) - row["interval"][0]) for row in rows]
     errors_above = [abs(row["interval"][1] - accuracy_of(row)) for row in rows]

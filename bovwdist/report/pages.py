@@ -131,14 +131,14 @@ def audit_page(model: Model, suspects: Sequence[Suspect]) -> bytes:
 
 
 def _render(template: str, model: Model, shown_rows: Iterable[int], /, **values: object) -> bytes:
-    """`shown_rows` are the images whose thumbnails the page asks for."""
+    """Render a template. `shown_rows` are the images whose thumbnails the page asks for."""
     thumbnails = pictures.thumbnail_urls(model, shown_rows)
     page = templates().get_template(template).render(run=model.summary, thumbnail=thumbnails.get, **values)
     return page.encode()
 
 
 def _sample_searches(model: Model) -> tuple[list[list[GalleryImage]], str | None]:
-    """Each query followed by its hits, and a caveat if thumbnails stood in for some queries."""
+    """Return each query followed by its hits, and a caveat if thumbnails stood in for some queries."""
     try:
         model.fitted.variant.require_usable()
         catalogue = model.catalogue

@@ -136,7 +136,7 @@ def _describe_images(summary: RunSummary) -> str:
 
 
 def _best(rows: Sequence[ResultRow], **wanted: object) -> ResultRow:
-    """The most accurate of the matching rows, or an empty row."""
+    """Return the most accurate of the matching rows, or an empty row."""
     return max(matching(rows, **wanted), key=accuracy_of, default=ResultRow())
 
 

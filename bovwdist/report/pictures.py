@@ -65,7 +65,7 @@ def examples_beside(
 
 
 def examples_of(model: Model, names: Collection[str], avoided: Sequence[int]) -> dict[str, list[GalleryImage]]:
-    """A few images of each of these classes."""
+    """Return a few images of each of these classes."""
     by_class = class_examples(model.catalogue, names, avoided)
     manifest = model.catalogue.collection.manifest
     return {name: [gallery_image(manifest, row) for row in rows] for name, rows in by_class.items()}

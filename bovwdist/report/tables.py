@@ -147,7 +147,10 @@ def _score_columns(summary: RunSummary, row: ResultRow) -> Record:
 
 
 def _origin_column(summary: RunSummary) -> Record:
-    """An update is not scored. It shows the scores of the run that fitted its model."""
+    """Name the run that the scores come from.
+
+    An update is not scored, and shows those of the run that fitted its model.
+    """
     return {"scores of run": summary.get("model_run")}
 
 
@@ -161,7 +164,7 @@ def retrieval(summary: RunSummary) -> Table:
 
 
 def search_scores(row: RetrievalRow) -> Record:
-    """One mode's."""
+    """Return one search mode's scores as a row of a table."""
     precisions = {f"precision@{k}": precision for k, precision in row["precision_at"].items()}
     return {"mode": row["mode"], **precisions, "retrieval mAP": row["map"], "queries": row["queries"]}
 
@@ -300,7 +303,7 @@ def predictions(rows: Sequence["Prediction"]) -> Table:
 
 
 def runs(rows: Sequence["RunRow"]) -> Table:
-    """A store's runs. Of the settings, it shows those that tell apart the runs of one config."""
+    """Tabulate a store's runs. Of the settings, the table shows those that tell apart the runs of one config."""
     records: list[Record] = [
         {
             "run": row["run"],

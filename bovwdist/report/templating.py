@@ -53,7 +53,7 @@ def templates(*packages: str) -> jinja2.Environment:
 
 
 def _printable(value: object) -> object:
-    """`Markup` is a subclass of `str`, and must stay as it is."""
+    """Make a plain string printable. `Markup` is a subclass of `str`, and must stay as it is."""
     return text.printable(value) if type(value) is str else value
 
 

@@ -44,7 +44,7 @@ def trained_index(parameters: Mapping[str, np.ndarray]) -> Any:
 
 
 def encode(index: Any, vectors: np.ndarray) -> np.ndarray:
-    """One row of bytes per vector: its list, then its code."""
+    """Return one row of bytes per vector: its list, then its code."""
     return index.sa_encode(vectors)
 
 

@@ -31,7 +31,10 @@ _SHARED_WORD_CYCLES = 3.5  # in the inverted index
 
 
 def methods_for(metric: int) -> list[Method]:
-    """The dense one comes first. A maximum, or a centred product, involves the empty words too, and has no other."""
+    """Return the methods that can estimate a metric, with the dense one first.
+
+    A maximum, or a centred product, involves the empty words too, and has no other.
+    """
     dense: Method = "gemm" if metric in (EUCLIDEAN, COSINE, PEARSON) else "tiles"
     return [dense, "used-words", "inverted"] if metric in _CYCLES else [dense]
 
@@ -114,7 +117,7 @@ def _fold(metric: int, total: Any, x: Any, y: Any) -> Any:
 @specialised
 def _tile_kernel(metric: int) -> Callable[..., None]:
     def tiles(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
-        """4 rows by 16 columns stay in registers while all attributes go past."""
+        """Compute the sums densely. A tile of 4 rows by 16 columns stays in registers while all attributes go past."""
         width, last, stride = rows.shape[1], len(rows) - 1, out.shape[1]
         for column in range(0, len(panels) * PANEL, LANES):
             first = column // PANEL * width * PANEL + column % PANEL
@@ -148,7 +151,10 @@ def _used_words(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 @inline
 def _correct(metric: int, total: Any, x: Any, y: Any) -> Any:
-    """The bases count every word as if the other side lacked it. This corrects that, by 0 where `y` is 0."""
+    """Correct a sum for a word that both sides have.
+
+    The bases count every word as if the other side lacked it. The correction is 0 where `y` is 0.
+    """
     if metric == MANHATTAN or metric == NORMALIZED:  # noqa: SIM109
         return total + (simd.absolute(x - y) - simd.absolute(x) - simd.absolute(y))
     if metric == CHI2:
@@ -164,7 +170,7 @@ def _used_words_kernel(metric: int) -> Callable[..., None]:
     def used_words(
         starts: np.ndarray, places: np.ndarray, values: np.ndarray, panels: np.ndarray, out: np.ndarray
     ) -> None:
-        """One row's words against 64 columns at a time, empty or not."""
+        """Compute the sums from each row's used words, against 64 columns at a time whether those are empty or not."""
         for panel in range(len(panels)):
             for row in range(len(out)):
                 a = b = c = d = simd.splat(0)
@@ -202,7 +208,7 @@ def _inverted_kernel(metric: int) -> Callable[..., None]:
     def shared_words(
         rows: np.ndarray, starts: np.ndarray, owners: np.ndarray, values: np.ndarray, first: int, out: np.ndarray
     ) -> None:
-        """The sums of `_correct`, over only those words that both sides use."""
+        """Add up `_correct` over only those words that both sides use."""
         begins = starts[:-1].copy()
         for word in range(len(begins)):
             begins[word] += np.searchsorted(owners[starts[word] : starts[word + 1]], first)

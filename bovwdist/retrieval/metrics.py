@@ -132,7 +132,7 @@ def _standardise(rows: np.ndarray, shift: np.ndarray) -> tuple[np.ndarray, np.nd
 
 
 def exact(a: Prepared, b: Prepared, a_rows: np.ndarray, b_rows: np.ndarray) -> np.ndarray:
-    """The distances of the given pairs, summed in float64 and rounded once, so that equal distances tie."""
+    """Return the distances of the given pairs, summed in float64 and rounded once, so that equal distances tie."""
     return _exact(a.metric, a.rows, a.shift, a.gain, b.rows, b.shift, b.gain, a.weights, a_rows, b_rows)
 
 

@@ -46,7 +46,10 @@ class TileEdge(NamedTuple):
 
 
 def nearest_in_tile(a: TileEdge, b: TileEdge, k: int, method: Method | None = None) -> tuple[Neighbours, Neighbours]:
-    """The nearest of `b` for each row of `a`, and the reverse, from one pass. If `b` is `a`, so is the result."""
+    """Return the nearest of `b` for each row of `a`, and the reverse, from one pass.
+
+    If `b` is `a`, so is the result.
+    """
     diagonal = a is b
     products = Products(a.vectors, b.vectors, method)
     a_state = _state(a, products.a_base, k)
@@ -176,7 +179,7 @@ def _insert_all(
 
 
 def tile_pairs(blocks: int) -> Iterator[tuple[int, int]]:
-    """The upper triangle."""
+    """Yield the pairs of blocks in the upper triangle."""
     return ((i, j) for i in range(blocks) for j in range(i, blocks))
 
 

@@ -53,7 +53,7 @@ class SearchProjection:
 
     @staticmethod
     def needs_gram(images: int, dimensions: int) -> bool:
-        """A smaller sample is taken as it is."""
+        """Whether the projection needs the sample's Gram matrix. A smaller sample is taken as it is."""
         return images > dimensions + _SPARE_AXES
 
     def apply(self, vectors: np.ndarray) -> np.ndarray:
@@ -72,7 +72,7 @@ class SearchProjection:
 
 
 def _centred(columns: np.ndarray) -> np.ndarray:
-    """What taking the mean from the sample does to any mix of its rows."""
+    """Apply to mixes of the sample's rows what taking the mean from the sample would do to them."""
     return columns - columns.sum(axis=0) / np.float32(len(columns) + 1)
 
 

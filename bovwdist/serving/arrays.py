@@ -41,7 +41,7 @@ def search_vectors_of(catalogue: Catalogue) -> Vectors:
 
 
 def pieces(vectors: Vectors, described: np.ndarray) -> Iterator[Piece]:
-    """All but the last have one size."""
+    """Cut the table's vectors into pieces, of which all but the last have one size."""
     size = max(1, _PIECE_BYTES // (4 * vectors.width))
     for rows in batched(manifest_rows(vectors.manifest), size):
         is_described = (rows >= 0) & described[rows]

@@ -192,7 +192,7 @@ def _unknown_row(judged: Sequence[tuple[str, bool]], known: Container[str], rate
 
 
 def _new_images(listing: Listing, labelling: Labelling, tested: Mapping[int, _Tested]) -> NewImages:
-    """`tested` is by the images' indices in the listing."""
+    """Gather the tested images. `tested` is keyed by their indices in the listing."""
     listed = listing.files
     return NewImages(
         files=[listed[index] for index in tested],
@@ -255,7 +255,7 @@ def _tested(paths: Sequence[str | None], contents: Iterable[Given], model: Fitte
 
 
 def _as_arrays(answers: Sequence[Classified], numbers: dict[str, int]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The predicted classes, all classes' scores, and the predictions' probabilities."""
+    """Return the predicted classes, all classes' scores, and the predictions' probabilities."""
     predicted, confidences = np.full(len(answers), -1), np.zeros(len(answers))
     scores = np.full((len(answers), len(numbers)), -np.inf, np.float32)
     for index, (prediction, known_scores) in enumerate(answers):

@@ -22,7 +22,10 @@ class Destination:
 
     @classmethod
     def checked(cls, location: str | os.PathLike[str], store: Store, inputs: Iterable[str] = ()) -> "Destination":
-        """`inputs` are the command's own, beside those of the store's runs."""
+        """Check that a result may be written there.
+
+        `inputs` are the command's own, beside those of the store's runs.
+        """
         url = files.absolute(location)
         with faults.as_mistake(f"cannot write {url}"):
             if what := _precious(url, store, inputs):
@@ -58,7 +61,7 @@ class Destination:
 
 
 def _precious(url: str, store: Store, inputs: Iterable[str]) -> str | None:
-    """What would be lost, if anything."""
+    """Say what would be lost by writing to this URL, if anything."""
     names = {url, files.resolved(url)}
     if any(map(_belongs_to_a_store, names)):
         return "a file of a store"

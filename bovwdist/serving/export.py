@@ -68,7 +68,7 @@ def write_vectors(destination: Destination, catalogue: Catalogue) -> None:
 
 
 def model_folder(location: str) -> Store:
-    """A new place, or one that holds exported models only."""
+    """Open the folder for an exported model. It must be new, or hold exported models only."""
     target = Store.at(location)
     if any(summary["command"] in ("run", "update", "refit") for summary in runs.summaries(target)):
         raise InputError(f"{target.root} is a store with runs of its own; export the model to a new folder")
@@ -76,7 +76,7 @@ def model_folder(location: str) -> Store:
 
 
 def export_model(target: Store, fitted: FittedModel, summary: RunSummary) -> None:
-    """A run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
+    """Write a run that holds the model and says nothing of the images or the machine. It answers once it is whole."""
     run = summary["run"]
     fitted = dataclasses.replace(fitted, projection=None, smoothing=None, word_tree=None)
     result = runs.blank_summary(run, "finished") | {"command": "export"}
@@ -105,7 +105,10 @@ def graph_rows(graph: Graph, manifest: Manifest) -> Iterator[tuple[str, str, int
 
 
 def write_pairs(destination: Destination, graph: Graph, catalogue: Catalogue) -> tuple[str, list[str]]:
-    """Each pair once, as two names and a space. Returns the folder that they are relative to, and those left out."""
+    """Write each pair once, as two names and a space.
+
+    Return the folder that the names are relative to, and the paths that are left out.
+    """
     manifest = catalogue.collection.manifest
     root = "/".join(os.path.commonprefix([root.split("/") for root in catalogue.roots]))  # noqa: RUF071 (of lists, and URLs too)
     pairs = dict.fromkeys(tuple(sorted(row[:2])) for row in graph_rows(graph, manifest))

@@ -25,7 +25,7 @@ class RunRow(TypedDict):
 
 
 def list_runs(store: Store) -> list[RunRow]:
-    """The last to start comes first."""
+    """List a store's runs, with the last to start first."""
     summaries = list(runs.summaries(store))
     current_run = current.known_current_run(store)
     sizes = bytes_by_run(store, summaries)

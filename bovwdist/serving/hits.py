@@ -20,5 +20,5 @@ def by_query(hits: Iterable[Hit]) -> dict[str | None, list[Hit]]:
 
 
 def ranked(hits: Iterable[Hit]) -> list[tuple[int, Hit]]:
-    """Each with its rank among its query's, from 1."""
+    """Return each hit with its rank among its query's hits, from 1."""
     return [pair for group in by_query(hits).values() for pair in enumerate(group, 1)]

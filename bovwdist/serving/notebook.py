@@ -10,7 +10,7 @@ from bovwdist.text import examples, percent, printable
 
 
 def model_html(store: str, summary: RunSummary, model: FittedModel) -> str:
-    """It reads nothing, so it is quick for any store."""
+    """Describe a model in HTML for a notebook. It reads nothing, so it is quick for any store."""
     facts = {
         "Store": store,
         "Config": summary["config"]["name"],

@@ -25,7 +25,10 @@ _IMAGES_PER_CALL = 64
 def answer_sources(
     engine: ReadOnlyEngine, sources: Sequence[str], model: FittedModel, work: Work[Answer]
 ) -> list[tuple[str, Answer]]:
-    """The images of each source in turn. One that is given twice is worked on once, and gets two answers."""
+    """Answer for the images of each source in turn.
+
+    An image that is given twice is worked on once, and gets two answers.
+    """
     with listing_progress(engine.progress) as on_found:
         listings = list_each(sources, model.variant.limits, on_found)
     by_path = answer_files(engine, [file for listing in listings.values() for file in listing.files], model, work)

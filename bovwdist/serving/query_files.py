@@ -46,7 +46,7 @@ class _Outcome(NamedTuple, Generic[Answer]):
 
 
 def list_queries(sources: Sequence[str], limits: Limits) -> list[File]:
-    """Each source's images in turn. A file that is named is a query whatever its suffix."""
+    """Return each source's images in turn. A file that is named is a query whatever its suffix."""
     queries = []
     for source in sources:
         with faults.as_mistake(f"cannot read {files.without_query(source)}"):
@@ -64,7 +64,7 @@ def list_queries(sources: Sequence[str], limits: Limits) -> list[File]:
 
 
 def name_of(query: File) -> str:
-    """A web address's query may be a secret."""
+    """Return a query's name without any query string, which may be a secret."""
     return files.without_query(query.path)
 
 

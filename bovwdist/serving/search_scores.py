@@ -57,7 +57,7 @@ def query_precisions(
 
 
 def _pairs(name: str, data: bytes) -> list[tuple[int, str, str]]:
-    """Each line's number, query and match."""
+    """Return each line's number, query and match."""
     for reading in readings(name, data):
         header = [cell.casefold() for cell in next(reading.lines, Line(0, [])).cells]
         if set(_COLUMNS) <= set(header):

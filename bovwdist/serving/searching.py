@@ -106,7 +106,7 @@ class Searcher:
         return next(iter(self.modes))
 
     def search(self, content: Content, path: str | None, options: SearchOptions) -> list[Hit]:
-        """`path` is the query's own, if it is a file."""
+        """Return a query's hits. `path` is the query's own, if it is a file."""
         count = max(options.top, _FEWEST_VERIFIED) if options.verify else options.top
         if (ranking := self.rank(content, path, options, count)) is None:
             return []
@@ -166,7 +166,7 @@ class Searcher:
         return Ranking(Scored(rows[is_allowed], scores[is_allowed]), image, found)
 
     def size_of(self, row: int) -> tuple[int, int]:
-        """An image's width and height in pixels, for a run with object search."""
+        """Return an image's width and height in pixels, for a run with object search."""
         width, height = self._finder.size_of(row).tolist()
         return width, height
 
@@ -221,7 +221,7 @@ class Searcher:
         return hit
 
     def _load_classes(self) -> np.ndarray:
-        """Each row's class in the classifier's numbering: its label, or failing that the predicted one."""
+        """Return each row's class in the classifier's numbering: its label, or failing that the predicted one."""
         manifest, index, described = self._manifest, self._catalogue.index, self._catalogue.vectors.described
         if self._model.classifier is None:
             return np.full(len(manifest), -1)

@@ -52,7 +52,7 @@ def recorded_suspects(store: Store, run: str) -> KnownSuspects | None:
 
 
 def class_examples(catalogue: Catalogue, names: Collection[str], avoided: Sequence[int]) -> dict[str, list[int]]:
-    """A few rows of each of these classes. Rows are in order of content hash, so the first are a fair draw."""
+    """Return a few rows of each of these classes. Rows are in order of content hash, so the first are a fair draw."""
     manifest = catalogue.collection.manifest
     labels = np.where(catalogue.vectors.described, manifest.labels, -1)
     labels[list(avoided)] = -1

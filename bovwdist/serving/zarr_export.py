@@ -65,7 +65,7 @@ def export_zarr(
 
 
 def _table(rows: Sequence[ImageRow]) -> _Part:
-    """An empty cell is an empty string, or NaN."""
+    """Make the export's arrays for the table. An empty cell becomes an empty string, or NaN."""
     columns = dict(zip(ImageRow._fields, zip(*rows, strict=True), strict=True))
     scores = np.array(columns.pop("score"), np.float32)
     values = {name: np.array([encodable(cell or "") for cell in column], object) for name, column in columns.items()}

@@ -43,7 +43,7 @@ class ExportedGroup:
 
     @classmethod
     def checked(cls, url: str) -> "ExportedGroup":
-        """A new or empty place, or an earlier export."""
+        """Check that the URL is a new or empty place, or an earlier export."""
         group = cls(url)
         with faults.as_mistake(f"cannot write {url}"):
             is_file = files.exists(url) and files.info(url)["type"] != "directory"
@@ -61,7 +61,7 @@ class ExportedGroup:
             overlapped(self.url, files.remove, list(filter(own.fullmatch, files.tree(f"{self.url}/{name}"))))
 
     def write_rows(self, form: ArrayForm, start: int, values: np.ndarray) -> None:
-        """They must fill whole chunks, or reach the array's end."""
+        """Write rows of an array. They must fill whole chunks, or reach the array's end."""
         if not files.exists(f"{self.url}/{_METADATA}"):
             raise InputError(
                 f"a worker on {socket.gethostname()} cannot see {self.url}; "

@@ -19,7 +19,7 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
     """Add the pages that the results link to, and the audit's."""
 
     def listing(run: str, true: int, rows: np.ndarray, predicted: np.ndarray, page: int) -> Response:
-        """Some test images of one class, in a group for each prediction, beside examples of that class."""
+        """Render some test images of one class, in a group for each prediction, beside examples of that class."""
         model = reader.model(run)
         classes, paging = model.catalogue.collection.manifest.classes, Paging.of(len(rows), page, _IMAGES_PER_PAGE)
         names = dict(enumerate(classes))  # and none for an image without features
@@ -65,7 +65,7 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
 
 
 def _tested(model: Model, true: int) -> tuple[np.ndarray, np.ndarray]:
-    """The test images of a class, and what was predicted for each."""
+    """Return the test images of a class, and what was predicted for each."""
     assessment, manifest = model.catalogue.assessment, model.catalogue.collection.manifest
     if assessment is None or not 0 <= true < len(manifest.classes):
         raise Missing("This run has tested no such class.")

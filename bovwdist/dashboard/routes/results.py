@@ -48,7 +48,7 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
 
 
 def _worst_first(summary: RunSummary) -> tuple[Table, list[int | None]]:
-    """The table of classes, and the number of each row's class if it has mistakes."""
+    """Return the table of classes, and the number of each row's class if it has mistakes."""
     table, recalls = tables.classes(summary), [row.get("recall") for row in summary.get("classes", [])]
     known = {number: recall for number, recall in enumerate(recalls) if recall is not None}
     order = sorted(range(len(recalls)), key=lambda number: known.get(number, math.inf))

@@ -67,7 +67,7 @@ def add_routes(app: FastAPI, reader: Reader) -> None:
 
 
 def _gallery_page(reader: Reader, run: str, page: int) -> Response:
-    """The images that the user can choose a query from."""
+    """Render the images that the user can choose a query from."""
     rows = np.flatnonzero(reader.model(run).catalogue.vectors.described)
     paging = Paging.of(len(rows), page, _IMAGES_PER_PAGE)
     images = reader.images(run, rows[paging.span].tolist())
@@ -81,7 +81,10 @@ def _box_of(asked: _Asked) -> Box | None:
 def _answer_page(
     reader: Reader, run: str, query: bytes, asked: _Asked, image: GalleryImage | None = None, caveat: str | None = None
 ) -> Response:
-    """`image` is the query's entry in the run, unless it was uploaded. It is then left out of its own hits."""
+    """Render a query's hits.
+
+    `image` is the query's entry in the run, unless it was uploaded. Such an image is left out of its own hits.
+    """
     model, box = reader.model(run), _box_of(asked)
     mode = asked.mode or model.searcher.default_mode
     found = model.search(query, _HITS + 1, mode, box=box)
@@ -114,7 +117,7 @@ def _answer_page(
 
 
 def _held_out(model: Model, row: int) -> tuple[str, float] | None:
-    """A test image's predicted class and its score. The saved model has since been trained on it."""
+    """Return a test image's predicted class and its score. The saved model has since been trained on it."""
     holdout = model.holdout
     [key] = content_keys(model.catalogue.collection.manifest.ids[row : row + 1])
     for entry in np.flatnonzero(holdout.contents == key).tolist():

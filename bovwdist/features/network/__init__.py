@@ -59,11 +59,14 @@ class Network(Extractor):
         return cv2.resize(image, (self.side,) * 2, interpolation=cv2.INTER_AREA if is_shrinking else cv2.INTER_CUBIC)
 
     def prepared(self, image: np.ndarray, resizings: Resizings | None = None) -> np.ndarray | None:
-        """No other extractor can share a square."""
+        """Prepare an image without the shared resizings, since no other extractor takes a square."""
         return super().prepared(image)
 
     def compute_batch(self, images: Sequence[np.ndarray]) -> list[Descriptors]:
-        """An embedding joins the class token, if there is one, and the mean of the patches, each at unit length."""
+        """Run the network on a batch.
+
+        An embedding joins the class token, if there is one, and the mean of the patches, each at unit length.
+        """
         tokens, patches = _backbone(self.model, self.digest, self.precision, self.device).run(np.stack(images))
         count, rows, columns, width = patches.shape
         patches = patches.reshape(count, rows * columns, width)
@@ -82,7 +85,10 @@ class Network(Extractor):
 
 @lru_cache(maxsize=2)
 def _backbone(model: str, digest: str, precision: str, device: str) -> "Backbone":
-    """Only a process that no store has offered the files, such as an estimator's, fetches them."""
+    """Load a network once in each process.
+
+    Only a process that no store has offered the files, such as an estimator's, fetches them.
+    """
     Network().require_usable()
     from bovwdist.features.network.backbone import Backbone
 

@@ -189,7 +189,10 @@ def _is_plain_jpeg(image: Image.Image, data: bytes) -> bool:
 
 
 def _decoded_by_opencv(data: bytes) -> np.ndarray | None:
-    """The same pixels from the same libjpeg. For a small file, Pillow's steps around that take as long again."""
+    """Decode a JPEG with OpenCV, which gives the same pixels from the same libjpeg.
+
+    For a small file, Pillow's steps around libjpeg take as long again.
+    """
     return cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
@@ -242,7 +245,7 @@ def jpeg_bytes(rgb: np.ndarray, quality: int = 75) -> bytes:
 
 
 def from_jpeg(thumbnail: np.ndarray) -> np.ndarray:
-    """The reverse of `jpeg_bytes`, for the store's own thumbnails only."""
+    """Decode one of the store's own thumbnails in RGB."""
     return np.asarray(Image.open(io.BytesIO(thumbnail.tobytes()), formats=["JPEG"]))
 
 

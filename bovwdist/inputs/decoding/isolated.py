@@ -21,7 +21,10 @@ _lock = threading.Lock()
 
 
 def decode_isolated(data: bytes, max_side: int, max_megapixels: float, seconds: float) -> Decoded:
-    """`seconds` are of CPU time, so that neither a pause nor a busy machine counts against the file."""
+    """Decode one file in a helper process.
+
+    `seconds` are of CPU time, so that neither a pause nor a busy machine counts against the file.
+    """
     [answer] = decode_all_isolated([data], max_side, max_megapixels, seconds)
     if isinstance(answer, Exception):
         raise answer
@@ -29,7 +32,7 @@ def decode_isolated(data: bytes, max_side: int, max_megapixels: float, seconds: 
 
 
 def decode_all_isolated(files: Sequence[bytes], max_side: int, max_megapixels: float, seconds: float) -> list[Answer]:
-    """Several small files in one exchange, which costs more than decoding one of them."""
+    """Decode several small files in one exchange with a helper, which costs more than decoding one of them."""
     for _ in range(2):  # a second, fresh helper tells a bad file from a helper that was already harmed
         helper = _take()
         assert helper.stdin

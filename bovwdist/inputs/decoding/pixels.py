@@ -29,7 +29,7 @@ def decoded(content: Content, max_side: int, limits: Limits) -> Decoded:
 
 
 def cropped(content: Content, box: Box, max_side: int, limits: Limits) -> np.ndarray:
-    """A part of the image, with as much detail as a whole one would have."""
+    """Return a part of the image, with as much detail as a whole one would have."""
     x, y, box_width, box_height = box
     pixels, (width, height), _ = decoded(content, max_side, limits)
     if min(box_width, box_height) < 1 or min(x, y) < 0 or x + box_width > width or y + box_height > height:

@@ -18,7 +18,7 @@ _REDUCED, _INTERLEAVED, _GREY, _RGB = 1, 1, 1, 2
 
 
 def refuse_raw(tags: Mapping[int, Any], data: bytes) -> None:
-    """Its first image is a thumbnail, and the sensor's data hangs below that."""
+    """Refuse a camera RAW file. Its first image is a thumbnail, and the sensor's data hangs below that."""
     hangs_below = tags.get(Tag.NewSubfileType) == _REDUCED and Tag.SubIFDs in tags
     if Tag.DNGVersion in tags or hangs_below or data[8:10] == b"CR":
         raise UnreadableImage(RAW)

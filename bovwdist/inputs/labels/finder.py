@@ -37,7 +37,7 @@ class Finder:
                     self._by_ending.setdefault(ending, []).append(index)
 
     def find(self, written: str) -> list[int]:
-        """The indices of the images that `written` may mean, by the strictest test that any of them passes."""
+        """Return the indices of the images that `written` may mean, by the strictest test that any of them passes."""
         name = _normal(written)
         candidates = self._by_ending.get("/".join(name.casefold().split("/")[-2:]), [])
         full_paths = {posixpath.normpath(posixpath.join(base, name)) for base in self._bases}

@@ -99,7 +99,7 @@ def _read_rows(table: LabelTable, finder: Finder) -> tuple[list[_Row], Columns]:
 
 
 def _grid(table: LabelTable, finder: Finder) -> Grid:
-    """The reading that shows a header; or failing that, images and something beside them."""
+    """Choose the reading of a table that shows a header; or failing that, images and something beside them."""
     options = readings(table.location, table.data)
     heads = [list(islice(reading.lines, HEADER_WITHIN)) for reading in options]
     with_header = [i for i, head in enumerate(heads) if table_columns.header_index(head, table.columns) is not None]

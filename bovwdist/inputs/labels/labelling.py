@@ -113,7 +113,10 @@ def with_pattern(labelling: Labelling, sources: Sequence[Source], group_pattern:
 
 
 def _rules_with_layouts(sources: Sequence[Source], kept: Mapping[str, Rule], skips_shards: bool) -> dict[str, Rule]:
-    """Each source's rule, with no scheme yet. A source is its own collection, unless they are parts of one split."""
+    """Return each source's rule, with no scheme yet.
+
+    A source is its own collection, unless they are parts of one split.
+    """
     roots = [source.root for source in sources]
     names = dict(zip(roots, _distinct_names(roots), strict=True))
     new = [source for source in sources if source.root not in kept]
@@ -134,7 +137,7 @@ def _rules_with_layouts(sources: Sequence[Source], kept: Mapping[str, Rule], ski
 
 
 def _places_in_a_split(roots: Sequence[PurePosixPath]) -> list[Folders]:
-    """Each source's `Rule.above`, for sources such as `train test` or `train/* test/*`. Otherwise nothing."""
+    """Return each source's `Rule.above`, for sources such as `train test` or `train/* test/*`. Otherwise nothing."""
     names = ["".join(layout.without_shards([root.name])) for root in roots]  # a numbered tar may leave no name
     subsets = [layout.subset_named(name.partition(".")[0]) for name in names]
     if all(subsets) and layout.is_split(subsets):
@@ -164,7 +167,7 @@ def _places(source: Source, rule: Rule) -> list[Place]:
 def _collections(
     sources: Sequence[Source], rules: Mapping[str, Rule], places: Mapping[str, list[Place]]
 ) -> dict[tuple[str, ...], Images]:
-    """Each collection's images, by the roots of its sources."""
+    """Return each collection's images, by the roots of its sources."""
     members = defaultdict(list)
     for source in sources:
         rule = rules[source.root]
@@ -184,7 +187,7 @@ def _collections(
 def _with_schemes(
     collections: Mapping[tuple[str, ...], Images], asked: str, rules: Mapping[str, Rule], kept: Mapping[str, Rule]
 ) -> tuple[dict[str, Rule], list[str]]:
-    """The rules with each new collection's scheme, and notes on the guesses that were not made."""
+    """Return the rules with each new collection's scheme, and notes on the guesses that were not made."""
     new = {roots: images for roots, images in collections.items() if roots[0] not in kept}
     class_folders = set()  # the collections that are one class each
     if asked != "auto":
@@ -291,7 +294,7 @@ def _notes_on_look_alikes(labels: Sequence[str]) -> Iterator[str]:
 
 
 def _notes_on_unseen_classes(result: Labelling, is_guess: bool) -> Iterator[str]:
-    """A class that is tested and never trained on can only count as errors."""
+    """Note the classes that are tested and never trained on, since they can only count as errors."""
     pairs = set(zip(result.subsets, result.labels, strict=True)) if any(result.subsets) else set()
     trained = {label for subset, label in pairs if subset == TRAIN and label}
     tested = {label for subset, label in pairs if subset == TEST and label}

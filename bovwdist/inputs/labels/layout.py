@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 
 def subset_named(name: str) -> str:
-    """The subset that a name such as `Test`, `seg_train`, `val2017` or `training_set` means, or "" for none."""
+    """Return the subset that a name such as `Test`, `seg_train`, `val2017` or `training_set` means, or "" for none."""
     for subset, words in _SUBSET_WORDS.items():
         if re.fullmatch(rf"(.+[_\- ])?({words})([_\- ]?(set|data|images|\d+))?", name.lower()):
             return subset
@@ -69,7 +69,7 @@ class Layout:
 
     @classmethod
     def _with_subsets(cls, wrappers: Folders, image_folders: Sequence[Folders], subsets: dict[str, str]) -> "Layout":
-        """The layout of SUBSET/CLASS. `subsets` gives the subset that each top folder names."""
+        """Return the layout of SUBSET/CLASS. `subsets` gives the subset that each top folder names."""
         subset_wrappers: dict[str, Folders] = {}
         training_classes: set[str] = set()
         unlabelled = []
@@ -95,7 +95,7 @@ class Layout:
         return cls(tuple(saved["wrappers"]), saved["split_level"], subset_wrappers, tuple(saved["unlabelled"]))
 
     def place(self, folders: Folders) -> Place:
-        """The subset and the class folders of an image that lies in `folders`."""
+        """Return the subset and the class folders of an image that lies in `folders`."""
         folders = _inside(folders, self.wrappers)
         if self.split_level == 0:
             subset = subset_named(folders[0]) if folders else ""
@@ -150,7 +150,7 @@ def _wrappers_of(image_folders: Sequence[Folders]) -> Folders:
 
 
 def _inside(folders: Folders, wrappers: Folders) -> Folders:
-    """The folders below the wrappers. Stray images beside a wrapper get none."""
+    """Return the folders below the wrappers. Stray images beside a wrapper get none."""
     return folders[len(wrappers) :] if folders[: len(wrappers)] == wrappers else ()
 
 

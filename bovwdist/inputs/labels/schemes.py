@@ -80,7 +80,10 @@ def guess(images: Images) -> Guess:
 
 
 def _inside_a_training_folder(images: Images) -> list[str]:
-    """The subfolders of a training folder, if it has several and no loose image. Otherwise "train" may be a class."""
+    """Return the subfolders of a training folder, if it has several and no loose image.
+
+    Otherwise "train" may be a class.
+    """
     subfolders = set()
     for _, folders in set(images.places):
         if folders and subset_named(folders[0]) == TRAIN:
@@ -126,13 +129,13 @@ def _are_class_numbers(stems: Sequence[str]) -> bool:
 
 
 def stem_of(path: str) -> str:
-    """A file's name without its suffix."""
+    """Return a file's name without its suffix."""
     name = path.rpartition("/")[2]
     return name.rpartition(".")[0] or name
 
 
 def apply(scheme: str, images: Images) -> list[str]:
-    """Each image's label under a scheme, or "" for none."""
+    """Return each image's label under a scheme, or "" for none."""
     kind, _, number = scheme.partition(":")
     match kind:
         case "folder":

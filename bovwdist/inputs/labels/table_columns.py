@@ -56,11 +56,11 @@ class Grid:
     rows: list[Line]
 
     def values(self, column: int) -> set[str]:
-        """The distinct values of a column, but for the empty one."""
+        """Return the distinct values of a column, but for the empty one."""
         return {row.cells[column] for row in self.rows} - {""}
 
     def question(self, doubt: str) -> InputError:
-        """The error that asks the user to choose columns, and says which there are."""
+        """Return the error that asks the user to choose columns, and says which there are."""
         columns = f"Its columns are {examples(list(map(repr, self.header)), 20)}" if any(self.header) else ""
         return InputError(
             f"{self.location}: {doubt}. {columns or 'It has no header row'}; "
@@ -84,7 +84,7 @@ def _key(header: str) -> str:
 
 
 def header_index(head: Sequence[Line], named: ColumnNames) -> int | None:
-    """The index of the first line with the headers that were asked for, or with the usual ones."""
+    """Return the index of the first line with the headers that were asked for, or with the usual ones."""
     paths = [_key(named.path)] if named.path else _PATH_HEADERS
     labels = [_key(named.label)] if named.label else _LABEL_HEADERS
     for index, line in enumerate(head):
@@ -95,7 +95,7 @@ def header_index(head: Sequence[Line], named: ColumnNames) -> int | None:
 
 
 def first_image_index(head: Sequence[Line], finder: Finder) -> int | None:
-    """The index of the first line that has an image in one cell and something in another."""
+    """Return the index of the first line that has an image in one cell and something in another."""
     for index, line in enumerate(head):
         if len(line.cells) > 1 and any(map(finder.find_moved, line.cells)):
             return index
@@ -258,7 +258,7 @@ def _path_column(grid: Grid, finder: Finder, label: int | None) -> int:
 
 
 def _subset_column(grid: Grid, columns: Sequence[int]) -> tuple[int | None, Callable[[Line], str]]:
-    """The column that holds the split, if any does, and how to read a row's subset."""
+    """Return the column that holds the split, if any does, and how to read a row's subset."""
     keys = {column: _key(grid.header[column]) for column in columns}
     usual = [column for column in columns if keys[column] in _SUBSET_HEADERS]
     by_values = [column for column in columns if _holds_subsets(grid.values(column))]
@@ -311,7 +311,7 @@ def _holds_only(grid: Grid, column: int, allowed: dict[str, bool]) -> bool:
 
 
 def _why_not_one_hot(grid: Grid, columns: Sequence[int]) -> str:
-    """The first cell that is not 0 or 1, in a table where most are."""
+    """Return the first cell that is not 0 or 1, in a table where most are."""
     cells = [(row.number, column, row.cells[column]) for row in grid.rows for column in columns]
     strays = [cell for cell in cells if _flag_text(cell[2]) not in _FLAGS]
     if not 0 < 2 * len(strays) < len(cells):
@@ -321,7 +321,7 @@ def _why_not_one_hot(grid: Grid, columns: Sequence[int]) -> str:
 
 
 def _one_hot(grid: Grid, columns: Sequence[int], usual_groups: Sequence[int]) -> list[int]:
-    """The classes' columns, if all but the split and the groups hold only 0 and 1."""
+    """Return the classes' columns, if all but the split and the groups hold only 0 and 1."""
     flags = [column for column in columns if grid.header[column] and _holds_only(grid, column, _FLAGS)]
     if any(sum(_FLAGS[_flag_text(row.cells[column])] for column in flags) > 1 for row in grid.rows):
         flags = [column for column in flags if not _may_be_split(grid.header[column])]

@@ -34,7 +34,7 @@ class Reading(NamedTuple):
 
 
 def readings(location: str, data: bytes) -> list[Reading]:
-    """Every way to read a table in the format that its suffix names."""
+    """Return every way to read a table in the format that its suffix names."""
     suffix = location.rpartition(".")[2].lower()
     if suffix in ("xlsx", "xlsm"):
         return _sheets(location, data)
@@ -79,7 +79,7 @@ def _delimited(location: str, text: str, delimiter: str) -> Iterator[Line]:
 
 
 def _space_separated(text: str) -> Iterator[Line]:
-    """A path, spaces and a label on each line."""
+    """Read lines that each have a path, spaces and a label."""
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         match = _PATH_THEN_LABEL.fullmatch(line.strip())
         cells = [match[1], match[2]] if match else [line]
@@ -89,7 +89,7 @@ def _space_separated(text: str) -> Iterator[Line]:
 
 
 def _json_lines(location: str, text: str) -> Iterator[Line]:
-    """The keys serve as a header."""
+    """Read a JSON object from each line. The objects' keys serve as a header."""
     records = {}
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         try:

@@ -35,7 +35,7 @@ class ResourceKind(NamedTuple):
         return f"{self.name.lower()}s"
 
     def resource(self, name: str, namespace: str, **fields: Any) -> Resource:
-        """An object of this kind, with `fields` such as `spec`."""
+        """Return an object of this kind, with `fields` such as `spec`."""
         metadata = {"name": name, "namespace": namespace}
         return {"apiVersion": self.version, "kind": self.name, "metadata": metadata, **fields}
 

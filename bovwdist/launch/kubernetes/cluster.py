@@ -65,7 +65,7 @@ def cluster_resource(name: str, pods: Pods) -> Resource:
 
 
 def worker_resource(cluster: str, name: str, pods: Pods, replicas: int = 1) -> Resource:
-    """A DaskWorkerGroup of `replicas` pods."""
+    """Return a DaskWorkerGroup of `replicas` pods."""
     spec = {"cluster": cluster, "worker": _workers(cluster, name, pods, replicas)}
     group = WORKER_GROUP.resource(name, pods.namespace, spec=spec)
     group["metadata"]["labels"] = {_CLUSTER_LABEL: cluster}
@@ -155,7 +155,10 @@ class _Cluster:
         raise BovwError(f"the scheduler has not answered in {_START_SECONDS} seconds: {problem}")
 
     def _address(self, pod: Resource) -> str:
-        """The Service's name resolves only inside Kubernetes."""
+        """Return the scheduler's address.
+
+        The Service's name resolves only inside Kubernetes, so elsewhere a port is forwarded.
+        """
         host = _scheduler_host(self._name, self._pods)
         with contextlib.suppress(socket.gaierror):
             socket.getaddrinfo(host, PORT)
@@ -214,7 +217,7 @@ class _Cluster:
 
 
 def _check_reachable(address: str, security: "Security") -> None:
-    """A short try at a connection. A `Client` with so short a timeout would keep it for the whole run."""
+    """Try a connection briefly. A `Client` with so short a timeout would keep it for the whole run."""
     from distributed import Client
 
     Client(address, security=security, timeout=5, set_as_default=False).close()

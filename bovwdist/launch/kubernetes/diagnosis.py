@@ -29,7 +29,7 @@ class PodState(NamedTuple):
 
 
 def newest(pods: Sequence[Resource]) -> Resource | None:
-    """The newest of one controller's pods. An evicted pod may linger beside its replacement."""
+    """Return the newest of one controller's pods. An evicted pod may linger beside its replacement."""
     staying = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
     return max(staying, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)
 
@@ -50,7 +50,7 @@ def pod_state(pod: Resource) -> PodState:
 
 
 def deployment_state(deployment: Resource, pod: Resource | None) -> PodState:
-    """The state of a Deployment's pod, or why it has none."""
+    """Return the state of a Deployment's pod, or why it has none."""
     if pod:
         return pod_state(pod)
     if refusal := _condition(deployment, "ReplicaFailure", "True"):  # such as a quota, or a missing service account
@@ -59,14 +59,14 @@ def deployment_state(deployment: Resource, pod: Resource | None) -> PodState:
 
 
 def last_warning(api: Api, name: str) -> str | None:
-    """The latest warning about an object. Only events say why a Job made no pod, or why a pod is stuck."""
+    """Return the latest warning about an object. Only events say why a Job made no pod, or why a pod is stuck."""
     events = api.select(EVENT, fields=f"involvedObject.name={name},type!=Normal")
     latest = max(events, key=lambda event: event["metadata"]["creationTimestamp"], default=None)
     return _last_line(latest["message"]) if latest else None
 
 
 def operator_error(resource: Resource) -> str | None:
-    """The operator's last error about a resource, which its framework, kopf, keeps in an annotation."""
+    """Return the operator's last error about a resource, which its framework, kopf, keeps in an annotation."""
     annotations = resource["metadata"].get("annotations", {})
     handlers = [json.loads(text) for key, text in annotations.items() if key.startswith("kopf.zalando.org/dask")]
     return next((_last_line(handler["message"]) for handler in handlers if handler.get("message")), None)
@@ -79,7 +79,7 @@ class Settling:
         self._faulty_since: dict[str, float] = {}
 
     def settled(self, name: str, state: PodState) -> PodState:
-        """The state to act on, given the one that was just seen for `name`."""
+        """Return the state to act on, given the one that was just seen for `name`."""
         if state.phase != Phase.FAULTY:
             self._faulty_since.pop(name, None)
             return state

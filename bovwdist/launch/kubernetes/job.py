@@ -28,7 +28,7 @@ class KubernetesJob:
     pods: Pods
 
     def resources(self, tls_secret: str = SHARED_TLS_SECRET) -> list[Resource]:
-        """The Job and, for several nodes, a Service that gives its pods names."""
+        """Return the Job and, for several nodes, a Service that gives its pods names."""
         pod = self.pods.spec("bovwdist", self.command, tls_secret if self.nodes > 1 else None)
         pod["restartPolicy"] = "Never"
         rules = [

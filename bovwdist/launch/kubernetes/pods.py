@@ -41,7 +41,7 @@ class Toleration(Table):
         return self
 
     def spec(self) -> Resource:
-        """The toleration as a pod's spec has it."""
+        """Return the toleration as a pod's spec has it."""
         return {to_camel(name): value for name, value in self.model_dump(exclude_none=True).items()}
 
 
@@ -113,5 +113,5 @@ class Pods(Table):
 
 
 def tls_secret_resource(name: str, namespace: str, secret: str) -> Resource:
-    """The Secret from which a cluster's pods derive their TLS keys."""
+    """Return the Secret from which a cluster's pods derive their TLS keys."""
     return SECRET.resource(name, namespace, stringData={_TLS_KEY: secret})

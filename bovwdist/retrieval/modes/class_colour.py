@@ -14,7 +14,10 @@ class ClassColour(SearchMode):
     needs_classifier: ClassVar[bool] = True
 
     def score(self, query: Query, gallery: Gallery) -> Scored:
-        """1 for the same histogram and 0 for the farthest possible, falling with the Euclidean distance."""
+        """Score the predicted class's images by colour.
+
+        The score falls with the Euclidean distance, from 1 for the same histogram to 0 for the farthest possible.
+        """
         members = gallery.members_of(int(query.probabilities().argmax()))
         differences = gallery.colours[members] - query.colours()
         return Scored(members, 1 - np.sqrt(np.vecdot(differences, differences) / 2))

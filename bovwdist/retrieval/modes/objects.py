@@ -28,7 +28,10 @@ class ObjectSearch(SearchMode):
         return FastSift(max_points=self.max_points, contrast=CONTRAST)
 
     def score(self, query: Query, gallery: Gallery) -> Scored:
-        """The log of the keypoints' evidence over what chance gives. Similarity orders what that leaves open."""
+        """Score images by the log of the keypoints' evidence over what chance gives.
+
+        Similarity orders what that leaves open.
+        """
         evidence = query.objects()
         rows, similarities = query.similarities()
         matched = np.sort(evidence[evidence > 0])[::-1]

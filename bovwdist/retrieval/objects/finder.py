@@ -37,7 +37,10 @@ class Found(NamedTuple):
 
 class ObjectFinder:
     def __init__(self, tree: WordTree, shards: Sequence[tuple[Postings, np.ndarray]], row_count: int) -> None:
-        """Each shard comes with the row of each of its positions, or -1 for one that is left out."""
+        """Hold the shards' postings.
+
+        Each shard comes with the row of each of its positions, or -1 for one that is left out.
+        """
         self._tree, self._shards = tree, shards
         self._places = np.full((row_count, 2), -1)  # each row's shard and position
         self._norms = np.ones(row_count, np.float32)
@@ -66,7 +69,7 @@ class ObjectFinder:
         return self._ask_as_query(row, allowed, around=None)
 
     def size_of(self, row: int) -> np.ndarray:
-        """Its width and height in pixels."""
+        """Return an image's width and height in pixels."""
         number, position = self._places[row]
         return self._shards[number][0].sizes[position]
 

@@ -41,7 +41,10 @@ def verify(pairs: Pairs) -> tuple[np.ndarray, np.ndarray]:
 
 
 def mapping(query_points: np.ndarray, image_points: np.ndarray, extent: np.ndarray) -> np.ndarray:
-    """A homography from the query, of this extent, to the image. With few inliers, or wild ones, only a similarity."""
+    """Fit a homography from a query of this extent to the image.
+
+    With few inliers, or wild ones, it is only a similarity.
+    """
     if len(query_points) >= _FEWEST_FOR_PERSPECTIVE:
         found, agree = cv2.findHomography(query_points * _PIXELS, image_points * _PIXELS, cv2.RANSAC, _PIXELS / 100)
         if found is not None and agree.mean() > 0.5:

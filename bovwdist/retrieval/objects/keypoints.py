@@ -29,7 +29,7 @@ class Keypoints(NamedTuple):
 
 
 def extent_of(width: float, height: float) -> np.ndarray:
-    """An image's width and height, in units of its long side."""
+    """Return an image's width and height, in units of its long side."""
     return np.array([width, height], np.float32) / max(width, height, 1)
 
 

@@ -71,7 +71,10 @@ class Postings:
 
     @classmethod
     def joined(cls, shards: Sequence["Postings"]) -> "Postings":
-        """Several shards as one, with their images one after another. A scan is much quicker along longer lists."""
+        """Join several shards into one, with their images one after another.
+
+        A scan is much quicker along longer lists.
+        """
         starts = np.stack([shard.starts for shard in shards]).sum(axis=0, dtype=np.uint32)
         count, sizes = int(starts[-1]), np.concatenate([shard.sizes for shard in shards])
         whole = cls(
@@ -97,7 +100,7 @@ class Postings:
         return decoded_frames(self.frames[entries], self.sizes[self.positions[entries]])
 
     def as_probes(self, entries: np.ndarray) -> Probes:
-        """Some ascending entries of one image, as a query."""
+        """Turn some ascending entries of one image into a query."""
         words = np.searchsorted(self.starts, entries.astype(np.uint32), side="right") - 1
         return Probes(words, self.signatures[entries], np.arange(len(entries)), self.frames_of(entries))
 
@@ -172,7 +175,10 @@ def _scan(probes: Probes, starts: np.ndarray, signatures: np.ndarray, found: np.
 
 @kernel
 def _by_image(found: np.ndarray, positions: np.ndarray, is_wanted: np.ndarray, sums: np.ndarray, out: Matches) -> None:
-    """A counting sort. Then each weight w becomes w sqrt(w / sum w), over its keypoint's matches in the image."""
+    """Sort matches by image, with a counting sort.
+
+    Each weight w then becomes w sqrt(w / sum w), over its keypoint's matches in the image.
+    """
     edges, keypoints, entries, weights = out
     for match in range(len(found)):
         position = positions[found[match, 1]]

@@ -34,7 +34,10 @@ class Signed(NamedTuple):
 
 
 def words_for(images: int) -> int:
-    """A query's time grows with the entries for each word, but in many words its matches part ways."""
+    """Return the number of words for a collection.
+
+    A query's time grows with the entries for each word, but in many words its matches part ways.
+    """
     return min(round(200 * math.sqrt(images)), _MOST_WORDS)
 
 
