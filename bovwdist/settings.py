@@ -42,7 +42,7 @@ class VocabularySettings(Table):
     fit_on: Literal["training", "all"] = "training"
 
     def quota(self, images: int) -> int:
-        """How many descriptors each of so many images gives to the sample."""
+        """Return how many descriptors each of so many images gives to the sample."""
         return -(-self.words * self.sample_per_word // max(images, 1))
 
 

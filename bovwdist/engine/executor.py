@@ -273,6 +273,9 @@ class Engine:
         return damage.output.key
 
     def _without_receipt(self) -> set[str]:
-        """The keys of outputs that `verify` has revoked since they were met, or that `clean` took while we stalled."""
+        """Return the keys of outputs that have lost their receipts.
+
+        `verify` may have revoked them since they were met, or `clean` may have taken them while the driver stalled.
+        """
         stages = {output.stage for output in self._outputs.values()}
         return set(self._outputs).difference(*overlapped(self.store.root, self.store.receipt_keys, stages))

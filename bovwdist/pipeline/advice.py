@@ -16,7 +16,10 @@ from bovwdist.store.manifest import Manifest
 
 
 def name_cheaper_way(engine: Engine, manifest: Manifest, vocabularies: Vocabularies) -> None:
-    """If the current run has most of these images, under the same channels and yet other words."""
+    """Advise a cheaper command where there is one.
+
+    There is, if the current run has most of these images under the same channels and yet other words.
+    """
     store = engine.store
     if not engine.progress.computed(VOCABULARY) or not engine.store_had(VOCABULARY):
         return

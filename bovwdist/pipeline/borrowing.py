@@ -40,7 +40,10 @@ class Lender:
 def borrow(
     location: Location, source: ConfigSource, overrides: Iterable[str] | Tables, plugins: Sequence[str]
 ) -> tuple[Lender, Config]:
-    """The current run of a store or of an exported model, and the new run's config, which by default is that one's."""
+    """Open the current run of a store or of an exported model, and return it with the new run's config.
+
+    That config is by default the lender's own.
+    """
     store = Store.open(location)
     summary = current.answering(store, None)
     if source is None:

@@ -90,7 +90,10 @@ def _classifying(workload: Workload, variants: Sequence[Variant]) -> list[Stage]
 def _sizes(
     images: int, variants: Sequence[Variant], before: Sequence[Stage], after: Sequence[Stage]
 ) -> dict[Stage, int]:
-    """The stages that visit every image, with the given ones `before` and `after` encoding, whose sizes are unknown."""
+    """Return the size of each stage that visits every image.
+
+    The stages given as `before` and `after` encoding are among them, with unknown sizes.
+    """
     sizes = {SCAN: 0, MANIFEST: 0}
     if passes := extraction_passes(variants):
         sizes[EXTRACT] = passes * images

@@ -93,7 +93,7 @@ def whole_panels(columns: int) -> int:
 
 
 def _panels(rows: np.ndarray) -> np.ndarray:
-    """(panels, width, PANEL): for each attribute, its values in 64 consecutive rows."""
+    """Transpose rows into (panels, width, PANEL), so that an attribute's values in 64 consecutive rows are adjacent."""
     panels = aligned(whole_panels(len(rows)) // PANEL, rows.shape[1], PANEL)
     panels[-1:] = 0
     for index, panel in enumerate(panels):

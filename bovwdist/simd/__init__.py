@@ -78,19 +78,19 @@ def inline(function: Function) -> Function:
 
 
 def whole_lanes(count: int) -> int:
-    """`count` rounded up to a whole number of SIMD vectors."""
+    """Return `count` rounded up to a whole number of SIMD vectors."""
     return -(-count // LANES) * LANES
 
 
 def aligned(*shape: int, dtype: type[np.number] = np.float32) -> np.ndarray:
-    """An empty array that starts on a cache line, so that no vector load straddles two."""
+    """Return an empty array that starts on a cache line, so that no vector load straddles two."""
     spare = np.empty(math.prod(shape) + _CACHE_LINE, dtype)
     address = ctypes.addressof(ctypes.c_char.from_buffer(spare.data))  # several times faster than `spare.ctypes`
     return np.ndarray(shape, dtype, spare, offset=-address % _CACHE_LINE)
 
 
 def padded(array: np.ndarray, fill: float = 0) -> np.ndarray:
-    """An aligned float32 copy whose last axis is filled up to whole vectors."""
+    """Return an aligned float32 copy whose last axis is filled up to whole vectors."""
     width = array.shape[-1]
     copy = aligned(*array.shape[:-1], whole_lanes(width))
     copy[..., :width] = array

@@ -29,7 +29,7 @@ def _type_store(_: Any, array: Any, index: Any, lanes: Any) -> Any:
 
 
 def _define(operators: tuple[Any, ...], instruction: str) -> None:
-    """The right operand may be a number."""
+    """Define an operator on octets. The right operand may be a number."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         (left, right), kind = values, signature.args[1]

@@ -33,7 +33,7 @@ class Quantized(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, columns: slice = slice(None)) -> "Quantized":
-        """These columns in 16 bits, padded to whole vectors."""
+        """Quantize these columns to 16 bits, padded to whole vectors."""
         first, end, _ = columns.indices(rows.shape[1])
         width = end - first
         if width % LANES or rows.dtype != np.float32 or not rows.flags.c_contiguous:
@@ -103,7 +103,10 @@ def multiply(rows: np.ndarray, affine: Affine, quantized: Quantized, out: np.nda
 
 @kernel
 def multiply_quantized(quantized: Quantized, block: np.ndarray, affine: Affine, out: np.ndarray) -> None:
-    """`quantized` was made from `block`. The rows that follow the block in memory are fetched meanwhile."""
+    """Multiply the `quantized` form of a block by an affine map.
+
+    The rows that follow the block in memory are fetched meanwhile.
+    """
     panels, steps, bias = affine.panels, affine.steps, affine.bias
     values, row_steps = quantized
     next_to_fetch = block.size

@@ -52,7 +52,7 @@ def saturated(builder: Any, integers: Any) -> Any:
 
 
 def _operation(arity: int, result: Any, emit: Callable[..., Any]) -> Any:
-    """An intrinsic over vectors. A number among its operands is spread over the lanes."""
+    """Return an intrinsic over vectors. A number among its operands is spread over the lanes."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         operands = [

@@ -6,7 +6,7 @@ from numba.core.registry import cpu_target
 
 
 def load_compiler() -> None:
-    """Most of what a process's first kernel takes to load."""
+    """Load Numba's compiler, which is most of what a process's first kernel takes to load."""
     cpu_target.target_context.refresh()
 
 

@@ -31,13 +31,13 @@ def _even_and_odd(builder: Any, lanes: Any) -> list[Any]:
 
 
 def _short_products(builder: Any, first: Any, second: Any) -> Any:
-    """The sum of each two neighbours' products, in 32 bits. On x86 this is one instruction."""
+    """Return the sum of each two neighbours' products, in 32 bits. On x86 this is one instruction."""
     wide = [builder.sext(builder.bitcast(lanes, _SHORTS), _vector_of_int32(2 * LANES)) for lanes in (first, second)]
     return builder.add(*_even_and_odd(builder, builder.mul(*wide)))
 
 
 def _byte_products(builder: Any, unsigned: Any, signed: Any) -> Any:
-    """The sum of each two neighbours' products, in 16 bits. On x86 this is one instruction too."""
+    """Return the sum of each two neighbours' products, in 16 bits. On x86 this is one instruction too."""
     wide = _vector_of_int32(2 * LANES)
     lefts = [builder.zext(half, wide) for half in _even_and_odd(builder, builder.bitcast(unsigned, _BYTES))]
     rights = [builder.sext(half, wide) for half in _even_and_odd(builder, builder.bitcast(signed, _BYTES))]

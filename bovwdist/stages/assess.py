@@ -15,12 +15,15 @@ _CALIBRATION_IMAGES = 20_000
 
 
 def class_scores(rows: np.ndarray, scores: np.ndarray, classes: np.ndarray) -> Result:
-    """The form in which every classifier hands over its scores: a column for each of the classes that it knows."""
+    """Put scores in the form in which every classifier hands them over, with a column for each class that it knows."""
     return Result({"rows": rows, "scores": np.ascontiguousarray(scores, np.float32), "classes": classes})
 
 
 def assessment_task(trial: Trial, parts: Sequence[Output], tested: np.ndarray) -> Task:
-    """`parts` are `class_scores` results that together cover the `tested` rows, each for some classes."""
+    """Make the task that scores a trial.
+
+    `parts` are `class_scores` results that together cover the `tested` rows, each for some classes.
+    """
     class_count = len(trial.data.vectors.manifest.classes)
     split = trial.data.split
     return Task(_assess, parts, tested, split.labels[tested], split.groups[tested], class_count, trial.per_class)
@@ -47,7 +50,7 @@ def joined_scores(parts: Sequence[Output], rows: np.ndarray, class_count: int) -
 def _assess(
     parts: Sequence[Output], rows: np.ndarray, truth: np.ndarray, groups: np.ndarray, class_count: int, per_class: bool
 ) -> Result:
-    """An image without features counts as an error."""
+    """Score the tested rows. An image without features counts as an error."""
     scores = joined_scores(parts, rows, class_count)
     has_features = np.isfinite(scores[:, 0])
     predicted = np.where(has_features, scores.argmax(axis=1), -1)

@@ -24,7 +24,7 @@ _WIDTH = 16
 
 
 def compile_kernels(engine: Engine, variants: Sequence[Variant]) -> None:
-    """Only a local cluster is sure to share one cache."""
+    """Compile the kernels ahead on a local cluster, which alone is sure to share one cache."""
     if engine.placement.local_cores < 2 or not has_cold_kernel():
         return
     channels = [channel for variant in variants for channel in variant.channels.values()]

@@ -56,7 +56,7 @@ def encode(
 
 
 def adopt_vectors(engine: Engine, collection: Collection, earlier: Encoded) -> list[PerShard]:
-    """Each channel's outputs for the shards that an earlier run has encoded."""
+    """Return each channel's outputs for the shards that an earlier run has encoded."""
     return engine.adopt(ENCODE, earlier.channels, collection.wanted_by_shard)
 
 

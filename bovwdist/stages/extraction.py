@@ -41,7 +41,7 @@ class Extracted:
 
 
 def store_files(engine: Engine, variants: Iterable[Variant]) -> ExtractorFiles:
-    """The driver fetches them, since it alone need have a network."""
+    """Put the extractors' files into the store. The driver fetches them, so it alone needs access to the network."""
     extractors = dict.fromkeys(
         each.as_stored() for variant in variants for each in variant.extractors if each.needs_files
     )

@@ -39,7 +39,7 @@ class Gram:
         return fingerprint([self.block_rows, sorted(self.tiles.items())])
 
     def in_order(self, rows: np.ndarray) -> np.ndarray:
-        """`rows` in the order that `take` uses."""
+        """Return `rows` in the order that `take` uses."""
         return np.concatenate([block[np.isin(block, rows)] for block in self.block_rows])
 
     def take(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
@@ -66,7 +66,7 @@ class Gram:
 
 
 def tile_blocks(vectors: Vectors, groups: Sequence[np.ndarray]) -> list[Block]:
-    """Each group of ascending rows, cut into blocks of its own."""
+    """Return each group of ascending rows, cut into blocks of its own."""
     fewest_rows = _FEWEST_SHORT_ROWS if vectors.is_short else _FEWEST_ROWS
     total = sum(map(len, groups))
     blocks = []
@@ -90,7 +90,10 @@ def compute_grams(engine: Engine, requests: Iterable[GramRequest], stage: Stage 
 
 
 def _needed_tiles(request: GramRequest) -> list[tuple[int, int]]:
-    """The diagonal costs half as much, so it goes last and evens out the workers' finish."""
+    """Return the tiles that involve training images.
+
+    The diagonal costs half as much, so it goes last and evens out the workers' finish.
+    """
     trains = [np.isin(block.rows, request.training).any() for block in request.blocks]
     above_diagonal = list(itertools.combinations(range(len(trains)), 2))
     diagonal = [(i, i) for i in range(len(trains))]
@@ -98,7 +101,7 @@ def _needed_tiles(request: GramRequest) -> list[tuple[int, int]]:
 
 
 def _kernel_matrix(first: Block, second: Block | None, kernel: str) -> np.ndarray:
-    """A base kernel between two blocks, or within one."""
+    """Return a base kernel between two blocks, or within one."""
     if kernel == "linear" and first.is_short and integers_pay(len(first), len(second or first)):
         levels = first.read_short()
         return cosines(levels, second.read_short() if second else levels)

@@ -28,7 +28,10 @@ def record_holdout(
     inverse_temperature: float,
     earlier: Holdout,
 ) -> Output:
-    """An image that has lost its label or its file keeps its `earlier` side, in case it comes back."""
+    """Store each image's side and prediction.
+
+    An image that has lost its label or its file keeps its `earlier` side, in case it comes back.
+    """
     keys, is_labelled = content_keys(manifest.ids), split.labels >= 0
     holdout = replace(Holdout.blank(keys, manifest.classes), pictures=keys[split.groups])
     if split.settings.kind == "holdout":

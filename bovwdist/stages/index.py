@@ -70,7 +70,10 @@ def fit_smoothing(
 def project(
     engine: Engine, vectors: Vectors, projection: Output, smoothing: Output | None, earlier: PerShard | None = None
 ) -> PerShard:
-    """`earlier` has another run's outputs for shards whose vectors are the same as then."""
+    """Project each shard's vectors for search.
+
+    `earlier` has another run's outputs for shards whose vectors are the same as then.
+    """
     is_filled = {index: vectors.manifest.filled_in(index) for index in vectors.channels[0]}
     [adopted] = engine.adopt(INDEX, [earlier], is_filled) if earlier else [{}]
     missing = [index for index in is_filled if index not in adopted]
@@ -100,7 +103,7 @@ def build_index(
     model: FittedModel,
     quantizer: Output | None = None,
 ) -> Index:
-    """An update gives the `quantizer` of the run that it builds on."""
+    """Build the search index. An update gives the `quantizer` of the run that it builds on."""
     manifest, variant = collection.manifest, model.variant
     predicted = _predict_unlabelled(engine, vectors, model.classifier) if model.classifier else {}
 
@@ -119,7 +122,7 @@ def build_index(
 def compress(
     engine: Engine, projected: Vectors, described: np.ndarray, seed: int, quantizer: Output | None
 ) -> tuple[Output, PerShard]:
-    """The quantizer, which is trained unless it is given, and each shard's `codes`."""
+    """Return the quantizer, which is trained unless it is given, and each shard's `codes`."""
     if quantizer is None:
         sample = projected.block(draw_distinct_rows(projected.manifest, described, _QUANTIZER_ROWS, seed))
         [quantizer] = engine.run(COMPRESS, [Task(_train_quantizer, sample, int(described.sum()), seed, size=0)])

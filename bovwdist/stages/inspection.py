@@ -54,7 +54,7 @@ def inspect(engine: Engine, collection: Collection, keep_pixels: bool = False) -
 def visit_and_inspect(
     engine: Engine, stage: Stage, collection: Collection, requests: Mapping[int, Sequence[Request]]
 ) -> tuple[Collection, dict[int, list[Output]]]:
-    """The outputs of each shard's requests. A shard that has no previews yet gets them in the same pass."""
+    """Return the outputs of each shard's requests. A shard that has no previews yet gets them in the same pass."""
     shards = collection.shards()
     preview = _PreviewRequest(PixelSource(collection.preview_side), collection.limits)
     tasks = [

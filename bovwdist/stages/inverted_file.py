@@ -35,7 +35,10 @@ class _Sampled(NamedTuple):
 
 
 def fit_word_tree(engine: Engine, collection: Collection, descriptors: Extracted, variant: Variant) -> Output:
-    """It is fitted on any images, and without their labels. No classifier uses it."""
+    """Fit object search's tree of words.
+
+    It is fitted on any images and without their labels, since no classifier uses it.
+    """
     assert variant.object_search
     manifest, keypoints = collection.manifest, _keypoints(descriptors, variant)
     words = variant.object_search.words or words_for(int(collection.readable.sum()))

@@ -35,7 +35,7 @@ class Identified:
 
 
 def build_manifest(listing: Listing, labelling: Labelling, found: Identified, previous: Manifest | None) -> Result:
-    """Only readable files get a row."""
+    """Build a manifest, in which only readable files get a row."""
     listed = np.flatnonzero(found.readable)[content_order(found.ids[found.readable])]  # for each row, its file's index
     classes = sorted(set(compress(labelling.labels, found.readable.tolist())) - {""}, key=natural_key)
     class_index = {name: index for index, name in enumerate(classes)}
@@ -61,7 +61,7 @@ def build_manifest(listing: Listing, labelling: Labelling, found: Identified, pr
 
 
 def _assign_slots(ids: np.ndarray, earlier: np.ndarray, previous: Manifest | None) -> dict[str, np.ndarray]:
-    """The shards' `bounds`; and unless every row is its own slot, the `slots` and their `slot_ids`."""
+    """Return the shards' `bounds`; and unless every row is its own slot, the `slots` and their `slot_ids`."""
     slots = np.full(len(ids), -1)
     slot_ids, bounds = np.zeros((0, ID_BYTES), np.uint8), np.zeros(1, int)
     if previous:
@@ -89,7 +89,7 @@ def _shard_count(images: int) -> int:
 
 
 def _fill_vacancies(slots: np.ndarray, ids: np.ndarray, slot_ids: np.ndarray) -> None:
-    """A file that has been renamed, or has come back, takes a slot that is for its content."""
+    """Give each file that has been renamed, or has come back, a vacant slot that is for its content."""
     is_vacant = np.ones(len(slot_ids), bool)
     is_vacant[slots[slots >= 0]] = False
     vacant = defaultdict(list)

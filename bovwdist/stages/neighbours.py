@@ -101,13 +101,13 @@ def build_graphs(engine: Engine, requests: Sequence[GraphRequest]) -> list[dict[
 
 
 def read_graph(graph: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """The rows, and the rows of their neighbours, nearest first, then -1."""
+    """Return the rows, and the rows of their neighbours, nearest first, then -1."""
     rows, neighbours = (np.concatenate(read_from_each(graph, name)) for name in ("rows", "neighbors"))
     return rows, neighbours
 
 
 def attribute_weights(engine: Engine, request: GraphRequest, measure: Measure) -> np.ndarray | None:
-    """What the metric `normalized` needs to know of the whole collection: of its candidates, that is."""
+    """Return what the metric `normalized` needs to know of the whole collection: of its candidates, that is."""
     if measure.metric != "normalized":
         return None
     tasks = [Task(_extremes, edge, measure) for edge in request.edges if edge.candidates.any()]

@@ -47,7 +47,10 @@ def _over_folds(split: Split, variants: Sequence[FoldScores], per_class: bool) -
 
 
 def _over_images(polls: Sequence[Output], truth: np.ndarray, groups: np.ndarray, per_class: bool) -> Result:
-    """A poll has a column for each of its variants: its score `without` each image, and what it `predicted`."""
+    """Choose each image's variant without it, and score the result.
+
+    A poll has a column for each of its variants: its score `without` each image, and what it `predicted`.
+    """
     best_score, predicted = np.full(len(truth), -1.0), np.full(len(truth), -1)
     for poll in polls:
         scores, predictions = poll.read_each("without", "predicted")

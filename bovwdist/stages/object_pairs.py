@@ -16,7 +16,10 @@ _IMAGES_PER_TASK = 128
 
 
 def object_graph(engine: Engine, inverted_file: InvertedFile, described: np.ndarray, k: int) -> Graph:
-    """An image that matches fewer than `k` others has fewer neighbours. Its distances are minus the scores."""
+    """Find each image's best matches by object search.
+
+    An image that matches fewer than `k` others has fewer neighbours. Its distances are minus the scores.
+    """
     batches = evenly_batched(np.flatnonzero(described), _IMAGES_PER_TASK)
     tasks = [Task(_best_matches, inverted_file, described, batch, k, size=len(batch)) for batch in batches]
     return engine.run(PAIRS, tasks)

@@ -41,7 +41,7 @@ def _grouped(manifest: Manifest, outputs: PerShard, name: str) -> list[list[int]
 
 
 def _join(outputs: Sequence[Output], starts: np.ndarray, name: str) -> Result:
-    """A shard that has no output leaves zeros."""
+    """Join the shards' arrays by slot. A shard that has no output leaves zeros."""
     parts = read_from_each(outputs, name)
     joined = np.zeros((starts[-1] + len(parts[-1]), *parts[0].shape[1:]), parts[0].dtype)
     for start, part in zip(starts, parts, strict=True):

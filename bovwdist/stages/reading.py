@@ -149,12 +149,18 @@ class ShardReader:
 
 
 def failed_under_same_limits(shard: Shard, earlier: Output) -> bool:
-    """An image that did not decode under other limits may do so now."""
+    """Whether an earlier output's failures still hold.
+
+    An image that did not decode under other limits may do so now.
+    """
     return _SETTLED_UNDER not in earlier.info or earlier.info[_SETTLED_UNDER] == shard.limits.model_dump()
 
 
 def _batches(contents: Iterable[tuple[int, bytes]], most_files: int) -> Iterator[dict[int, bytes]]:
-    """An exchange with the decoder costs more than a small file's decoding, so several go at once."""
+    """Group files for the decoder.
+
+    An exchange with it costs more than a small file's decoding, so several go at once.
+    """
     batch: dict[int, bytes] = {}
     held_bytes = 0
     for position, data in contents:

@@ -18,6 +18,9 @@ REFERENCE = Stage("reference", 1, Step.CLASSIFY)
 def keep_references(
     engine: Engine, data: Representation, prepare: Callable[[Block, Any], Result], how: object
 ) -> tuple[Output, ...]:
-    """`prepare(block, how)` gives a block's `vectors` in the form that the classifier needs."""
+    """Store the training vectors that a classifier answers from.
+
+    `prepare(block, how)` gives a block's `vectors` in the form that the classifier needs.
+    """
     blocks = data.vectors.blocks(np.flatnonzero(data.usable), GRAM_TILE_ROWS)
     return tuple(engine.run(REFERENCE, [Task(prepare, block, how) for block in blocks]))

@@ -87,7 +87,10 @@ def score_retrieval(
     projected: PerShard,
     inverted_file: InvertedFile | None,
 ) -> list[RetrievalRow]:
-    """A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only."""
+    """Score each search mode.
+
+    A hit is relevant if it has the query's label. Modes that use the classifier are asked held-out images only.
+    """
     manifest, data, variant = collection.manifest, selection.saved.data, model.variant
     rows, labels = np.flatnonzero(data.usable), data.split.labels
     if len(rows) > _MOST_IMAGES:

@@ -90,7 +90,7 @@ def draw_distinct_rows(manifest: Manifest, allowed: np.ndarray, most: int, seed:
 
 
 def sampled_rows(collection: Collection, setup: Setup, channel: Channel) -> np.ndarray:
-    """The images that a channel's sample is drawn from."""
+    """Return the images that a channel's sample is drawn from."""
     allowed = vocabulary_rows(collection, setup.split, channel.vocabulary)
     return draw_distinct_rows(collection.manifest, allowed, channel.vocabulary.max_images, setup.variant.seed)
 
@@ -162,7 +162,10 @@ def _draw_for(variant: Variant, name: str, descriptors: Extracted, index: int, s
 
 
 def _pieces(wanted: np.ndarray, draws: Sequence[_Draw], images: int) -> list[np.ndarray]:
-    """A sample lies in few shards, so each one's mask is cut up for more workers. Stored descriptors need no more."""
+    """Cut up a shard's mask for more workers, since a sample lies in few shards.
+
+    Stored descriptors are quick to read, and are not cut.
+    """
     if any(draw.source.pieces for draw in draws):
         return [wanted]
     positions = np.flatnonzero(wanted)

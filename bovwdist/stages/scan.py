@@ -32,7 +32,10 @@ _FEWEST_TASKS = 8
 def scan(
     engine: Engine, survey: Survey, limits: Limits, base: Manifest | None = None, is_separate: bool = False
 ) -> Manifest:
-    """The new manifest has the shards of the store's newest, or failing that of `base`; unless it `is_separate`."""
+    """Identify every file, and make the manifest.
+
+    The new manifest has the shards of the store's newest, or failing that of `base`; unless it `is_separate`.
+    """
     listing = _with_plain_tars(engine, survey.listing)
     newest = None if is_separate else runs.newest_manifest(engine.store)
     previous = Manifest(newest) if newest else None
@@ -57,7 +60,10 @@ def remember(store: Store, manifest: Manifest) -> None:
 
 
 def _with_plain_tars(engine: Engine, listing: Listing) -> Listing:
-    """A compressed tar cannot be read out of order, so its members are read from a plain copy in the store."""
+    """Point the members of compressed tars at plain copies in the store.
+
+    A compressed tar cannot be read out of order.
+    """
 
     def plain(file: File) -> File:
         place = content_id(os.fsencode(file.archive)).hex()[:8]
@@ -86,7 +92,7 @@ def _inflate(archive: str, target: str) -> None:
 
 
 def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limits: Limits) -> Identified:
-    """Only files with a new stamp are read. Those that cannot be read join `listing.failed`."""
+    """Find each file's id. Only files with a new stamp are read. Those that cannot be read join `listing.failed`."""
     found = Files.of(listing.files)
     ids = np.zeros((len(found), ID_BYTES), np.uint8)
     earlier = np.full(len(found), -1)
@@ -119,7 +125,7 @@ def _identify(engine: Engine, listing: Listing, previous: Manifest | None, limit
 
 
 def _hash_files(batch: Files, limits: Limits, nonce: str) -> Result:
-    """`nonce` only makes the task's address new."""
+    """Read and hash a batch of files. `nonce` only makes the task's address new."""
     ids = np.zeros((len(batch), ID_BYTES), np.uint8)
     failed = {}
     for position, data in enumerate(read_all(list(batch), limits)):

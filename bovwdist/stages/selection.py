@@ -93,7 +93,7 @@ def _result_row(variant: Variant, data: Representation, repeats: Sequence[Scores
 
 
 def _mean_scores(repeats: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The numbers tested and the chosen C are the first repeat's."""
+    """Average the scores of the repeats. The numbers tested and the chosen C are the first repeat's."""
     means = dict(repeats[0])
     for name, first in repeats[0].items():
         values = [scores.get(name) for scores in repeats]

@@ -110,7 +110,7 @@ def _with_coefficients(problem: Problem, solutions: Sequence[Output]) -> Result:
 
 
 def _with_weights(problem: Problem, solutions: Sequence[Output], blocks: Sequence[Block], start: int) -> Result:
-    """What these blocks add to the weights. They begin at `start` among the problem's rows."""
+    """Return what these blocks add to the weights. They begin at `start` among the problem's rows."""
     coefficients = np.concatenate(read_from_each(solutions, "coefficients"))
     weights = np.zeros((), np.float32)
     for block in blocks:

@@ -22,7 +22,10 @@ class FileComparer:
     """Says of each pair of an album's images whether the first is spare beside the second, and the other way round."""
 
     def __init__(self, engine: Engine, album: Album, ids: np.ndarray, earlier: Output | None) -> None:
-        """`ids` are the images' own, and `earlier` is what `saved` has returned before."""
+        """Start from the `earlier` verdicts, which `saved` has returned before.
+
+        `ids` are those of the album's images.
+        """
         self._engine, self._album, self._contents = engine, album, content_keys(ids)
         self._known: dict[tuple[int, ...], list[int]] = {}
         if earlier and earlier.info["version"] == CONFIRM.version:

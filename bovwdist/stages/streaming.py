@@ -42,7 +42,10 @@ class _Part:
 def fit_streaming(
     engine: Engine, vectors: Vectors, rows: np.ndarray, labels: np.ndarray, parameters: svm.Parameters, seed: int
 ) -> Output:
-    """An output with `weights`, and the `classes` that they score with their `gains`. `labels` go with `rows`."""
+    """Fit an SVM by streaming over the shards.
+
+    The output has `weights`, and the `classes` that they score with their `gains`. `labels` go with `rows`.
+    """
     kernel = parameters.kernel
     classes, labels = np.unique(labels, return_inverse=True)
     costs = svm.image_costs(labels, parameters.c, parameters.balanced)
@@ -95,7 +98,10 @@ def _propose(part: _Part, last: Output | None, model: Output | None, seed: int) 
 
 
 def _features_and_gram(block: Block, kernel: str) -> tuple[np.ndarray, np.ndarray]:
-    """The block is read once, and multiplied in its short form where that pays."""
+    """Return a block's features and their Gram matrix.
+
+    The block is read once, and multiplied in its short form where that pays.
+    """
     if kernel == "linear" and block.is_short and integers_pay(len(block), len(block)):
         levels = block.read_short()
         return unit_floats(levels), svm.fixed_point(cosines(levels, levels))

@@ -36,7 +36,7 @@ class Request(abc.ABC, Generic[Item]):
 
 
 def visit_task(shard: Shard, requests: Sequence[Request]) -> Task:
-    """It has a part for each request."""
+    """Make the task that visits a shard, with a part for each request."""
     stages = [request.stage for request in requests]
     accepts = partial(failed_under_same_limits, shard)
     return Task(visit, shard, parts=requests, part_stages=stages, wanted=shard.wanted, accepts=accepts)

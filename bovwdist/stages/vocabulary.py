@@ -179,7 +179,7 @@ def _train(
 
 
 def _train_on_all_workers(engine: Engine, request: _Request, projection: Output, start: Output) -> Output:
-    """Its state is saved at every checkpoint."""
+    """Train a vocabulary on all the workers, and save its state at every checkpoint."""
     blocks = SpreadBlocks(engine, request.loaders(projection))
     state, function, rounds_left = start, _first_rounds, request.settings.rounds
     while True:
@@ -236,7 +236,7 @@ def _saved(state: Training) -> Result:
 
 
 def _join(projection: Output, words: Output, words_class: type[Words]) -> Result:
-    """One output that holds all that an encoder needs."""
+    """Return one output that holds all that an encoder needs."""
     projection_arrays, word_arrays = overlapped(words.root, Output.read_all, [projection, words])
     if words_class.drops_empty_words:
         is_used = word_arrays["mass"] > 0

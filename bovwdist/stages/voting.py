@@ -23,7 +23,10 @@ def tested_rows(split: Split) -> np.ndarray:
 
 
 def poll_task(graph: Graph, split: Split, ks: Sequence[int], highest_wins: bool, per_class: bool) -> Task:
-    """Its output has the `scores` for each of `ks`, and what nested selection needs under that kind of split."""
+    """Make the task that counts the votes.
+
+    Its output has the `scores` for each of `ks`, and what nested selection needs under that kind of split.
+    """
     poll = _Poll(graph, split.labels, split.groups, tested_rows(split), ks, highest_wins, per_class)
     match split.settings.kind:
         case "holdout":
@@ -95,7 +98,10 @@ def _poll_holdout(poll: _Poll, training: np.ndarray, as_given: np.ndarray) -> Re
 
 
 def _poll_folds(poll: _Poll, folds: np.ndarray) -> Result:
-    """`by_fold` has the accuracies among the other folds, when this one neither votes nor is tested."""
+    """Count the votes under k-fold.
+
+    `by_fold` has the accuracies among the other folds, when this one neither votes nor is tested.
+    """
     neighbours = poll.neighbours()
     predicted = poll.predictions(neighbours)
     by_fold = []
@@ -109,7 +115,10 @@ def _poll_folds(poll: _Poll, folds: np.ndarray) -> Result:
 
 
 def _poll_leaving_one_out(poll: _Poll) -> Result:
-    """`without` has, for each tested image and k, the accuracy that the others reach without it."""
+    """Count the votes under leave-one-out.
+
+    `without` has, for each tested image and k, the accuracy that the others reach without it.
+    """
     neighbours = poll.neighbours()
     predicted = poll.predictions(neighbours)
     credits = np.zeros(len(poll.labels))
@@ -124,6 +133,6 @@ def _labels_of(neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def _without(neighbours: np.ndarray, excluded: np.ndarray) -> np.ndarray:
-    """Each list without the rows of this mask, filled up with -1."""
+    """Return each list without the rows of this mask, filled up with -1."""
     kept = np.where((neighbours >= 0) & ~excluded[neighbours], neighbours, -1)
     return np.take_along_axis(kept, np.argsort(kept < 0, axis=1, kind="stable"), axis=1)

@@ -27,7 +27,7 @@ def create(path: str, data: bytes) -> None:
 
 
 def draft_of(path: str) -> str:
-    """A new name beside `path`, for its content while that is incomplete."""
+    """Return a new name beside `path`, for its content while that is incomplete."""
     return f"{path}.{uuid.uuid4().hex[:8]}.part"
 
 

@@ -110,7 +110,7 @@ def classify(error: BaseException) -> Fault:
 
 
 def _causes(error: BaseException) -> list[BaseException]:
-    """The error, then what caused it, and so on."""
+    """Return the error, then what caused it, and so on."""
     chain = [error]
     while cause := chain[-1].__cause__:
         chain.append(cause)
@@ -125,7 +125,7 @@ def _s3_code(error: BaseException) -> str:
 
 
 def http_status(error: BaseException) -> int:
-    """The HTTP status behind an error, or 0 if the error is not a server's answer."""
+    """Return the HTTP status behind an error, or 0 if the error is not a server's answer."""
     for cause in _causes(error):
         match getattr(cause, "response", None):
             case {"ResponseMetadata": {"HTTPStatusCode": int(status)}}:
@@ -181,7 +181,7 @@ class _RetryBudget:
 
 
 def redacted(text: str, url: str) -> str:
-    """A text about `url` without the query of any web address, since a query may be a signature or a token."""
+    """Return a text about `url` without the query of any web address, since a query may be a signature or a token."""
     if not url.startswith(("http://", "https://")):
         return text
     query = url.partition("?")[2]
@@ -226,7 +226,7 @@ def explained(url: str) -> Iterator[None]:
 
 
 def describe(error: BaseException) -> str:
-    """An error's cause on one line. It leaves out the path, so that equal causes can be counted together."""
+    """Return an error's cause on one line. It leaves out the path, so that equal causes can be counted together."""
     status = http_status(error)
     if status in list(HTTPStatus):
         s3_codes = [code for code in map(_s3_code, _causes(error)) if code]

@@ -25,7 +25,7 @@ _VERSION_FIELDS = (
 
 
 def absolute(location: str | os.PathLike[str]) -> str:
-    """The form that means the same on every worker: an absolute path, or a URL that holds no secret."""
+    """Return the form that means the same on every worker: an absolute path, or a URL that holds no secret."""
     url = os.fspath(location).removeprefix("file://")
     if not url:
         raise InputError("a path is empty")
@@ -37,12 +37,15 @@ def absolute(location: str | os.PathLike[str]) -> str:
 
 
 def without_query(url: str) -> str:
-    """A web address's query may be a signature or a token, so this is the form that may be saved or shown."""
+    """Return the form of a URL that may be saved or shown.
+
+    A web address loses its query, which may be a signature or a token.
+    """
     return url.partition("?")[0] if is_web(url) else url
 
 
 def recordable(location: str | os.PathLike[str]) -> str:
-    """The absolute form of a place that a store will record, and that workers and later commands will read."""
+    """Return the absolute form of a place that a store will record, and that workers and later commands will read."""
     url = absolute(location)
     if url != without_query(url):
         raise InputError(
@@ -53,7 +56,7 @@ def recordable(location: str | os.PathLike[str]) -> str:
 
 
 def resolved(url: str) -> str:
-    """The URL with every symbolic link followed."""
+    """Return the URL with every symbolic link followed."""
     return os.path.realpath(url) if is_local(url) else url
 
 
@@ -174,7 +177,7 @@ def write_many(contents: Mapping[str, bytes | memoryview]) -> None:
 
 
 def info(url: str) -> Entry:
-    """What the storage knows of a file or a folder. Links are followed."""
+    """Return what the storage knows of a file or a folder. Links are followed."""
 
     def request(filesystem: Any, path: str) -> Entry:
         try:
@@ -194,7 +197,10 @@ def info(url: str) -> Entry:
 
 
 def stamp_of(entry: Mapping[str, Any]) -> int:
-    """A hash of a file's `Entry` that changes whenever the content may have. 0 if the storage gives no version."""
+    """Hash a file's `Entry` into a stamp that changes whenever the content may have.
+
+    The stamp is 0 if the storage gives no version.
+    """
     version = [str(entry[name]) for name in _VERSION_FIELDS if name in entry]
     if len(version) < 2:  # the size alone is no version
         return 0
@@ -215,7 +221,7 @@ def exists(url: str) -> bool:
 
 
 def names_in(url: str) -> list[str]:
-    """The names in a folder; none if it does not exist."""
+    """Return the names in a folder, or none if the folder does not exist."""
     try:
         entries = ask(url, lambda filesystem, path: filesystem.ls(path, detail=False))
     except (FileNotFoundError, NotADirectoryError):
@@ -230,7 +236,7 @@ def remove(url: str) -> None:
 
 
 def tree(url: str) -> dict[str, int]:
-    """The size in bytes of every file at or under `url`, by its URL."""
+    """Return the size in bytes of every file at or under `url`, by its URL."""
 
     def request(filesystem: Any, path: str) -> dict[str, int]:
         entries = filesystem.find(path, detail=True)

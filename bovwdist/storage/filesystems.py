@@ -75,7 +75,7 @@ def ask(url: str, request: Callable[[Any, str], Value]) -> Value:
 
 
 def locate(url: str) -> tuple[Any, str]:
-    """The file system of a URL, and the path within it. Each process finds its own credentials."""
+    """Return the file system of a URL, and the path within it. Each process finds its own credentials."""
     protocol = _protocol(url)
     if is_local(url):
         return _shared(protocol), url

@@ -11,7 +11,10 @@ from bovwdist.storage.filesystems import ask, is_bucket, is_web, overlapped
 
 
 def entries_in(folder: str) -> list[tuple[str, Entry]]:
-    """Each name in a folder with its entry, sorted by name. In a bucket, a file and a folder may share a name."""
+    """Return each name in a folder with its entry, sorted by name.
+
+    In a bucket, a file and a folder may share a name.
+    """
     if is_web(folder):
         entries = _linked_from(folder)
     else:
@@ -37,7 +40,10 @@ def _listed(folder: str, filesystem: Any, path: str) -> list[tuple[str, Entry]]:
 
 
 def _linked_from(folder: str) -> list[tuple[str, Entry]]:
-    """A web server's index page. Links that sort the page, or that lead out of the folder, are no entries."""
+    """Read the entries of a web server's index page.
+
+    Links that sort the page, or that lead out of the folder, are no entries.
+    """
     links = ask(folder, lambda filesystem, path: filesystem.ls(f"{path}/", detail=False))
     relative = (_name_of(link, folder) for link in links if not re.search("[?#]", link))
     names = sorted({name for name in relative if re.fullmatch(r"[^/]+/?", name) and name.strip("./")})
@@ -54,6 +60,6 @@ def _linked_from(folder: str) -> list[tuple[str, Entry]]:
 
 
 def _name_of(link: str, folder: str) -> str:
-    """The link within the folder, as people would write it, but for the signs that a URL cannot hold."""
+    """Return the link within the folder, as people would write it, but for the signs that a URL cannot hold."""
     within = unquote(link.removeprefix(f"{folder}/").removeprefix("./"))
     return re.sub("[%?#]", lambda sign: quote(sign[0]), within)

@@ -34,7 +34,7 @@ class Store:
 
     @classmethod
     def at(cls, location: str | PathLike[str]) -> "Store":
-        """A store, or an empty place for one. Nothing is written."""
+        """Open a store, or an empty place for one. Nothing is written."""
         store = cls(files.absolute(location))
         if not store._is_marked():
             with faults.as_mistake(f"cannot use {store.root} as a store"):
@@ -72,17 +72,20 @@ class Store:
         return sorted(name for name in files.names_in(f"{self.root}/{folder}") if re.fullmatch(pattern, name))
 
     def run_ids(self) -> list[str]:
-        """The last to start comes first."""
+        """Return the runs' ids, with the last to start first."""
         return self.names_in("runs", layout.RUN_ID)[::-1]
 
     def remove(self, name: str) -> None:
-        """All deleting goes through here, so that no one else's file can be among it."""
+        """Remove one of the store's own files.
+
+        All deleting goes through here, so that no one else's file can be removed.
+        """
         if not layout.is_own(name):
             raise ValueError(f"{name} is not a file that a store writes")
         files.remove(f"{self.root}/{name}")
 
     def own_files(self, place: str) -> dict[str, int]:
-        """The names and sizes of the store's own files, at or beneath this name."""
+        """Return the names and sizes of the store's own files, at or beneath this name."""
         sizes = {url[len(self.root) + 1 :]: size for url, size in files.tree(f"{self.root}/{place}").items()}
         return {name: size for name, size in sizes.items() if layout.is_own(name)}
 
@@ -114,7 +117,7 @@ class Store:
         return self._read_checked(name)  # a migration may have ended in between
 
     def require_record(self, name: str) -> Record:
-        """One whose absence is damage."""
+        """Read a record whose absence is damage."""
         try:
             return self.read_record(name)
         except FileNotFoundError:
@@ -124,7 +127,10 @@ class Store:
         return records.decode(self.root, name, files.read(f"{self.root}/{name}"))
 
     def save(self, stage: str, key: str, result: Result, cost: Mapping[str, Any]) -> Output:
-        """Two attempts at one task never share a file, and whichever writes the receipt last is the one that counts."""
+        """Write a result, and then its receipt.
+
+        Two attempts at one task never share a file, and whichever writes the receipt last is the one that counts.
+        """
         attempt = uuid.uuid4().hex[:8]
         info, gaps = json.loads(json.dumps(result.info)), [int(position) for position in result.gaps]
         specs = {
@@ -152,7 +158,7 @@ class Store:
         return {output.key: output for _, output in self._read_receipts(stage, keys) if output}
 
     def all_receipts(self) -> Iterator[tuple[str, Output | None]]:
-        """Each one's name in the store, and its output; `None` for a receipt that is itself damaged."""
+        """Yield each receipt's name in the store with its output, which is `None` if the receipt is itself damaged."""
         stages = self.stages()
         for stage, keys in zip(stages, overlapped(self.root, self.receipt_keys, stages), strict=True):
             yield from self._read_receipts(stage, sorted(keys))
@@ -164,7 +170,7 @@ class Store:
                 yield name, self._output_in(name, data)
 
     def _output_in(self, name: str, data: bytes) -> Output | None:
-        """A receipt that does not parse, or fails its digest, proves nothing."""
+        """Parse a receipt. One that does not parse, or fails its digest, proves nothing and gives `None`."""
         try:
             output = Output.from_json(self.root, json.loads(data))
         except (ValueError, KeyError, TypeError, AttributeError):

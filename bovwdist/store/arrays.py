@@ -80,7 +80,7 @@ def read_array(url: str, spec: ArraySpec) -> np.ndarray:
 
 
 def read_rows(url: str, spec: ArraySpec, rows: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-    """The given rows, which must ascend. Only their chunks are fetched."""
+    """Read the given rows, which must ascend. Only their chunks are fetched."""
     out = np.empty((len(rows), *spec.shape[1:]), spec.dtype) if out is None else out
     if not out.size:
         return out
@@ -117,6 +117,6 @@ def _read_chunk(array_url: str, spec: ArraySpec, number: int) -> np.ndarray:
 
 
 def pack_ragged(parts: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """All rows in one array, and the offsets at which each part starts and ends."""
+    """Return all rows in one array, and the offsets at which each part starts and ends."""
     filled = [part for part in parts if len(part)]
     return np.concatenate(filled or parts[:1]), np.cumsum([0, *map(len, parts)])

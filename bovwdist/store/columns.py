@@ -19,7 +19,7 @@ class File(NamedTuple):
 
 
 def in_reading_order(files: Iterable[File]) -> list[File]:
-    """A compressed tar is quick to read only from its start onwards."""
+    """Sort files by archive and offset. A compressed tar is quick to read only from its start onwards."""
     return sorted(files, key=lambda file: (file.archive, file.offset))
 
 
@@ -85,6 +85,6 @@ class Files:
         return Files(self.paths.part(start, start + len(storage)), storage, {n: self.archives[n] for n in used})
 
     def take(self, indices: np.ndarray) -> "Files":
-        """-1 gives a blank file."""
+        """Return the files at these indices. An index of -1 gives a blank file."""
         paths, storage = np.array([*self.paths, ""], object), np.pad(self.storage, [(0, 1), (0, 0)])
         return Files(Texts.of(paths[indices].tolist()), storage[indices], self.archives)

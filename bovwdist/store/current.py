@@ -30,7 +30,7 @@ def known_current_run(store: Store) -> str | None:
 
 
 def answering(store: Store, run: str | None) -> RunSummary:
-    """The result of the named run, or else of the current one."""
+    """Return the result of the named run, or else of the current one."""
     if run is None:
         if (run := current_run(store)) is None:
             raise InputError(f"{store.root} has no finished run yet")

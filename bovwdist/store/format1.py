@@ -51,7 +51,10 @@ def _newest_first(root: str) -> list[str]:
 
 
 def _was_saved(root: str, run: str) -> bool:
-    """A run that has a model and a damaged heartbeat counts, so that no older one answers in its place."""
+    """Whether a run of format 1 has finished.
+
+    A run that has a model and a damaged heartbeat counts, so that no older one answers in its place.
+    """
     try:
         return read_record(root, f"runs/{run}/{layout.HEARTBEAT}")["state"] == "finished"
     except (FileNotFoundError, DamagedRecord):

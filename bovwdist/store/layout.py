@@ -35,12 +35,12 @@ DEEPEST = 5  # parts in the longest of these names
 
 
 def is_own(name: str) -> bool:
-    """`name` is relative to the store."""
+    """Whether a name, relative to the store, is that of a file which a store writes."""
     return _OWN_FILE_OR_DRAFT.fullmatch(name) is not None
 
 
 def is_reserved(name: str) -> bool:
-    """A file of this name would stand in the way of one of the store's own."""
+    """Whether a file of this name would stand in the way of one of the store's own."""
     return is_own(name) or re.fullmatch(rf"{CURRENT}|{INFLATED}|runs|(data|receipts)(/{STAGE})?", name) is not None
 
 

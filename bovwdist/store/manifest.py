@@ -166,7 +166,7 @@ class Manifest:
         return {shard: shard_slots - self.bounds[shard] for shard, shard_slots in by_shard}
 
     def rows_in(self, shard: int) -> np.ndarray:
-        """The row at each position of a shard, or -1 where it is vacant."""
+        """Return the row at each position of a shard, or -1 where it is vacant."""
         return self._rows_by_slot[self.bounds[shard] : self.bounds[shard + 1]]
 
     def shards(self, rows: np.ndarray, limits: Limits) -> dict[int, Shard]:
@@ -187,13 +187,16 @@ class Manifest:
         return same_bounds and np.array_equal(self.slot_ids[: len(other.slot_ids)], other.slot_ids)
 
     def rows_of(self, paths: Texts) -> np.ndarray:
-        """-1 for a path that has none."""
+        """Return the row of each path, or -1 for a path that has none."""
         rows = dict(zip(self.paths, range(len(self)), strict=True))
         return np.array([rows.get(path, -1) for path in paths], np.int64)
 
 
 def located(files: Files, root: str) -> Files:
-    """The store's own copy of an archive is named relative to it, so that the store can move."""
+    """Give the store's own copies of archives their full URLs.
+
+    They are recorded relative to the store, so that it can move.
+    """
     archives = {n: f"{root}/{url}" if url.startswith(f"{INFLATED}/") else url for n, url in files.archives.items()}
     return replace(files, archives=archives)
 
@@ -208,7 +211,7 @@ def first_copies(ids: np.ndarray) -> np.ndarray:
 
 
 def content_order(ids: np.ndarray) -> np.ndarray:
-    """The order of the ids' bytes. Equal ones keep theirs."""
+    """Return the indices that sort the ids by their bytes. Equal ids keep their order."""
     high, low = ids.view(">u8").astype(np.uint64).T
     order = np.argsort(high)
     tied = np.flatnonzero(np.diff(high[order]) == 0)

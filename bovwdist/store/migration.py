@@ -39,7 +39,7 @@ def _from_format_1(store: Store) -> None:
 
 
 def _seal(store: Store, name: str) -> None:
-    """What is damaged stays as it is, for `verify` to report."""
+    """Write a record again with its checksum. What is damaged stays as it is, for `verify` to report."""
     with contextlib.suppress(FileNotFoundError, DamagedRecord):
         store.write_record(name, store.read_record(name))
 

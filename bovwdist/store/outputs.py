@@ -65,7 +65,7 @@ class Output:
         return self._checked(arrays.read_rows, name, rows, out)
 
     def read_ragged(self, name: str, positions: np.ndarray) -> list[np.ndarray]:
-        """The rows of each image at the given ascending positions, by the array `offsets`."""
+        """Return the rows of each image at the given ascending positions, by the array `offsets`."""
         offsets = self.read("offsets")
         spans = [np.arange(*offsets[position : position + 2]) for position in positions]
         return np.split(
@@ -141,7 +141,7 @@ def content_digest(specs: Mapping[str, ArraySpec], info: Mapping[str, Any], gaps
 
 
 def fingerprint(value: Any) -> str:
-    """A hash of what a value holds. Anything with a `digest` counts as that digest, wherever it is stored."""
+    """Return a hash of what a value holds. Anything with a `digest` counts as that digest, wherever it is stored."""
     return xxhash.xxh3_128_hexdigest(json.dumps(value, sort_keys=True, default=_canonical).encode())
 
 

@@ -45,7 +45,7 @@ def parse(root: str, name: str, data: bytes) -> Any:
 
 
 def outputs_in(value: Any) -> list[Output]:
-    """Every receipt in a record, however deep."""
+    """Return every receipt in a record, however deep."""
     if isinstance(value, dict | list):
         return [
             output for part in (value.values() if isinstance(value, dict) else value) for output in outputs_in(part)

@@ -34,7 +34,7 @@ def start_of(run: str) -> float:
 
 
 def blank_summary(run: str, state: State) -> RunSummary:
-    """The keys that every summary has."""
+    """Return the keys that every summary has."""
     return {
         "run": run,
         "state": state,
@@ -63,7 +63,7 @@ def write_heartbeat(store: Store, summary: RunSummary) -> None:
 
 
 def write_result(store: Store, summary: RunSummary) -> None:
-    """This is what makes a run finished, so its model and catalogue must be there."""
+    """Write a run's result. This is what makes a run finished, so its model and catalogue must be there."""
     store.write_record(f"runs/{summary['run']}/{RESULT}", summary)
 
 
@@ -80,7 +80,7 @@ def with_results(store: Store) -> list[str]:
 
 
 def summaries(store: Store) -> Iterator[RunSummary]:
-    """The last to start comes first, and each is read only when it is asked for."""
+    """Yield the runs' summaries, with the last to start first. Each is read only when it is asked for."""
     return filter(None, (read_summary(store, run) for run in store.run_ids()))
 
 
@@ -114,7 +114,10 @@ def read_summary(store: Store, run: str) -> RunSummary | None:
 
 
 def has_stalled(store: Store, run: str) -> bool:
-    """A finished run can have too, between recording its result and becoming current."""
+    """Whether a run's heartbeat has stopped.
+
+    A finished run can stall too, between recording its result and becoming current.
+    """
     with contextlib.suppress(FileNotFoundError, DamagedRecord):
         return _with_true_state(_read(store, run, HEARTBEAT))["state"] == "stalled"
     return False
@@ -125,7 +128,7 @@ def _read(store: Store, run: str, kind: str) -> RunSummary:
 
 
 def _with_true_state(heartbeat: RunSummary) -> RunSummary:
-    """A driver that has died, or gone quiet, could not say so."""
+    """Correct the state in the heartbeat of a driver that has died or gone quiet, since it could not say so itself."""
     if heartbeat["state"] != "running":
         return heartbeat
     driver, here = heartbeat["driver"], driver_identity()
@@ -161,12 +164,12 @@ def named_summary(store: Store, run: str) -> RunSummary:
 
 
 def model_run_of(summary: RunSummary) -> str:
-    """The run that fitted this run's model."""
+    """Return the run that fitted this run's model."""
     return summary.get("model_run") or summary["run"]
 
 
 def model_records(summary: RunSummary) -> list[str]:
-    """The names of those that a finished run answers from."""
+    """Return the names of the records that a finished run answers from."""
     kinds = [MODEL] if summary["command"] == "export" else [MODEL, CATALOGUE]
     return [f"runs/{summary['run']}/{kind}" for kind in kinds]
 
@@ -181,7 +184,7 @@ def use_records(store: Store, run: str) -> list[str]:
 
 
 def newest_manifest(store: Store) -> Output | None:
-    """It only saves work, so a run can do without it."""
+    """Return the newest manifest, if its record can be read. It only saves work, so a run can do without it."""
     with contextlib.suppress(FileNotFoundError, DamagedRecord):
         return store.read_record(layout.HEAD)["manifest"]
     return None

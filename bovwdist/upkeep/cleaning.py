@@ -106,7 +106,10 @@ def _end_of(summary: RunSummary) -> float:
 
 
 def _may_be_working(summary: RunSummary) -> bool:
-    """A stalled driver may only be paused, and of a damaged record nothing is known."""
+    """Whether a run may still be working.
+
+    A stalled driver may only be paused, and of a damaged record nothing is known.
+    """
     return summary["state"] in ("stalled", "damaged") and _is_recent(summary)
 
 
@@ -115,7 +118,10 @@ def _is_recent(summary: RunSummary) -> bool:
 
 
 def _is_spared(unfinished: RunSummary, finished: Sequence[RunSummary]) -> bool:
-    """Its work is kept for as long as the same command would resume it. `finished` starts with the current run."""
+    """Whether an unfinished run is kept, as it is for as long as the same command would resume it.
+
+    `finished` starts with the current run.
+    """
     if unfinished["state"] == "damaged" or _may_be_working(unfinished):
         return True
     follows_current = unfinished["command"] == "update" and "named_run" not in unfinished
@@ -186,7 +192,10 @@ def _own_files(store: Store, places: Sequence[str]) -> dict[str, dict[str, int]]
 
 
 def _remove_run(store: Store, run: str) -> None:
-    """Its heartbeat says so first and goes last, so that a run which is half removed does not look damaged."""
+    """Remove a run's files.
+
+    Its heartbeat says so first and goes last, so that a run which is half removed does not look damaged.
+    """
     runs.write_heartbeat(store, runs.blank_summary(run, runs.REMOVED))
     [names] = _own_files(store, [f"runs/{run}"]).values()
     store.remove_folder(f"runs/{run}", sorted(names, key=lambda name: name.endswith(f"/{layout.HEARTBEAT}")))

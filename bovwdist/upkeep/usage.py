@@ -22,7 +22,7 @@ def answering_outputs(store: Store, summary: RunSummary) -> Iterator[Output]:
 
 
 def working_folders(store: Store, summaries: Sequence[RunSummary], receipts: Iterable[Output]) -> set[str]:
-    """The folders of all that these runs, and later commands on them, have made or reused."""
+    """Return the folders of all that these runs, and later commands on them, have made or reused."""
     ids = {summary["run"] for summary in summaries}
     unfinished = [summary for summary in summaries if summary["state"] != "finished"]
     made = {output.folder for output in receipts if _was_made_for(output, ids, unfinished)}

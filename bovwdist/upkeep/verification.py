@@ -88,7 +88,7 @@ class _Inspection:
             self._report(_fault(f"{self._store.root}/runs/{run}", "It is the current run; repeat it."))
 
     def _check_dispensable(self, name: str) -> None:
-        """A record that only saves work."""
+        """Check a record that only saves work, and remove it if it is damaged."""
         try:
             self._store.read_record(name)
         except FileNotFoundError:
@@ -114,7 +114,10 @@ class _Inspection:
                 self._users.setdefault(output.folder, []).append(run)
 
     def _check_result(self, summary: RunSummary) -> RunSummary:
-        """A finished run's last heartbeat is a copy of its result, so either can restore the other."""
+        """Check a run's result.
+
+        A finished run's last heartbeat is a copy of its result, so either can restore the other.
+        """
         store, run = self._store, summary["run"]
         heartbeat_name = f"runs/{run}/{layout.HEARTBEAT}"
         heartbeat = cast(RunSummary | None, self._read(heartbeat_name))
@@ -131,7 +134,7 @@ class _Inspection:
         return summary
 
     def _is_kept(self, run: str) -> bool:
-        """`clean` may be removing it just now."""
+        """Whether a run is still there. `clean` may be removing it just now."""
         return runs.read_summary(self._store, run) is not None
 
     def _check_receipts(self) -> set[str]:
@@ -170,7 +173,7 @@ class _Inspection:
             self._report(f"{fault}. Repeat the run that made it. If this fault stays: {_give_up(*users)}")
 
     def _check_archives(self, manifests: Iterable[Manifest]) -> None:
-        """Each member of the store's own copies, against the id that it was listed under."""
+        """Check each member of the store's own copies of archives against the id that it was listed under."""
         checked: set[str] = set()
         for manifest in manifests:
             copies = {url for url in manifest.archives if layout.is_inflated(url)} - checked

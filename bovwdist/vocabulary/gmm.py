@@ -83,7 +83,7 @@ class Mixture(Words):
         return SufficientStatistics(mass, moments[..., :width], likelihood)
 
     def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self:
-        """The M step. Offsets are taken from the old means, so the variances do not cancel."""
+        """Take the M step. Offsets are taken from the old means, so the variances do not cancel."""
         mass = statistics.mass[0].copy()
         shifts, squares = statistics.moments[0] / np.maximum(mass, _FEWEST_MEMBERS)[:, None]
         means = self.means + shifts

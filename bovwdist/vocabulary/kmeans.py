@@ -155,7 +155,10 @@ def _find_nearest(
 
 @kernel
 def _add_residuals(rows: np.ndarray, centres: np.ndarray, bins: np.ndarray, sums: np.ndarray) -> float:
-    """A row's bin is its cell times the number of words, plus its word. Returns the squared error."""
+    """Add the residuals to their bins, and return the squared error.
+
+    A row's bin is its cell times the number of words, plus its word.
+    """
     word_count, width = centres.shape
     error = 0.0
     for row in range(len(rows)):

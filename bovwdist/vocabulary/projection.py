@@ -94,7 +94,7 @@ class Projection:
         return arrays if self.parities is None else arrays | {"parities": self.parities}
 
     def info(self) -> dict[str, Any]:
-        """The rest of its saved form."""
+        """Return the parts of the projection's saved form that are not arrays."""
         return {"unit_length": self.unit_length, "xy_scale": self.xy_scale, "width": self.width}
 
     @classmethod

@@ -31,11 +31,11 @@ class Words(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def starting_at(cls, centres: np.ndarray, e_step: SampleStatistics) -> Self:
-        """The words that training begins with."""
+        """Return the words that training begins with."""
 
     @abc.abstractmethod
     def statistics(self, rows: np.ndarray, cells: np.ndarray, cell_count: int) -> SufficientStatistics:
-        """The E step, summed apart for each cell of an image."""
+        """Take the E step, with separate sums for each cell of an image."""
 
     @abc.abstractmethod
     def m_step(self, statistics: SufficientStatistics, is_last: bool = True) -> Self: ...
@@ -47,11 +47,11 @@ class Words(abc.ABC):
 
     @abc.abstractmethod
     def nearest(self, rows: np.ndarray) -> np.ndarray:
-        """The word with the largest posterior for each row."""
+        """Return the word with the largest posterior for each row."""
 
     @abc.abstractmethod
     def offsets_from(self, rows: np.ndarray, words: np.ndarray) -> np.ndarray:
-        """Each row's offset from its given word, in units of that word's spread."""
+        """Return each row's offset from its given word, in units of that word's spread."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -62,7 +62,7 @@ class Words(abc.ABC):
 
 
 def block_statistics(block: np.ndarray, words: Words) -> SufficientStatistics:
-    """The E step over one block of the sample."""
+    """Take the E step over one block of the sample."""
     chunks = batched(block, words.rows_at_once)
     return reduce(operator.add, (words.statistics(chunk, np.zeros(len(chunk), np.int64), 1) for chunk in chunks))
 

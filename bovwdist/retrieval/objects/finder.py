@@ -141,7 +141,7 @@ class ObjectFinder:
 
 
 def _temper_common(by_shard: Sequence[Matches], keypoint_count: int) -> None:
-    """In place. A keypoint that matches all over the collection says little about any one image."""
+    """Lower the weights of keypoints that match all over the collection, since they say little about any one image."""
     totals = np.zeros(keypoint_count)
     for matches in by_shard:
         totals += np.bincount(matches.keypoints, matches.weights, keypoint_count)

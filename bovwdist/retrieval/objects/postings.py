@@ -61,7 +61,7 @@ class Postings:
     def of(
         cls, signed: Signed, points: np.ndarray, counts: np.ndarray, sizes: np.ndarray, word_count: int
     ) -> "Postings":
-        """From the words and the stored points of one image after another, and how many each image has."""
+        """Build postings from the words and stored points of one image after another, and each image's count."""
         words, signatures = signed.words[:, 0], signed.signatures[:, 0]
         positions = np.repeat(np.arange(len(counts), dtype=np.uint8), counts)
         frames = _frame_bytes(points.reshape(-1, 4)).astype(np.uint8)
