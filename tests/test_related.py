@@ -148,7 +148,7 @@ def test_a_fixed_cameras_background_does_not_make_one_group(run, tmp_path):
 def test_evaluate_leaves_out_what_is_related_to_training_images(run, augmented, client, tmp_path, is_on_cluster):
     model, random = run(augmented), np.random.default_rng(1)
     for seed in range(24, 36):
-        save_versions(tmp_path / "new", seed, ["bright", "next frame"], random)
+        save_versions(tmp_path / "new", seed, ["bright", "noisy"], random)
     with pytest.warns(BovwWarning, match="leave out 12 images"):
         scores = model.evaluate(tmp_path / "new", **({"client": client} if is_on_cluster else {}))
     headline = scores["headline"]

@@ -28,6 +28,7 @@ _SIDE = 16  # of a patch, in samples
 _EXTENT = 10  # of a keypoint's patch, in deviations of its blur
 _FIXED_WAVES = 4  # the lowest have the same signs in every patch that is in its standard pose
 _BAR_DEVIATION = 4  # levels of brightness, on average along a bar
+_BAR_EDGE = 0.45  # of the picture's outermost lines must differ from its bars
 _FAINT = 4.0  # a patch whose coefficients have less energy is flat, and has no hash
 _OFFSETS = (np.arange(_SIDE) - (_SIDE - 1) / 2).astype(np.float32)
 
@@ -115,7 +116,10 @@ def _within_bars(gray: np.ndarray) -> tuple[slice, slice]:
         deviations = cv2.absdiff(gray, np.full_like(gray, gray[0, 0]))
         for axis, length in enumerate(gray.shape):
             varied = np.flatnonzero(deviations.mean(axis=1 - axis) > _BAR_DEVIATION)
-            if len(varied) >= _SIDE and varied[0] > 0 and varied[-1] < length - 1:
+            if len(varied) < _SIDE or varied[0] == 0 or varied[-1] == length - 1:
+                continue
+            # A picture starts all along a line, and a product on a plain ground does not.
+            if np.mean(deviations.take(varied[[1, -2]], axis) > 2 * _BAR_DEVIATION) > _BAR_EDGE:
                 spans[axis] = slice(int(varied[0]), int(varied[-1]) + 1)
     return spans[0], spans[1]
 

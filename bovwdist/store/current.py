@@ -42,7 +42,7 @@ def answering(store: Store, run: str | None) -> RunSummary:
 
 
 def of_interest(store: Store, run: str | None) -> RunSummary:
-    """What `status` shows: the named run; or the last to start, unless it has finished and another is current."""
+    """Return the run that `status` shows: the named one, the last to start if unfinished, or the current one."""
     if run is not None:
         return _undamaged(runs.named_summary(store, run))
     newest = next(runs.summaries(store), None)

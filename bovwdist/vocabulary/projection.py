@@ -118,7 +118,7 @@ class Projection:
         return padded(np.append(self.parities, [-1, 1] if self.xy_scale else []), fill=1)
 
     def apply(self, descriptors: Descriptors) -> np.ndarray:
-        """`width` columns, then zeros up to whole SIMD vectors: the form that vocabularies work on."""
+        """Project descriptors for a vocabulary. The rows have `width` columns, then zeros up to whole SIMD vectors."""
         rows = np.ascontiguousarray(descriptors.rows, np.float32)
         if self.axes.size:
             rows = padded(rows) if rows.shape[1] % LANES else rows
