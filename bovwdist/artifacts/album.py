@@ -16,7 +16,7 @@ from bovwdist.store.outputs import Output
 
 
 class Page(NamedTuple):
-    """One output's `thumbnails`, and the number of the image at each position, or -1 where none takes part."""
+    """A page pairs a shard's thumbnails with each position's image number, which is -1 if it takes no part."""
 
     previews: Output
     images: np.ndarray

@@ -220,7 +220,7 @@ def partition_around(
     is_seen: np.ndarray,
     earlier: np.ndarray,
 ) -> Partition:
-    """As `partition`, for a holdout that is not free to put every group anywhere.
+    """Draw a holdout that tests no group which a vocabulary has seen, and keeps images on their earlier sides.
 
     Parameters
     ----------

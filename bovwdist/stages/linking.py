@@ -1,4 +1,4 @@
-"""From an album to the links between its related images."""
+"""Find the links between an album's related images."""
 
 from dataclasses import dataclass
 
@@ -75,7 +75,7 @@ class _Judge:
         self._judged = np.zeros(0, np.int64)
 
     def links_among(self, proposals: Proposals) -> Links:
-        """Pairs that an earlier call has judged are left out."""
+        """Judge the proposals, and return those that are links. Pairs that an earlier call has judged are left out."""
         keys = proposals.pairs @ [self.album.count, 1]
         is_new = ~np.isin(keys, self._judged)
         self._judged = np.concatenate([self._judged, keys[is_new]])

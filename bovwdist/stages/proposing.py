@@ -23,7 +23,7 @@ _VOTING_IMAGES = 32_768  # whose matches one task holds
 
 
 class DescribedPage(NamedTuple):
-    """One output's `Regions`, and the number of the image at each position, or -1 where none takes part."""
+    """A described page pairs stored regions with each position's image number, which is -1 if it takes no part."""
 
     regions: Output
     images: np.ndarray
